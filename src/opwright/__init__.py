@@ -1,0 +1,58 @@
+"""opwright: declare a PyTorch operator once, and learn on any backend whether it is right.
+
+The names in `__all__` are the public interface. Each loads on first use, so importing this package loads no torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from opwright.core.backend import Arithmetic, Backend, Compiled, Evidence, stage
+    from opwright.core.call import OMIT, call
+    from opwright.core.errors import UsageError
+    from opwright.core.opinfo import OpInfo, opinfo
+    from opwright.inputs.domain import Domain
+    from opwright.inputs.draw import Draw
+    from opwright.inputs.dtypes import ALL, BOOL, COMPLEX, FLOATS, INTEGERS, NUMBERS, REAL
+    from opwright.inputs.spec import shaped
+    from opwright.judge.base import by_case
+    from opwright.judge.bound import close, normwise, pointwise, rounded
+    from opwright.judge.distribution import distribution
+    from opwright.judge.exact import bitwise, exact
+    from opwright.judge.properties import properties, selection
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ALL", "BOOL", "COMPLEX", "FLOATS", "INTEGERS", "NUMBERS", "OMIT", "REAL",
+    "Arithmetic", "Backend", "Compiled", "Domain", "Draw", "Evidence", "OpInfo", "UsageError",
+    "bitwise", "by_case", "call", "close", "distribution", "exact", "normwise", "opinfo", "pointwise", "properties",
+    "rounded", "selection", "shaped", "stage",
+]  # fmt: skip
+
+_HOMES = {
+    "core.backend": "Arithmetic Backend Compiled Evidence stage",
+    "core.call": "OMIT call",
+    "core.errors": "UsageError",
+    "core.opinfo": "OpInfo opinfo",
+    "inputs.domain": "Domain",
+    "inputs.draw": "Draw",
+    "inputs.dtypes": "ALL BOOL COMPLEX FLOATS INTEGERS NUMBERS REAL",
+    "inputs.spec": "shaped",
+    "judge.base": "by_case",
+    "judge.bound": "close normwise pointwise rounded",
+    "judge.distribution": "distribution",
+    "judge.exact": "bitwise exact",
+    "judge.properties": "properties selection",
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names.split():
+            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,143 @@
+"""Every private torch import, and every difference between torch versions.
+
+Slow imports happen inside the functions that need them.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from torch._ops import OpOverload, OpOverloadPacket
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import keystr, tree_flatten_with_path, tree_leaves
+
+__all__ = ["OpOverload", "OpOverloadPacket", "TorchDispatchMode", "tree_leaves"]
+
+_NAMESPACES = ("torch", "torch.nn.functional", "torch.linalg", "torch.special", "torch.fft", "torch.masked")
+
+
+@cache
+def _public_paths() -> dict[int, list[str]]:
+    paths: dict[int, list[str]] = {}
+    for namespace in _NAMESPACES:
+        module: Any = torch
+        for part in namespace.split(".")[1:]:
+            module = getattr(module, part)
+        for name, value in vars(module).items():
+            if callable(value) and not name.startswith("_"):
+                paths.setdefault(id(value), []).append(f"{namespace}.{name}")
+    return paths
+
+
+def registered_op(fn: Callable[..., Any]) -> Any:
+    """The dispatcher's operator behind `fn`, if `fn` is one or came from `torch.library.custom_op`."""
+    if isinstance(fn, torch.library.CustomOpDef):
+        return fn._opoverload
+    return fn if isinstance(fn, (OpOverload, OpOverloadPacket)) else None
+
+
+def public_path(fn: Callable[..., Any]) -> str | None:
+    """How a script that imports only torch spells `fn`, if it can."""
+    op = registered_op(fn)
+    if op is not None:
+        return f"torch.ops.{op}"
+    name = getattr(fn, "__name__", "")
+    paths = _public_paths().get(id(fn))
+    if paths:
+        return next((path for path in paths if name.endswith(path.rpartition(".")[2])), paths[0])
+    return f"torch.Tensor.{name}" if getattr(torch.Tensor, name, None) is fn else None
+
+
+def name_of(fn: Callable[..., Any]) -> str:
+    name = getattr(fn, "__name__", type(fn).__name__).strip("<>")
+    return public_path(fn) or name
+
+
+def leaves_with_paths(value: Any) -> list[tuple[str, Any]]:
+    """Each leaf of nested containers, with the source that indexes it."""
+    return [(keystr(path), leaf) for path, leaf in tree_flatten_with_path(value)[0]]
+
+
+def negative_view(tensor: torch.Tensor) -> torch.Tensor:
+    return torch._neg_view(tensor)
+
+
+def whole_storage(tensor: torch.Tensor) -> torch.Tensor:
+    """The memory under `tensor` as a flat tensor, with no lazy conjugation or negation."""
+    plain = tensor.detach()
+    plain = plain.conj() if plain.is_conj() else plain
+    plain = negative_view(plain) if plain.is_neg() else plain
+    return plain.as_strided((tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0)
+
+
+def move_with_layout(tensor: torch.Tensor, device: str) -> torch.Tensor:
+    """A copy on `device` with the same strides, offset, gaps and lazy bits. `Tensor.to` would drop them."""
+    if tensor.is_contiguous() and not (tensor.storage_offset() or tensor.is_conj() or tensor.is_neg()):
+        return tensor.to(device, copy=True)
+    moved = whole_storage(tensor).to(device, copy=True)
+    moved = moved.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+    moved = moved.conj() if tensor.is_conj() else moved
+    return negative_view(moved) if tensor.is_neg() else moved
+
+
+def shares_memory(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """Whether two tensors' storages overlap. Addresses also catch a tensor that came back through NumPy."""
+    if not (first.numel() and second.numel() and first.layout == second.layout == torch.strided):
+        return False
+    if first.device.type != "cpu" or second.device.type != "cpu":
+        return bool(torch._C._is_alias_of(first, second))
+    a, b = first.untyped_storage(), second.untyped_storage()
+    return a.data_ptr() < b.data_ptr() + b.nbytes() and b.data_ptr() < a.data_ptr() + a.nbytes()
+
+
+def schema_of(fn: Callable[..., Any]) -> Any:
+    """The schema of a registered operator that has just one, else None."""
+    op = registered_op(fn)
+    if isinstance(op, OpOverloadPacket):
+        op = getattr(op, "default", None)
+    return None if op is None else op._schema
+
+
+def written_arguments(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """The arguments of a call that the operator's schema says it writes to."""
+    schema = schema_of(fn)
+    return [
+        args[position] if position < len(args) else kwargs.get(argument.name)
+        for position, argument in enumerate(schema.arguments if schema else ())
+        if argument.alias_info is not None and argument.alias_info.is_write
+    ]
+
+
+def may_return_alias(fn: Callable[..., Any]) -> bool:
+    schema = schema_of(fn)
+    return schema is not None and any(result.alias_info is not None for result in schema.returns)
+
+
+def is_custom_op(fn: Callable[..., Any]) -> bool:
+    op = registered_op(fn)
+    return op is not None and not str(op).startswith(("aten.", "prims."))
+
+
+def has_autograd_kernel(fn: Callable[..., Any]) -> bool:
+    schema = schema_of(fn)
+    name = schema.name + (f".{schema.overload_name}" if schema.overload_name else "")
+    keys = ("Autograd", "AutogradCPU", "AutogradCUDA", "AutogradPrivateUse1", "CompositeImplicitAutograd")
+    return any(torch._C._dispatch_has_kernel_for_dispatch_key(name, key) for key in keys)
+
+
+#: Source for programs. Each line runs in a repro script too, so it may name nothing but torch.
+FAKE_MODE_SOURCE = (
+    "from torch.fx.experimental.symbolic_shapes import ShapeEnv",
+    "mode = torch._subclasses.FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True, allow_non_fake_inputs=True)",
+)
+VMAP_FALLBACK_SWITCH = "torch._C._functorch._set_vmap_fallback_enabled"
+NEGATIVE_VIEW_SOURCE = "torch._neg_view"
+
+
+def enable_vmap_fallback() -> None:
+    torch._C._functorch._set_vmap_fallback_enabled(True)
+
+
+def reset_dynamo() -> None:
+    torch._dynamo.reset()

@@ -1,0 +1,62 @@
+"""Where operators run. `open_backend` turns what the user typed into a `Backend`."""
+
+import importlib
+from importlib.metadata import entry_points
+
+import torch
+
+from opwright.core.backend import Backend
+from opwright.core.errors import UsageError, describe, unknown
+from opwright.core.loading import load_attribute
+
+__all__: list[str] = []
+
+#: A class takes the text after the colon, if there is any, as its one argument.
+_BUILT_IN = {
+    "xla": "torch_xla:TorchXla",
+    "inductor": "inductor:Inductor",
+    "compile": "dynamo:Compile",
+    "export": "export:Export",
+    "torchscript": "torchscript:TorchScript",
+    "onnxruntime": "onnxruntime:OnnxRuntime",
+    "executorch": "executorch:ExecuTorch",
+    "torchax": "torchax:Torchax",
+}
+_DEVICES = ("cpu", "cuda", "mps", "xpu")
+
+
+def _is_device(spelling: str) -> bool:
+    try:
+        torch.device(spelling)
+    except (RuntimeError, ValueError):
+        return False
+    return True
+
+
+def _find(spelling: str) -> tuple[object, tuple[str, ...]]:
+    name, _, argument = spelling.partition(":")
+    arguments = (argument,) if argument else ()
+    if name.lower() in _BUILT_IN:
+        module, _, attribute = _BUILT_IN[name.lower()].partition(":")
+        return getattr(importlib.import_module(f"{__name__}.{module}"), attribute), arguments
+    plugins = entry_points(group="opwright.backends")
+    if name in plugins.names:
+        return plugins[name].load(), arguments
+    if _is_device(spelling.lower()):
+        return importlib.import_module(f"{__name__}.eager").Eager, (spelling.lower(),)
+    if argument and not argument.isdigit():
+        return load_attribute(spelling, "--backend"), ()
+    raise unknown("backend", spelling, [*_DEVICES, *_BUILT_IN, *plugins.names])
+
+
+def open_backend(spelling: str) -> Backend:
+    try:
+        factory, arguments = _find(spelling)
+        backend = factory(*arguments) if callable(factory) else factory
+    except UsageError:
+        raise
+    except Exception as error:
+        raise UsageError(f"the backend {spelling!r} could not start: {describe(error)}") from error
+    if not isinstance(backend, Backend):
+        raise UsageError(f"the backend {spelling!r} is not a subclass of opwright.Backend")
+    return backend

@@ -1,0 +1,40 @@
+"""What to test: the built-in declarations, one file a family, or a user's own."""
+
+import importlib
+from collections.abc import Iterable, Iterator, Sequence
+from types import ModuleType
+
+from opwright.core.errors import UsageError
+from opwright.core.loading import load_module
+from opwright.core.opinfo import OpInfo
+
+__all__: list[str] = []
+
+
+def declared_in(module: ModuleType) -> Iterator[OpInfo]:
+    """A module's OpInfos: its attributes, and the items of its lists and tuples."""
+    for value in vars(module).values():
+        items = value if isinstance(value, (list, tuple)) else (value,)
+        yield from (item for item in items if isinstance(item, OpInfo))
+
+
+def by_name(ops: Iterable[OpInfo]) -> dict[str, OpInfo]:
+    found: dict[str, OpInfo] = {}
+    for op in ops:
+        if found.setdefault(op.name, op) is not op:
+            raise UsageError(f"two OpInfos are called {op.name!r}. Give one of them another `name=`")
+    return found
+
+
+def _from_source(source: str) -> list[OpInfo]:
+    ops = list(declared_in(load_module(source, "--catalog")))
+    if not ops:
+        raise UsageError(f"--catalog: {source} declares no OpInfo at its top level")
+    return ops
+
+
+def load(sources: Sequence[str] = ()) -> dict[str, OpInfo]:
+    """The operators of the named files and modules, or with none named, the built-in ones."""
+    if not sources:
+        return by_name(importlib.import_module(f"{__name__}.builtin").OPS)
+    return by_name(op for source in sources for op in _from_source(source))

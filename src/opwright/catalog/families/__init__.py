@@ -1,0 +1,1 @@
+"""The built-in declarations. They name no tolerance, skip or backend."""

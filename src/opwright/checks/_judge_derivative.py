@@ -1,0 +1,192 @@
+"""Judging a derivative: in float64 by finite differences, and in narrower dtypes against the float64 one."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+import torch
+
+from opwright.checks._derivatives import Differentiable
+from opwright.checks._trial import Settled, Tensors
+from opwright.core.verdict import PASS, Verdict
+from opwright.inputs.layouts import lay_out
+from opwright.inputs.sample import widen
+from opwright.judge.arrays import C, is_inexact, magnitude, precision, to_array, to_tensor
+from opwright.judge.base import same_form
+from opwright.judge.bound import close
+from opwright.judge.differences import Differences
+from opwright.judge.mismatch import EAGER_WRONG_TOO
+from opwright.judge.oracle import Arrays, Oracle
+
+_NO_DERIVATIVE = re.compile(
+    r"does not require grad|numpy\(\) on Tensor that requires grad|no autograd formula|must implement (the|either)"
+    r"|must override the setup_context|differentiate twice|data pointer|doesn't have storage|forward (mode )?AD"
+    r"|not differentiable|can't export tensors that require",
+    re.IGNORECASE,
+)
+_WIDE = (torch.float64, torch.complex128)
+
+
+def check_derivative(build: Callable[[], Differentiable]) -> Verdict:
+    """Build a derivative, run it on the backend and judge it. Code that has no such derivative is `unsupported`."""
+    try:
+        derivative = build()
+        return DerivativeJudge(derivative).verdict(derivative.trial.run(derivative.program, derivative.fresh()).outputs)
+    except Settled as raised:
+        return lacking_derivative(raised.verdict)
+
+
+def lacking_derivative(verdict: Verdict) -> Verdict:
+    if verdict.status == "error" and _NO_DERIVATIVE.search(verdict.message):
+        return replace(verdict, status="unsupported")
+    return verdict
+
+
+def _evaluate(function: Differentiable, arrays: Arrays) -> Arrays:
+    """The baseline's program in float64."""
+    dtypes = [None if is_inexact(value.dtype) else value.dtype for value in function.values]
+    tensors = list(map(to_tensor, arrays, dtypes))
+    return [to_array(out) for out in function.trial.run_eagerly(function.program, tensors)]
+
+
+class DerivativeJudge:
+    def __init__(self, derivative: Differentiable) -> None:
+        assert derivative.lower is not None
+        self.derivative, self.lower, self.trial = derivative, derivative.lower, derivative.trial
+        self.point = [to_array(value) for value in derivative.values]
+
+    @cached_property
+    def eager(self) -> Tensors:
+        if self.trial.judging_eager:
+            return self.trial.run_eagerly(self.derivative.program, self.derivative.values)
+        with self.trial.needing_eager("take this derivative"):
+            return self.trial.run_eagerly(self.derivative.program, self.derivative.values)
+
+    @cached_property
+    def oracle(self) -> Oracle:
+        derivative, trial = self.derivative, self.trial
+        inputs = dict(zip(derivative.program.inputs, derivative.values, strict=True))
+        oracle = Oracle(
+            inputs=inputs,
+            data=[name for name, value in inputs.items() if is_inexact(value.dtype)],
+            eager=self.eager,
+            run_eager=partial(trial.run_eagerly, derivative.program),
+            evaluate=partial(_evaluate, derivative),
+            labels=derivative.labels,
+            rng=partial(trial.sample.rng, "derivative oracle"),
+            arithmetic=trial.backend.arithmetic,
+            judging_eager=trial.judging_eager,
+            derivative=True,
+        )
+        oracle.arrays = self.point
+        return oracle
+
+    @cached_property
+    def truth(self) -> Arrays | None:
+        """The baseline's derivative in float64, if it has one."""
+        oracle = self.oracle
+        try:
+            return oracle.truth
+        except Exception:
+            return None
+
+    @cached_property
+    def _tolerates_nan(self) -> bool:
+        """Beside an output that is NaN or infinite, 0 * NaN reaches derivatives that no formula can protect.
+
+        A first gradient is held to more where outputs are independent, as when one row is fully masked.
+        """
+        lower: Differentiable | None = self.lower
+        undefined = False
+        while lower is not None:
+            undefined |= not all(out.isfinite().all() for out in lower.eager)
+            lower = lower.lower
+        if not undefined:
+            return False
+        only_overflow = self.differences is None or all(np.isfinite(part).all() for part in self.differences.centre)
+        first_gradient = self.derivative.order == 1 and self.derivative.mode == "reverse"
+        return only_overflow or self.trial.judge.pointwise or not first_gradient
+
+    @cached_property
+    def differences(self) -> Differences | None:
+        """Finite differences of the function one order down, in the baseline or else in the NumPy reference."""
+        lower, trial = self.lower, self.trial
+        point = self.point[: len(lower.values)]
+        candidates: list[Callable[[Arrays], Arrays]] = [partial(_evaluate, lower)]
+        if trial.op.numpy and not lower.program.wrappers:
+            candidates.append(trial.oracle.evaluate)
+        for evaluate in candidates:
+            centre = _attempt(evaluate, None, point)
+            if centre is not None:
+                return Differences(partial(_attempt, evaluate, centre), point, centre, trial.sample.rng("differences"))
+        return None
+
+    def _by_differences(self, answers: Arrays, slack: float = 0.0) -> Verdict:
+        lower, derivative = self.lower, self.derivative
+        if self.differences is None:
+            return Verdict("inconclusive", "finite differences need float64, which neither it nor a reference takes")
+        differences = replace(self.differences, slack=slack, tolerates_nan=self._tolerates_nan)
+        wrt = [lower.program.inputs.index(name) for name in lower.wrt]
+        seeds = self.point[len(lower.values) :]
+        if derivative.mode == "reverse":
+            return differences.judge_gradients(
+                dict(zip(lower.varying, seeds, strict=True)), answers, wrt, derivative.labels
+            )
+        return differences.judge_tangents(dict(zip(wrt, seeds, strict=True)), answers, lower.varying, derivative.labels)
+
+    @cached_property
+    def _oracle_verdict(self) -> Verdict:
+        """Whether the baseline's own float64 derivative is right."""
+        assert self.truth is not None
+        # A call that narrows its result has steps at the scale of finite differences.
+        narrows = any(isinstance(leaf, torch.dtype) and leaf not in _WIDE for leaf in self.trial.recipe.call.leaves())
+        return PASS if narrows else self._by_differences(self.truth)
+
+    def verdict(self, outputs: Tensors) -> Verdict:
+        form = same_form(outputs, self.eager, self.derivative.labels)
+        if form.failed:
+            return form
+        with np.errstate(all="ignore"):
+            answers = [to_array(output) for output in outputs]
+            verdict = self._judge(answers)
+        if verdict.failed and self._is_silently_absent(answers):
+            return Verdict("unsupported", "it has no such derivative: autograd gives all zeros")
+        return verdict
+
+    def _is_silently_absent(self, answers: Arrays) -> bool:
+        """Without a forward or second derivative of its own, a user's kernel yields zeros and no error."""
+        optional = self.derivative.order > 1 or self.derivative.mode != "reverse"
+        return optional and not self.trial.is_builtin and not any(answer.any() for answer in answers)
+
+    def _judge(self, answers: Arrays) -> Verdict:
+        derivative, trial = self.derivative, self.trial
+        wide = all(value.dtype in _WIDE for value in (*derivative.values, *self.eager) if is_inexact(value.dtype))
+        if self.truth is None:
+            unit = max(precision(out.dtype).stored for out in self.eager)
+            size = max(float(magnitude(answer).max(initial=0)) for answer in answers) + 1
+            return self._by_differences(answers, slack=C * unit * size)
+        if self._tolerates_nan:
+            answers = [
+                np.where(np.isfinite(answer), answer, truth) for answer, truth in zip(answers, self.truth, strict=True)
+            ]
+        if trial.judging_eager and self._oracle_verdict.failed:
+            if not wide or any(layout != "contiguous" for layout in derivative.layouts):
+                # The fault is shown in float64, so that call must be the last one made.
+                trial.run(derivative.program, [lay_out(widen(value), "contiguous") for value in derivative.values])
+            return self._oracle_verdict
+        verdict = close.compare(self.oracle, answers)
+        if verdict.failed:
+            return EAGER_WRONG_TOO if self._oracle_verdict.failed else verdict
+        if trial.judging_eager and wide:
+            return self._oracle_verdict  # Agreeing with itself proves nothing.
+        return verdict
+
+
+def _attempt(evaluate: Callable[[Arrays], Arrays], like: Arrays | None, arrays: Arrays) -> Arrays | None:
+    try:
+        outputs = evaluate(arrays)
+    except Exception:
+        return None
+    return outputs if like is None or [out.shape for out in outputs] == [out.shape for out in like] else None

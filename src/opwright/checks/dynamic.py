@@ -1,0 +1,107 @@
+"""`dynamic`: one captured graph is right at two shapes, and so is its backward."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+
+from opwright.checks._check import Check
+from opwright.checks._derivatives import Differentiable, differentiable_inputs
+from opwright.checks._judge_derivative import DerivativeJudge, lacking_derivative
+from opwright.checks._program import Program, arguments
+from opwright.checks._transforms import under_transform
+from opwright.checks._trial import Settled, Trial
+from opwright.core.errors import UsageError
+from opwright.core.verdict import NOT_APPLICABLE, Verdict
+from opwright.inputs.choices import Rejected, Replay, Scope
+from opwright.inputs.recipe import Recipe, draw_recipe
+from opwright.inputs.sample import make_sample
+from opwright.inputs.shapes import parse_shape, shape_label
+
+
+def _grown_params(recipe: Recipe) -> Iterator[dict[str, str]]:
+    """Every drawn extent above 1 made larger, then each draw alone, then only leading extents."""
+    sized = {
+        name: parse_shape(choice.label)
+        for name, choice in recipe.choices.items()
+        if choice.axis.role in ("shape", "length")
+    }
+    grown = {name: shape_label(tuple(n + 4 * (n > 1) for n in shape)) for name, shape in sized.items()}
+    yield grown
+    yield from ({name: label} for name, label in grown.items())
+    yield from ({name: shape_label((shape[0] + 4, *shape[1:]))} for name, shape in sized.items() if shape[:1] > (1,))
+
+
+def _larger(recipe: Recipe) -> Recipe | None:
+    """The same call on larger tensors, if the declaration allows one."""
+    for grown in _grown_params(recipe):
+        try:
+            other = draw_recipe(recipe.op, Replay({**recipe.case.params, **grown}), Scope())
+        except (Rejected, UsageError):
+            continue
+        shapes, other_shapes = ([spec.shape for spec in each.tensors] for each in (recipe, other))
+        # Capture treats 0 and 1 as constants.
+        alike = [[min(n, 2) for n in shape] for shape in shapes] == [
+            [min(n, 2) for n in shape] for shape in other_shapes
+        ]
+        if alike and shapes != other_shapes and arguments(other.call, {}) == arguments(recipe.call, {}):
+            return other
+    return None
+
+
+def ways(recipe: Recipe) -> list[str]:
+    if recipe.empty or _larger(recipe) is None:
+        return []
+    return ["forward", *["backward"] * bool(differentiable_inputs(recipe))]
+
+
+def _after_first_shape(trial: Trial, program: Program) -> Program:
+    """Captures at the first shape, with inputs that differ from the second's in nothing else."""
+    firsts = [f"first_{name}" for name in trial.names]
+    body = [f"f({', '.join(firsts)})", f"return {program.entry}({', '.join(program.inputs)})"]
+    requires_grad = program.requires_grad | {f"first_{name}" for name in program.requires_grad if name in trial.names}
+    return replace(program.wrapped("second_shape", firsts, body), dynamic=True, requires_grad=requires_grad)
+
+
+def _compare(trial: Trial, second: Trial) -> Verdict:
+    how = "from a graph captured at another shape"
+    if trial.recipe.via == "forward":
+        program = _after_first_shape(trial, second.program)
+        outputs = second.run(program, [*second.sample.fresh(), *trial.sample.fresh()]).outputs
+        return second.agree(second.eager, outputs, how)
+    if "grad" not in trial.backend.capabilities:
+        return NOT_APPLICABLE
+    try:
+        gradient = Differentiable.of(second).derivative("reverse")
+        judge = DerivativeJudge(gradient)
+        expected = judge.eager
+    except Exception:
+        return NOT_APPLICABLE  # `grad` reports it.
+    outputs = second.run(
+        _after_first_shape(trial, gradient.program), [*gradient.fresh(), *trial.sample.fresh()]
+    ).outputs
+    return second.agree(expected, outputs, how, judge=judge.verdict)
+
+
+def run(trial: Trial) -> Verdict:
+    larger = _larger(trial.recipe)
+    if larger is None or not isinstance(trial.result, (torch.Tensor, tuple, list)):
+        return NOT_APPLICABLE
+    try:
+        verdict = _compare(trial, Trial(make_sample(larger, trial.sample.seed), trial.executor))
+    except Settled as raised:
+        return under_transform(trial, lacking_derivative(raised.verdict))
+    if verdict.mismatch and (verdict.mismatch.expected_probe or "").startswith("plain"):
+        return replace(verdict, mismatch=replace(verdict.mismatch, expected_probe=None))
+    return verdict
+
+
+CHECK = Check(
+    "dynamic",
+    run,
+    budget=(1, 4, 24),
+    scope=Scope(values=("normal",), layouts=("contiguous",), max_size=300),
+    ways=ways,
+    needs=("dynamic",),
+    programs=(1, 3, 12),
+)

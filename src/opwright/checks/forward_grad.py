@@ -1,0 +1,22 @@
+"""`forward_grad`: forward-mode derivatives are right."""
+
+from opwright.checks._check import Check
+from opwright.checks._derivatives import FORWARD_SCOPE, Differentiable, if_differentiable
+from opwright.checks._judge_derivative import check_derivative
+from opwright.checks._trial import Trial
+from opwright.core.verdict import Verdict
+
+
+def run(trial: Trial) -> Verdict:
+    return check_derivative(lambda: Differentiable.of(trial).derivative("dual"))
+
+
+CHECK = Check(
+    "forward_grad",
+    run,
+    budget=(12, 100, 800),
+    scope=FORWARD_SCOPE,
+    ways=if_differentiable,
+    crosses=(("dtype", "values"),),
+    needs=("grad", "eager"),
+)

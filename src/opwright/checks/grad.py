@@ -1,0 +1,37 @@
+"""`grad`: reverse-mode gradients are right, for random cotangents in any layout."""
+
+from opwright._torch import has_autograd_kernel, is_custom_op, schema_of
+from opwright.checks._check import Check
+from opwright.checks._derivatives import REVERSE_SCOPE, Differentiable, if_differentiable
+from opwright.checks._judge_derivative import check_derivative
+from opwright.checks._trial import Trial
+from opwright.core.verdict import Mismatch, Verdict
+
+
+def _unregistered_autograd(trial: Trial) -> Verdict | None:
+    """A kernel that autograd merely sees through works in eager mode by accident, and not once it is compiled."""
+    if not is_custom_op(trial.subject) or schema_of(trial.subject) is None or has_autograd_kernel(trial.subject):
+        return None
+    base = Differentiable.of(trial)
+    if not any(out.requires_grad for out in base.eager):
+        return None
+    trial.run_plain()
+    probe = f"torch._C._dispatch_has_kernel_for_dispatch_key({schema_of(trial.subject).name!r}, 'Autograd')"
+    cause = "its output requires grad, but it has no autograd kernel"
+    return Verdict("fail", cause, "use torch.library.register_autograd", Mismatch(probe, False, True))
+
+
+def run(trial: Trial) -> Verdict:
+    return _unregistered_autograd(trial) or check_derivative(lambda: Differentiable.of(trial).derivative("reverse"))
+
+
+CHECK = Check(
+    "grad",
+    run,
+    budget=(30, 240, 2000),
+    scope=REVERSE_SCOPE,
+    ways=if_differentiable,
+    crosses=(("dtype", "edge"), ("dtype", "values")),
+    needs=("grad",),
+    programs=(4, 24, 96),
+)

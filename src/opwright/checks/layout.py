@@ -1,0 +1,60 @@
+"""`layout`: the answer depends neither on the inputs' strides nor on an element's position in the tensor."""
+
+from opwright.checks._check import Check
+from opwright.checks._program import Program
+from opwright.checks._trial import Trial
+from opwright.core.verdict import NOT_APPLICABLE, Verdict
+from opwright.inputs.choices import Scope
+from opwright.inputs.recipe import Recipe
+
+
+def _row_length(recipe: Recipe) -> int:
+    return max((spec.extent(-1) for spec in recipe.tensors), default=0)
+
+
+def ways(recipe: Recipe) -> list[str]:
+    if recipe.empty:
+        return []
+    if any(spec.layout != "contiguous" for spec in recipe.tensors):
+        return ["strides"]
+    length = _row_length(recipe)
+    aligned = all(spec.extent(-1) in (1, length) and not spec.steers for spec in recipe.tensors)
+    return ["position"] if length > 2 and aligned and not recipe.mutated else []
+
+
+def _rotated(trial: Trial) -> Program:
+    """The call with every row rotated, so that the vector tail's elements land in the body, and then rotated back."""
+    shift = _row_length(trial.recipe) // 2
+    moved = [f"{spec.name}.roll({shift}, -1)" if spec.shape else spec.name for spec in trial.recipe.tensors]
+    return trial.program.wrapped("rotated", (), [f"return [t.roll({-shift}, -1) for t in f({', '.join(moved)})]"])
+
+
+def _position(trial: Trial) -> Verdict:
+    length = _row_length(trial.recipe)
+    if trial.judge.random or any(out.shape[-1:] != (length,) for out in trial.eager):
+        return NOT_APPLICABLE
+    program = _rotated(trial)
+    if not trial.judge.pointwise:
+        with trial.needing_eager("take these inputs rotated"):
+            rotated = trial.run_eagerly(program, trial.sample.fresh())
+        if trial.verdict(rotated).status != "pass":
+            return NOT_APPLICABLE
+    plain = trial.run_plain()
+    return trial.agree(plain, trial.run(program, trial.sample.fresh()).outputs, "when elements change position")
+
+
+def run(trial: Trial) -> Verdict:
+    if trial.recipe.via == "position":
+        return _position(trial)
+    plain = trial.run_plain(contiguous=True)
+    return trial.agree(plain, trial.run(trial.program, trial.sample.fresh()).outputs, "when the strides change")
+
+
+CHECK = Check(
+    "layout",
+    run,
+    budget=(40, 300, 2000),
+    scope=Scope(max_size=5000),
+    ways=ways,
+    crosses=(("contiguous", "float32", "values", "edge"), ("layout", "edge")),
+)

@@ -1,0 +1,124 @@
+"""`out`: the answer lands in the buffers given as out=, and nowhere else."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+
+from opwright._torch import registered_op, shares_memory, whole_storage
+from opwright.checks._check import ORDINARY, Check
+from opwright.checks._program import Program, tuple_of
+from opwright.checks._trial import Outcome, Settled, Trial
+from opwright.checks.errors import RAISED
+from opwright.core.verdict import NOT_APPLICABLE, PASS, Mismatch, Verdict, differs, first_problem
+from opwright.inputs.choices import Scope
+from opwright.inputs.layouts import lay_out, layouts_for, poison
+from opwright.inputs.recipe import Recipe
+from opwright.judge.arrays import same, to_array
+from opwright.judge.mismatch import wrong_elements
+
+_LAYOUTS = ("contiguous", "transposed", "stepped", "offset", "sliced", "channels_last")
+_WAYS = (*_LAYOUTS, "empty", "wrong_shape", "unsafe_dtype")
+
+
+def ways(recipe: Recipe) -> Sequence[str]:
+    # An overload's out= form is another overload.
+    return () if registered_op(recipe.op.fn) else _WAYS
+
+
+def _buffer(like: torch.Tensor, way: str) -> torch.Tensor:
+    shape, dtype = tuple(like.shape), like.dtype
+    if way == "empty":
+        shape = (0,)
+    elif way == "wrong_shape":
+        shape = (like.numel() + 1,)
+    elif way == "unsafe_dtype":
+        dtype = like.real.dtype if like.is_complex() else torch.int64
+    layout = way if way in layouts_for(shape, dtype) else "contiguous"
+    return lay_out(torch.full(shape, poison(dtype), dtype=dtype), layout)
+
+
+def _program(trial: Trial, names: Sequence[str]) -> Program:
+    """Returns the buffers, the mutated inputs, what the call returned, and whether it warned of resizing."""
+    single = isinstance(trial.result, torch.Tensor)
+    body = [
+        "with warnings.catch_warnings(record=True) as caught:",
+        "    warnings.simplefilter('always')",
+        f"    result = {trial.expression('out=' + (names[0] if single else tuple_of(names)))}",
+        "warned = torch.tensor(any('resize' in str(each.message) for each in caught))",
+        f"return {tuple_of([*names, *trial.mutated, 'result' if single else 'result[0]', 'warned'])}",
+    ]
+    return trial.program_of(body, more=names, warnings=warnings)
+
+
+def _untouched_around(name: str, before: torch.Tensor, after: torch.Tensor) -> Verdict:
+    if (before.stride(), before.storage_offset()) != (after.stride(), after.storage_offset()) and before.numel() > 1:
+        significant = [dim for dim, extent in enumerate(before.shape) if extent > 1]
+        old, new = ([tensor.stride(dim) for dim in significant] for tensor in (before, after))
+        if old != new:
+            return differs("out= is given other strides", f"[{name}.stride(dim) for dim in {significant}]", new, old)
+    if after.device.type != "cpu" or before.numel() == 0:
+        return PASS
+    memory = whole_storage(before)
+    inside = torch.arange(len(memory)).as_strided(before.shape, before.stride(), before.storage_offset())
+    expected, actual = to_array(memory), to_array(whole_storage(after))[: len(memory)]
+    wrong = ~same(actual, expected)
+    wrong[inside.flatten().numpy()] = False
+    if not wrong.any():
+        return PASS
+    probe, allowed = f"{name}.as_strided([{len(memory)}], [1], 0)", np.where(wrong, 0.0, np.inf)
+    return wrong_elements(probe, actual, expected, wrong, allowed, cause="memory outside out= is written to")
+
+
+def _faults(trial: Trial, names: Sequence[str], plain: Sequence[torch.Tensor], outcome: Outcome) -> Iterator[Verdict]:
+    way = trial.recipe.via
+    *outputs, _, warned = outcome.outputs
+    yield trial.agree(plain, outputs, "with out=")
+    for name, like, buffer in zip(names, plain, outcome.raw, strict=False) if way in _LAYOUTS else ():
+        yield _untouched_around(name, _buffer(like, way), buffer)
+    if outcome.raw[0].numel() and not shares_memory(outcome.raw[-2], outcome.raw[0]):
+        yield differs("the call does not return its out=", "out[-2].data_ptr() == out[0].data_ptr()", False, True)
+    if bool(warned) != (way == "wrong_shape"):
+        cause = "out= is resized without a warning" if way == "wrong_shape" else "it warns of resizing a valid out="
+        yield differs(cause, "bool(out[-1])", bool(warned), not warned)
+
+
+def run(trial: Trial) -> Verdict:
+    way, count = trial.recipe.via, len(trial.eager) - len(trial.mutated)
+    likes, names = trial.eager[:count], [f"out{k}" for k in range(count)]
+    if not likes or (way in _LAYOUTS and all(way not in layouts_for(tuple(like.shape), like.dtype) for like in likes)):
+        return NOT_APPLICABLE
+    if way == "unsafe_dtype" and not (likes[0].numel() and (likes[0].is_floating_point() or likes[0].is_complex())):
+        return NOT_APPLICABLE
+    program = _program(trial, names)
+    try:
+        trial.run_eagerly(program, [*trial.sample.fresh(), *(_buffer(like, "contiguous") for like in likes)])
+    except Exception as error:
+        if isinstance(error, TypeError) or not trial.judging_eager:
+            return NOT_APPLICABLE
+    plain = trial.run_plain()
+    try:
+        outcome = trial.run(program, [*trial.sample.fresh(), *(_buffer(like, way) for like in likes)])
+    except Settled as raised:
+        if isinstance(raised.error, TypeError) and "'out'" in str(raised.error):
+            return Verdict("skipped", "it takes no out=")
+        if way == "unsafe_dtype":
+            return PASS
+        raise
+    if way == "unsafe_dtype":
+        return Verdict(
+            "fail", "an out= that cannot hold the result is accepted", mismatch=Mismatch(RAISED, False, True)
+        )
+    return first_problem(_faults(trial, names, plain, outcome))
+
+
+CHECK = Check(
+    "out",
+    run,
+    budget=(24, 120, 900),
+    scope=Scope(values=ORDINARY, max_size=1100),
+    ways=ways,
+    crosses=(("via", "edge"),),
+    needs=("eager", "mutation"),
+)

@@ -1,0 +1,40 @@
+"""`second_grad`: derivatives of derivatives are right, in each order of modes that PyTorch supports."""
+
+from dataclasses import replace
+
+import torch
+
+from opwright.checks._check import Check
+from opwright.checks._derivatives import FORWARD_SCOPE, Differentiable, Mode, differentiable_inputs
+from opwright.checks._judge_derivative import check_derivative
+from opwright.checks._trial import Trial
+from opwright.core.verdict import Verdict
+from opwright.inputs.recipe import Recipe
+
+#: The inner mode, then the outer.
+_MODES: dict[str, tuple[Mode, Mode]] = {
+    "reverse-over-reverse": ("reverse", "reverse"),
+    "forward-over-reverse": ("reverse", "dual"),
+    "forward-over-forward": ("forward", "forward"),
+}
+
+
+def ways(recipe: Recipe) -> list[str]:
+    return list(_MODES) if differentiable_inputs(recipe) else []
+
+
+def run(trial: Trial) -> Verdict:
+    inner, outer = _MODES[trial.recipe.via]
+    return check_derivative(lambda: Differentiable.of(trial).derivative(inner, again=outer).derivative(outer))
+
+
+CHECK = Check(
+    "second_grad",
+    run,
+    budget=(12, 120, 900),
+    # Half types keep too few digits through two derivatives to judge them.
+    scope=replace(FORWARD_SCOPE, dtypes=(torch.float32, torch.float64, torch.complex128), max_size=130),
+    ways=ways,
+    crosses=(("via", "float32", "values"), ("via", "dtype", "values")),
+    needs=("grad", "eager"),
+)

@@ -1,0 +1,78 @@
+"""`variants`: the method, operator, in-place form and aliases agree with the function, gradients too."""
+
+from dataclasses import replace
+
+import torch
+
+from opwright.checks._check import ORDINARY, Check
+from opwright.checks._derivatives import Differentiable, differentiable_inputs
+from opwright.checks._judge_derivative import DerivativeJudge, lacking_derivative
+from opwright.checks._program import Program, returning, tuple_of
+from opwright.checks._spellings import Spelling, spellings
+from opwright.checks._trial import Settled, Trial
+from opwright.core.verdict import NOT_APPLICABLE, Verdict
+from opwright.inputs.choices import Scope
+from opwright.inputs.recipe import Recipe
+
+_GRAD = "+grad"
+
+
+def ways(recipe: Recipe) -> list[str]:
+    names = list(spellings(recipe))
+    return names + [name + _GRAD for name in names if differentiable_inputs(recipe)]
+
+
+def _program(trial: Trial, spelling: Spelling, with_grad: bool) -> Program:
+    expression = spelling.spell(trial.arguments)
+    if not spelling.in_place:
+        return trial.program_of(returning(expression, trial.result, trial.mutated), **spelling.names)
+    # What matters is what the input holds afterwards. Autograd forbids writing to a leaf.
+    target = trial.arguments[0]
+    copy = [f"{target} = {target}.clone()"] if with_grad else []
+    return trial.program_of([*copy, expression, f"return {tuple_of([target, *trial.mutated])}"])
+
+
+def _fits_in_place(trial: Trial) -> bool:
+    first, result = trial.recipe.call.args[0], trial.result
+    fits = isinstance(result, torch.Tensor) and (tuple(result.shape), result.dtype) == (first.shape, first.dtype)
+    return fits and "mutation" in trial.backend.capabilities
+
+
+def _gradients_agree(trial: Trial, program: Program, how: str) -> Verdict:
+    if "grad" not in trial.backend.capabilities:
+        return NOT_APPLICABLE
+    try:
+        plain = Differentiable.of(trial).derivative("reverse")
+        expected = trial.run(plain.program, plain.fresh()).outputs
+    except Settled:
+        return NOT_APPLICABLE  # `grad` reports it.
+    variant = replace(plain.program, body=program.body, names={**plain.program.names, **program.names})
+    actual = trial.run(variant, plain.fresh()).outputs
+    return trial.agree(expected, actual, how, judge=DerivativeJudge(plain).verdict)
+
+
+def run(trial: Trial) -> Verdict:
+    name, with_grad = trial.recipe.via.removesuffix(_GRAD), trial.recipe.via.endswith(_GRAD)
+    spelling = spellings(trial.recipe)[name]
+    if spelling.in_place and not _fits_in_place(trial):
+        return NOT_APPLICABLE
+    program, how = _program(trial, spelling, with_grad), f"from the {name.replace('_', '-')} form"
+    try:
+        if with_grad:
+            return _gradients_agree(trial, program, how)
+        plain = trial.run_plain()
+        return trial.agree(plain, trial.run(program, trial.sample.fresh()).outputs, how)
+    except Settled as raised:
+        if isinstance(raised.error, TypeError) and not spelling.names:
+            return NOT_APPLICABLE  # PyTorch's other spelling takes fewer kinds of arguments.
+        return lacking_derivative(raised.verdict)
+
+
+CHECK = Check(
+    "variants",
+    run,
+    budget=(16, 100, 800),
+    scope=Scope(values=(*ORDINARY, "nan", "zeros"), max_size=1100),
+    ways=ways,
+    about_torch_itself=True,
+)

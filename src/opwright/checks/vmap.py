@@ -1,0 +1,135 @@
+"""`vmap`: a batched call equals a loop over the batch, and is not itself a loop."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+
+from opwright._torch import VMAP_FALLBACK_SWITCH, enable_vmap_fallback
+from opwright.checks._check import ORDINARY, Check
+from opwright.checks._derivatives import Differentiable, differentiable_inputs
+from opwright.checks._judge_derivative import DerivativeJudge, lacking_derivative
+from opwright.checks._program import Program, tuple_of
+from opwright.checks._transforms import under_transform
+from opwright.checks._trial import Settled, Tensors, Trial
+from opwright.core.verdict import NOT_APPLICABLE, PASS, Verdict
+from opwright.inputs.choices import Scope
+from opwright.inputs.recipe import Recipe
+from opwright.inputs.sample import make_sample
+
+_BATCH = 3
+
+
+def ways(recipe: Recipe) -> list[str]:
+    if not recipe.tensors:
+        return []
+    # Tensors built from one another are valid only together, and an unbatched one cannot take batched writes.
+    entangled = recipe.mutated or any(spec.uses for spec in recipe.tensors)
+    alone = [] if entangled or len(recipe.tensors) == 1 else [spec.name for spec in recipe.tensors]
+    batched = [f"{name}@{end}" for name in ("all", *alone) for end in ("first", "last")]
+    return batched + ["grad"] * bool(differentiable_inputs(recipe) and not recipe.mutated)
+
+
+def _members(trial: Trial, batched: Sequence[str]) -> list[Trial]:
+    """The case itself, then the same case with other data in the batched tensors."""
+    shared = {name: value for name, value in trial.sample.values.items() if name not in batched}
+    samples = [make_sample(trial.recipe, trial.sample.seed + 7919 * i, shared) for i in range(1, _BATCH)]
+    return [trial, *(Trial(sample, trial.executor) for sample in samples)]
+
+
+def _vmapped(program: Program, dims: Sequence[int | None], *setup: str) -> Program:
+    call = f"torch.vmap({program.entry}, in_dims={tuple_of(list(map(str, dims)))})({', '.join(program.inputs)})"
+    return replace(program.wrapped("batched", (), [*setup, f"return {call}"]), requires_grad=frozenset())
+
+
+def _functional_vjp(gradient: Differentiable) -> Program:
+    """The same gradient through torch.func, which is how it composes with vmap."""
+    lower = gradient.lower
+    assert lower is not None
+    cotangents = gradient.program.inputs[len(lower.values) :]
+    body = [
+        f"def varying({', '.join(lower.wrt)}):",
+        f"    out = {lower.program.entry}({', '.join(lower.program.inputs)})",
+        f"    return {tuple_of([f'out[{k}]' for k in lower.varying])}",
+        f"return torch.func.vjp(varying, {', '.join(lower.wrt)})[1]({tuple_of(cotangents)})",
+    ]
+    return lower.program.wrapped("vjp", cotangents, body)
+
+
+def _one_member(verdict: Verdict, i: int) -> Verdict:
+    if verdict.mismatch is None:
+        return verdict
+    mismatch = replace(verdict.mismatch, helpers=f"{verdict.mismatch.helpers}out = [t[{i}] for t in out]\n")
+    if (mismatch.expected_probe or "").startswith("plain"):
+        mismatch = replace(mismatch, expected_probe=None)  # The loop is several runs, so its answer is quoted.
+    return replace(verdict, mismatch=mismatch)
+
+
+def _slow_fallback(trial: Trial, program: Program, dims: Sequence[int | None], tensors: Tensors) -> Verdict:
+    try:
+        trial.run(_vmapped(program, dims, f"{VMAP_FALLBACK_SWITCH}(False)"), tensors)
+    except Settled as raised:
+        found = re.search(r"(\S+) hit the vmap fallback", raised.verdict.detail + str(raised.error))
+        if found:
+            return Verdict("fallback", f"{found[1]} has no batching rule, so vmap loops over the batch")
+    finally:
+        enable_vmap_fallback()
+    return PASS
+
+
+def _compare(trial: Trial) -> Verdict:
+    which, _, end = trial.recipe.via.partition("@")
+    batched = trial.names if which in ("all", "grad") else (which,)
+    members = _members(trial, batched)
+    if which == "grad":
+        try:
+            gradients = [Differentiable.of(member).derivative("reverse") for member in members]
+            looped = [trial.run(each.program, each.fresh()).outputs for each in gradients]
+        except Settled:
+            return NOT_APPLICABLE  # `grad` reports it.
+        program, inputs = _functional_vjp(gradients[0]), [each.values for each in gradients]
+        judges = [DerivativeJudge(each).verdict for each in gradients]
+        batched = program.inputs
+    else:
+        looped = [member.run_plain(contiguous=True) for member in members]
+        program, inputs = trial.program, [tuple(member.sample.fresh(contiguous=True)) for member in members]
+        judges = [member.verdict for member in members]
+    if any([out.shape for out in outputs] != [out.shape for out in looped[0]] for outputs in looped):
+        return NOT_APPLICABLE
+    dims = [None if name not in batched else -1 if end == "last" else 0 for name in program.inputs]
+
+    def stacked() -> list[torch.Tensor]:
+        columns = zip(*inputs, strict=True)
+        return [
+            column[0].clone() if dim is None else torch.stack(column, dim)
+            for column, dim in zip(columns, dims, strict=True)
+        ]
+
+    outputs = trial.run(_vmapped(program, dims), stacked()).outputs
+    verdict = PASS
+    for i, member in enumerate(members):
+        verdict = member.agree(looped[i], [out[i] for out in outputs], "under vmap", judge=judges[i])
+        if verdict.failed:
+            return _one_member(verdict, i)
+    slow = _slow_fallback(trial, program, dims, stacked())
+    return verdict if slow is PASS else slow
+
+
+def run(trial: Trial) -> Verdict:
+    if trial.judge.random or not isinstance(trial.result, (torch.Tensor, tuple, list)):
+        return NOT_APPLICABLE
+    try:
+        return _compare(trial)
+    except Settled as raised:
+        return under_transform(trial, lacking_derivative(raised.verdict))
+
+
+CHECK = Check(
+    "vmap",
+    run,
+    budget=(12, 70, 500),
+    scope=Scope(values=ORDINARY, layouts=("contiguous",), max_size=300),
+    ways=ways,
+    needs=("eager",),
+)

@@ -1,0 +1,163 @@
+"""The commands. They parse, delegate and print."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from opwright import __version__
+from opwright.cli import options
+from opwright.cli.output import print_lines, showing_progress
+from opwright.core.errors import UsageError
+from opwright.core.names import CHECKS, check_name, depth_name, dtype_name
+from opwright.core.store import read_results
+from opwright.report.matrix import matrix_lines
+from opwright.report.summary import summarise
+from opwright.report.terminal import plain, summary_lines
+from opwright.runner import run as runner
+from opwright.runner.settings import Limits, Policy, Selection, Setup
+from opwright.runner.worker import Worker
+
+_INTERRUPTED = 130
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"opwright {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Check PyTorch operators, kernels and backends: are they right, did they run natively, and what breaks them?"""
+
+
+@app.command()
+def run(
+    ops: options.Ops = None,
+    backend: options.BackendName = "cpu",
+    impl: options.Impl = None,
+    catalog: options.Catalogs = None,
+    imports: options.Imports = None,
+    check: options.Checks = None,
+    dtype: options.DTypes = None,
+    case: Annotated[
+        str | None, typer.Option(metavar="ID", help="Run exactly this case, and show what it prints.")
+    ] = None,
+    depth: options.DepthName = "standard",
+    seed: Annotated[int, typer.Option(metavar="N", help="With a case's id, it fixes the case's data.")] = 0,
+    jobs: options.Jobs = None,
+    devices: Annotated[
+        str | None, typer.Option(metavar="I,...", help="Pin workers to these devices of the backend, in turn.")
+    ] = None,
+    timeout: options.Timeout = None,
+    memory: Annotated[
+        float | None, typer.Option(metavar="GIB", help="For one worker. The default is a fair share of the machine.")
+    ] = None,
+    expect: Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file of known failures.")] = None,
+    update_expectations: Annotated[
+        bool,
+        typer.Option("--update-expectations", help="Add this run's failures to that file, and drop stale entries."),
+    ] = False,
+    allow_fallback: Annotated[
+        bool, typer.Option("--allow-fallback", help="A right answer that did not run natively is not a failure.")
+    ] = False,
+    strict: Annotated[
+        bool,
+        typer.Option("--strict", help="Also fail on unsupported and inconclusive results, and untriaged expectations."),
+    ] = False,
+    no_batch: Annotated[bool, typer.Option("--no-batch", help="Compile each program alone.")] = False,
+    no_shrink: Annotated[
+        bool, typer.Option("--no-shrink", help="Do not rerun failures, shrink them or write scripts.")
+    ] = False,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where results and repro scripts go.")] = Path(
+        "opwright-results"
+    ),
+) -> None:
+    """Check operators. Exits 0 if nothing is unexpected, 1 if something is, and 2 on bad usage or a broken set-up."""
+    if update_expectations and expect is None:
+        raise UsageError("--update-expectations needs the file to write: add --expect FILE")
+    indices = options.device_indices(devices)
+    setup = Setup(
+        backend, impl, tuple(catalog or ()), tuple(imports or ()), None, seed, not no_batch, indices, case is not None
+    )
+    checks = options.words(check, check_name, "--check") or (CHECKS if case is None else ("values",))
+    request = runner.Request(
+        setup,
+        Selection(options.queries(ops), checks, options.words(dtype, dtype_name, "--dtype"), depth_name(depth), case),
+        options.limits(jobs, timeout, memory, indices),
+        Policy(expect, update_expectations, allow_fallback, strict),
+        not no_shrink,
+        options.command_line(),
+        options.rerun_flags(setup),
+    )
+    try:
+        with showing_progress() as progress:
+            runner.run(request, out, progress)
+    except runner.Interrupted:
+        print_lines(summary_lines(summarise(out), out))
+        raise typer.Exit(_INTERRUPTED) from None
+    summary = summarise(out)
+    print_lines(summary_lines(summary, out))
+    raise typer.Exit(summary.exit_code)
+
+
+@app.command("list")
+def list_ops(
+    ops: options.Ops = None,
+    catalog: options.Catalogs = None,
+    imports: options.Imports = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """List the operators."""
+    setup = Setup(catalogs=tuple(catalog or ()), imports=tuple(imports or ()))
+    runner.preload_for(setup, ())
+    with Worker(setup, Limits().bytes()) as worker:
+        entries = list(worker.ask("list_ops", Selection(options.queries(ops))))
+    if as_json:
+        print(json.dumps(entries, indent=2))
+        return
+    width = max(len(entry["name"]) for entry in entries)
+    print_lines(plain(f"{entry['name']:<{width}}  ") + plain(" ".join(entry["dtypes"]), "dim") for entry in entries)
+
+
+@app.command()
+def dtypes(
+    ops: options.Ops = None,
+    backend: options.BackendName = "cpu",
+    impl: options.Impl = None,
+    catalog: options.Catalogs = None,
+    imports: options.Imports = None,
+    dtype: options.DTypes = None,
+    depth: options.DepthName = "standard",
+    jobs: options.Jobs = None,
+    timeout: options.Timeout = None,
+) -> None:
+    """Show which dtypes each operator supports: natively, by falling back, partly, wrongly or not at all."""
+    setup = Setup(backend, impl, tuple(catalog or ()), tuple(imports or ()))
+    selection = Selection(
+        options.queries(ops),
+        ("dtypes",),
+        options.words(dtype, dtype_name, "--dtype"),
+        depth_name(depth),
+        judge_support=True,
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        with showing_progress() as progress:
+            runner.run(
+                runner.Request(setup, selection, options.limits(jobs, timeout), investigate=False),
+                Path(folder),
+                progress,
+            )
+        print_lines(matrix_lines(read_results(Path(folder))))
+        broken = summarise(Path(folder)).broken
+    if broken:
+        raise UsageError(next(iter(broken.values())))

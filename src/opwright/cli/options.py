@@ -1,0 +1,105 @@
+"""The options that several commands share, and their translation into settings."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Annotated
+
+import typer
+
+from opwright.core.errors import UsageError
+from opwright.core.names import CHECKS
+from opwright.core.query import Query
+from opwright.runner.settings import Limits, Setup, available_cores
+
+Ops = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[OP]...",
+        help="Names, globs or queries such as 'topk[dim=-1]'. The default is all.",
+        show_default=False,
+    ),
+]
+BackendName = Annotated[
+    str,
+    typer.Option(
+        "--backend",
+        metavar="B",
+        help="cpu or any device, inductor, compile:NAME, export, torchscript, onnxruntime[:PROVIDER], executorch, xla, torchax, FILE.py:CLASS, or an entry point.",
+    ),
+]
+Impl = Annotated[
+    str | None,
+    typer.Option("--impl", metavar="FILE.py:FUNC", help="Test this function in place of OP. MODULE:FUNC works too."),
+]
+Catalogs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--catalog", metavar="FILE.py|MODULE", help="Take the operators from your own OpInfos. May be repeated."
+    ),
+]
+Imports = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--import", metavar="MODULE", help="Import this first, such as a vendor's device plugin. May be repeated."
+    ),
+]
+Checks = Annotated[
+    list[str] | None, typer.Option("--check", metavar="C,...", help=f"The default is all: {', '.join(CHECKS)}.")
+]
+DTypes = Annotated[
+    list[str] | None,
+    typer.Option("--dtype", metavar="D,...", help="Keep the cases whose first tensor has one of these dtypes."),
+]
+DepthName = Annotated[str, typer.Option("--depth", metavar="quick|standard|deep", help="How many cases.")]
+Jobs = Annotated[
+    int | None,
+    typer.Option(
+        "-j", "--jobs", min=1, max=1024, metavar="N", help="Worker processes. The default is one for each core."
+    ),
+]
+Timeout = Annotated[
+    float | None,
+    typer.Option(
+        "--timeout", metavar="SECONDS", help="For one case. The default is 60, or 600 on a backend that compiles."
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def words(values: Sequence[str] | None, canonical: Callable[[str], str], flag: str) -> tuple[str, ...]:
+    """An option that takes a list with commas, and may be repeated."""
+    found = tuple(dict.fromkeys(canonical(word) for value in values or () for word in value.split(",") if word.strip()))
+    if values and not found:
+        raise UsageError(f"{flag} is empty")
+    return found
+
+
+def queries(ops: Sequence[str] | None) -> tuple[Query, ...]:
+    return tuple(map(Query.parse, ops or ()))
+
+
+def device_indices(text: str | None) -> tuple[int, ...]:
+    try:
+        return tuple(map(int, text.split(","))) if text is not None else ()
+    except ValueError:
+        raise UsageError(f"--devices takes indices such as 0,1, not {text!r}") from None
+
+
+def limits(jobs: int | None, timeout: float | None, memory: float | None = None, devices: Sequence[int] = ()) -> Limits:
+    for flag, value in (("--timeout", timeout), ("--memory", memory)):
+        if value is not None and not 0 < value < float("inf"):
+            raise UsageError(f"{flag} must be a positive number, not {value:g}")
+    return Limits(jobs or len(devices) or available_cores(), timeout, int(memory * 2**30) if memory else None)
+
+
+def command_line() -> list[str]:
+    return ["opwright", *sys.argv[1:]]
+
+
+def rerun_flags(setup: Setup) -> list[str]:
+    pairs = [("--catalog", source) for source in setup.catalogs] + [("--import", module) for module in setup.imports]
+    pairs += [("--backend", setup.backend)] * (setup.backend != "cpu") + [("--seed", str(setup.seed))] * bool(
+        setup.seed
+    )
+    pairs += [("--impl", setup.impl)] if setup.impl else []
+    return [word for pair in pairs for word in pair]

@@ -1,0 +1,64 @@
+"""The terminal: colour and a live bar on a screen, plain lines in a pipe."""
+
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.progress import Progress as Bar
+from rich.text import Text
+
+from opwright.report.terminal import plain
+from opwright.runner.sweep import Progress
+
+_PIPED_EVERY_SECONDS = 30.0
+_SCREEN_EVERY_SECONDS = 0.1
+
+
+def print_lines(lines: Iterable[Text]) -> None:
+    console = Console(soft_wrap=True, highlight=False)
+    console.print(Text("\n").join(lines))
+
+
+def print_error(message: str) -> None:
+    Console(stderr=True, soft_wrap=True).print(Text("error: ", "bold red") + plain(message))
+
+
+def _time_left(elapsed: float, done: float, total: float) -> str:
+    if not done or elapsed < 1:
+        return ""
+    minutes, seconds = divmod(round(elapsed * (total - done) / done), 60)
+    return f"about {minutes}:{seconds:02} left"
+
+
+@contextmanager
+def showing_progress() -> Iterator[Progress]:
+    console = Console(stderr=True)
+    live = sys.stderr.isatty()
+    columns = (
+        TextColumn("{task.description}"),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeElapsedColumn(),
+        TextColumn("{task.fields[left]}"),
+    )
+    began: dict[str, float] = {}
+    shown = time.monotonic()
+    with Bar(*columns, console=console, transient=True, disable=not live, refresh_per_second=4) as bar:
+        task = bar.add_task("starting", total=None, left="")
+
+        def update(step: str, done: float, total: float) -> None:
+            nonlocal shown
+            now = time.monotonic()
+            elapsed = now - began.setdefault(step, now)
+            if now - shown < (_SCREEN_EVERY_SECONDS if live else _PIPED_EVERY_SECONDS) and (elapsed or not live):
+                return
+            shown, left = now, _time_left(elapsed, done, total)
+            if live:
+                bar.update(task, description=step, completed=done, total=total, left=left)
+            else:
+                print(f"{step}: {done / max(total, 1):.0%} {left}", file=sys.stderr, flush=True)
+
+        yield update

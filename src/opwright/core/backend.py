@@ -1,0 +1,150 @@
+"""Where an operator runs, and the evidence that it really ran there."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+from opwright.core.result import Stage
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+#: Takes tensors, and returns a tuple of tensors.
+TensorFunction = Callable[..., Any]
+
+Capability = Literal["grad", "mutation", "views", "dispatch", "eager", "dynamic"]
+#: What a backend lacks without each capability, in the words of a skipped result.
+LACKING: dict[Capability, str] = {
+    "grad": "has no gradients",
+    "mutation": "does not write to its inputs",
+    "views": "does not show which tensors share memory",
+    "dispatch": "does not run through PyTorch's dispatcher",
+    "eager": "does not run under eager PyTorch's transforms",
+    "dynamic": "does not capture graphs with dynamic shapes",
+}
+
+_REFUSAL = re.compile(
+    r"not (yet |currently )?(been )?(implemented|supported)|unsupported|unimplemented|(does not|doesn't|do not|don't)"
+    r" (yet |currently )?support|only support|supports only|is only (implemented|supported)|no support for",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """How a backend's floating point departs from IEEE 754, declared once for all operators."""
+
+    #: float32 products round their operands to 10 bits.
+    tf32: bool = False
+    #: Subnormal inputs and results may become zero.
+    flush_to_zero: bool = False
+    #: The sign of a zero is kept.
+    signed_zeros: bool = True
+
+
+@dataclass
+class Evidence:
+    """What a backend saw. `native` stays None unless there is proof either way."""
+
+    native: bool | None = None
+    #: The operators that ran somewhere else.
+    fell_back: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A function ready to run on a backend, with what compiling it showed."""
+
+    run: TensorFunction
+    evidence: Evidence = field(default_factory=Evidence)
+
+
+class StageError(Exception):
+    """Wraps an error with the stage that raised it."""
+
+    def __init__(self, stage: Stage, error: BaseException) -> None:
+        super().__init__(stage, error)
+        self.stage = stage
+        self.error = error
+
+
+@contextmanager
+def stage(name: Stage) -> Iterator[None]:
+    """Mark errors raised inside as belonging to the stage `name`: capture, lowering, compile or run."""
+    try:
+        yield
+    except StageError:
+        raise
+    except Exception as error:
+        raise StageError(name, error) from error
+
+
+class Backend:
+    """Runs functions of tensors. Every method has a default, so a subclass overrides only what differs.
+
+    Raise `UsageError` from `__init__` if a package or device is missing, and `NotImplementedError` from anywhere
+    else to refuse a case cleanly.
+    """
+
+    #: Where `place` puts inputs.
+    device: str = "cpu"
+    #: `grad`: autograd works through what `compile` returns. `mutation`: writes to inputs reach the caller.
+    #: `views`: outputs share memory as eager's do. `dispatch`: each ATen call goes through PyTorch's dispatcher.
+    #: `eager`: out=, forward mode, double backward, vmap and fake tensors work. `dynamic`: `compile_dynamic` works.
+    capabilities: frozenset[Capability] = frozenset()
+    #: Compiling is costly, so cases are batched into one function, and each is run on many sets of values.
+    compiles: bool = True
+    #: The most programs to put in one function.
+    batch_size: int = 32
+    arithmetic: Arithmetic = Arithmetic()
+    #: Distributions whose versions belong in the record of a run.
+    packages: tuple[str, ...] = ()
+
+    def compile(self, fn: TensorFunction, inputs: Sequence[Tensor]) -> Compiled:
+        """Prepare `fn` for tensors with the shapes, strides and dtypes of `inputs`, but any values."""
+        return Compiled(fn)
+
+    def compile_dynamic(self, fn: TensorFunction, inputs: Sequence[Tensor]) -> Compiled:
+        """Capture `fn` once for other shapes too. Running it on a shape it excludes raises `NotImplementedError`."""
+        raise NotImplementedError("this backend does not capture graphs with dynamic shapes")
+
+    @contextmanager
+    def watch(self) -> Iterator[Evidence]:
+        """Surround one run, and fill in the evidence by the time it ends."""
+        yield Evidence()
+
+    def place(self, tensor: Tensor) -> Tensor:
+        """Move an input to the device, keeping its layout."""
+        from opwright._torch import move_with_layout
+
+        return tensor if self.device == "cpu" else move_with_layout(tensor, self.device)
+
+    def fetch(self, tensor: Tensor) -> Tensor:
+        """Bring a result back to the CPU."""
+        return tensor.cpu()
+
+    def refuses(self, error: BaseException) -> bool:
+        """Whether an error is a clean refusal (`unsupported`) and not a fault (`error`)."""
+        return isinstance(error, NotImplementedError) or bool(_REFUSAL.search(str(error)[:600]))
+
+    def script(self, inputs: str, dynamic: bool) -> str | None:
+        """Source that rebinds the function `f` to run here, for repro scripts. `inputs` is source for a tuple.
+
+        With None, the script loads this class and calls its `compile`.
+        """
+        return None
+
+    def script_evidence(self) -> tuple[str, str] | None:
+        """For the repro of a fallback: statements to run first, and an expression that lists what fell back."""
+        return None
+
+    def describe(self) -> dict[str, str]:
+        """Facts for the record of a run. Expectations can depend on `device` and `compute_capability`."""
+        return {"device": self.device}
+
+    def reset(self) -> None:
+        """Drop caches. Called between batches, to keep a worker's memory bounded."""

@@ -1,0 +1,37 @@
+"""Errors that are the user's to fix, and are never blamed on an operator."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+
+class UsageError(Exception):
+    """Bad usage or a broken set-up. The command prints it once and exits 2."""
+
+
+class DeclarationError(UsageError):
+    """An OpInfo's own code is at fault: its draws, its reference or its judge."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    """An error for a misspelt name that suggests the nearest valid ones."""
+    names = sorted(set(known))
+    by_lower = {candidate.lower(): candidate for candidate in names}
+    near = [by_lower[match] for match in difflib.get_close_matches(name.lower(), by_lower, n=3, cutoff=0.6)]
+    near = near or [candidate for candidate in names if name and name.lower() in candidate.lower()][:3]
+    if near:
+        hint = f"Did you mean {' or '.join(map(repr, near))}?"
+    elif len(names) <= 24:
+        hint = f"Choose from: {', '.join(names)}."
+    else:
+        hint = "`opwright list` shows what there is."
+    return UsageError(f"unknown {kind} {name!r}. {hint}")
+
+
+def describe(error: BaseException, limit: int = 300) -> str:
+    """An exception's type and the start of its message, on one line."""
+    text = " ".join(re.sub(r"\x1b\[[0-9;]*m", "", str(error)).split())
+    text = text.encode(errors="replace").decode()
+    if len(text) > limit:
+        text = text[: limit - 3] + "..."
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

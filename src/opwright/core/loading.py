@@ -1,0 +1,64 @@
+"""Importing the files and modules that users name."""
+
+import importlib
+import importlib.machinery
+import importlib.util
+import sys
+import traceback
+from functools import reduce
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from opwright.core.errors import UsageError, describe, unknown
+
+
+def _import_file(path: Path) -> ModuleType:
+    for module in list(sys.modules.values()):
+        if getattr(module, "__dict__", {}).get("__file__") == str(path):
+            return module
+    # Its neighbours import as they would if it were run as a script.
+    if str(path.parent) not in sys.path:
+        sys.path.insert(0, str(path.parent))
+    name = path.stem if path.stem not in sys.modules and "." not in path.stem else f"_opwright_user_{len(sys.modules)}"
+    spec = importlib.util.spec_from_file_location(
+        name, path, loader=importlib.machinery.SourceFileLoader(name, str(path))
+    )
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
+
+
+def load_module(source: str, flag: str) -> ModuleType:
+    """Import FILE.py or MODULE. `flag` is the option that named it, for errors."""
+    is_file = source.lower().endswith(".py") or "/" in source or "\\" in source
+    path = Path(source).expanduser().resolve()
+    if is_file and not path.is_file():
+        raise UsageError(f"{flag}: there is no file {source}")
+    if not is_file and str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        return _import_file(path) if is_file else importlib.import_module(source)
+    except (Exception, SystemExit) as error:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        where = f" at line {frames[-1].lineno}" if frames else ""
+        reason = str(error) if isinstance(error, UsageError) else describe(error)
+        raise UsageError(f"{flag}: importing {source} failed{where}: {reason}") from error
+
+
+def load_attribute(spelling: str, flag: str) -> Any:
+    """Load FILE.py:NAME or MODULE:NAME."""
+    source, colon, name = spelling.rpartition(":")
+    if not (colon and source and name):
+        raise UsageError(f"{flag} takes FILE.py:NAME or MODULE:NAME, not {spelling!r}")
+    module = load_module(source, flag)
+    try:
+        return reduce(getattr, name.split("."), module)
+    except AttributeError:
+        defined = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
+        raise unknown(f"name in {source}:", name, defined) from None

@@ -1,0 +1,56 @@
+"""The words of the interface, known without importing torch."""
+
+from typing import Literal, get_args
+
+from opwright.core.errors import unknown
+
+Depth = Literal["quick", "standard", "deep"]
+DEPTHS: tuple[Depth, ...] = get_args(Depth)
+
+CHECKS = (
+    "values", "layout", "dtypes", "aliasing", "grad", "errors", "out",
+    "variants", "forward_grad", "second_grad", "vmap", "fake", "dynamic",
+)  # fmt: skip
+
+DTYPES = (
+    "float32", "float64", "float16", "bfloat16", "complex64", "complex128",
+    "int64", "int32", "int16", "int8", "uint8", "bool",
+    "uint16", "uint32", "uint64", "complex32", "float8_e4m3fn", "float8_e5m2",
+)  # fmt: skip
+
+_DTYPE_ALIASES = {
+    "float": "float32", "double": "float64", "half": "float16", "long": "int64", "int": "int32", "short": "int16",
+    "cfloat": "complex64", "cdouble": "complex128", "fp32": "float32", "fp64": "float64", "fp16": "float16",
+    "bf16": "bfloat16",
+}  # fmt: skip
+
+
+def dtype_name(spelling: object) -> str:
+    """The canonical name of a dtype, from a `torch.dtype` or any usual spelling."""
+    name = str(spelling).strip().lower().removeprefix("torch.")
+    name = _DTYPE_ALIASES.get(name, name)
+    if name not in DTYPES:
+        raise unknown("dtype", str(spelling), DTYPES)
+    return name
+
+
+def check_name(spelling: str) -> str:
+    name = spelling.strip().lower().replace("-", "_")
+    if name not in CHECKS:
+        raise unknown("check", spelling, CHECKS)
+    return name
+
+
+def depth_name(spelling: str) -> Depth:
+    for depth in DEPTHS:
+        if depth == spelling.strip().lower():
+            return depth
+    raise unknown("depth", spelling, DEPTHS)
+
+
+def op_name(spelling: str) -> str:
+    """An operator's public name, less `torch.`, `nn.functional.` and the like."""
+    name = spelling.strip().replace("::", ".")
+    for prefix in ("torch.", "nn.functional.", "F.", "ops.", "Tensor."):
+        name = name.removeprefix(prefix)
+    return name.removesuffix(".default")

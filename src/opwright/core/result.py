@@ -1,0 +1,81 @@
+"""What a run stores: one `Result` a line in results.jsonl, and a `RunInfo` in run.json."""
+
+from typing import Literal, get_args
+
+import msgspec
+
+FORMAT_VERSION = 1
+
+Status = Literal[
+    "pass", "fail", "fallback", "unsupported", "error", "crash", "timeout", "flaky", "inconclusive", "skipped"
+]
+STATUSES: tuple[Status, ...] = get_args(Status)
+#: Statuses that turn a run red unless they are expected.
+FAILURES: frozenset[Status] = frozenset({"fail", "fallback", "error", "crash", "timeout", "flaky"})
+#: Statuses that `--strict` adds to those.
+DOUBTS: frozenset[Status] = frozenset({"unsupported", "inconclusive"})
+
+Stage = Literal["capture", "lowering", "compile", "run", "compare"]
+Support = Literal["native", "supported", "fallback", "partial", "wrong", "unsupported"]
+
+#: The cause of a result that was skipped because the OpInfo, not the operator, is at fault.
+BROKEN_DECLARATION = "broken declaration"
+#: Likewise when opwright itself raised.
+INTERNAL_ERROR = "internal error in opwright"
+
+
+class Result(msgspec.Struct, frozen=True, kw_only=True):
+    """One check of one case on one backend."""
+
+    op: str
+    case: str
+    check: str
+    backend: str
+    dtype: str
+    status: Status
+    message: str = ""
+    expected: bool = False
+    native: bool | None = None
+    repro: str | None = None
+    #: What went wrong, without this case's particulars. Failures are grouped by it.
+    cause: str = ""
+    stage: Stage | None = None
+    #: Elements in the largest input, and its longest dimension.
+    size: int = 0
+    extent: int = 0
+    #: An input or the answer has no elements, so a pass shows only that shapes are handled.
+    empty: bool = False
+    #: Set by the `dtypes` check alone.
+    support: Support | None = None
+    #: From the expectation that covers this result.
+    reason: str = ""
+    issue: str = ""
+    #: The call and the answers, as lines for people. Only failures have them.
+    details: tuple[str, ...] = ()
+    #: Likewise for the smallest input that fails in this way. One result of each group has them.
+    smallest: tuple[str, ...] = ()
+
+    @property
+    def group(self) -> tuple[str, ...]:
+        """Results with the same group are taken to have one cause."""
+        return (self.op, self.check, self.status, self.cause, self.reason)
+
+
+class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    command: list[str]
+    seed: int
+    depth: str
+    backend: str
+    versions: dict[str, str]
+    machine: dict[str, str]
+    started: str
+    finished: bool = False
+    seconds: float = 0.0
+    #: The flags that, with an op, a check and a case, run one result again.
+    rerun_flags: list[str] = []
+    strict: bool = False
+    allow_fallback: bool = False
+    #: Expectations whose cases now pass, and those that still have no real reason.
+    stale: list[str] = []
+    untriaged: list[str] = []

@@ -1,0 +1,116 @@
+"""Running a declaration once: from answers to a call whose tensors are described but not made."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from opwright._torch import written_arguments
+from opwright.core.call import Call
+from opwright.core.case import VIA, Case, default_label
+from opwright.core.errors import DeclarationError, UsageError, describe, unknown
+from opwright.core.opinfo import OpInfo
+from opwright.inputs.choices import Axis, Choice, Chooser, Rejected, Replay, Scope
+from opwright.inputs.draw import Draw
+from opwright.inputs.examples import draw_from_examples
+from opwright.inputs.spec import TensorSpec
+
+
+@dataclass(frozen=True)
+class Recipe:
+    op: OpInfo
+    call: Call
+    #: The call's distinct tensors, in the order they appear.
+    tensors: tuple[TensorSpec, ...]
+    choices: Mapping[str, Choice]
+
+    @cached_property
+    def case(self) -> Case:
+        labels = ((name, choice.label) for name, choice in self.choices.items())
+        return Case({name: label for name, label in labels if label != default_label(name)})
+
+    @property
+    def dtype(self) -> torch.dtype:
+        if "dtype" in self.choices:
+            return self.choices["dtype"].value
+        return self.tensors[0].dtype if self.tensors else torch.get_default_dtype()
+
+    @property
+    def via(self) -> str:
+        return self.choices[VIA].label if VIA in self.choices else ""
+
+    @property
+    def empty(self) -> bool:
+        return any(0 in spec.shape for spec in self.tensors)
+
+    @cached_property
+    def mutated(self) -> tuple[str, ...]:
+        """The tensors that the operator writes to, by its declaration or its schema."""
+        written = Call(tuple(written_arguments(self.op.fn, self.call.args, self.call.kwargs)), {}).leaves()
+        return tuple(spec.name for spec in self.tensors if spec.name in self.op.mutates or spec in written)
+
+    def with_call(self, call: Call) -> "Recipe":
+        call, tensors = _name_tensors(call)
+        return replace(self, call=call, tensors=tensors)
+
+
+#: The ways in which a check can treat a recipe: none if it does not apply, and ("",) if there is just one.
+Ways = Callable[[Recipe], Sequence[str]]
+
+
+def _name_tensors(call: Call) -> tuple[Call, tuple[TensorSpec, ...]]:
+    """Describe literal tensors like drawn ones, and name those that have no name."""
+    specs: dict[int, TensorSpec] = {}
+
+    def describe_leaf(leaf: Any) -> Any:
+        if not isinstance(leaf, (TensorSpec, torch.Tensor)):
+            return leaf
+        if id(leaf) not in specs:
+            name = f"t{len(specs)}"
+            if isinstance(leaf, TensorSpec):
+                specs[id(leaf)] = leaf if leaf.name else replace(leaf, name=name)
+            else:
+                steers = not (leaf.is_floating_point() or leaf.is_complex())
+                specs[id(leaf)] = TensorSpec(
+                    name, tuple(leaf.shape), leaf.dtype, build=lambda _: leaf.detach(), steers=steers
+                )
+        return specs[id(leaf)]
+
+    return call.map(describe_leaf), tuple(specs.values())
+
+
+def draw_recipe(op: OpInfo, chooser: Chooser, scope: Scope, ways: Ways | None = None) -> Recipe:
+    """Run the declaration with `chooser` answering. Raises `Rejected` if the answers lead to no valid call."""
+    draw = Draw(chooser, scope, op.mutates)
+    try:
+        call = draw_from_examples(op, draw) if op.inputs is None else op.inputs(draw)
+    except DeclarationError as error:
+        raise DeclarationError(f"{op.name}: {error}") from error
+    except (Rejected, UsageError):
+        raise
+    except Exception as error:
+        raise DeclarationError(f"{op.name}: drawing its inputs raised {describe(error)}") from error
+    if not isinstance(call, Call):
+        raise DeclarationError(f"{op.name}: its inputs function must return call(...), not {type(call).__name__}")
+    recipe = Recipe(op, *_name_tensors(call), draw._choices)
+    if any(spec.layout == "expanded" and spec.name in recipe.mutated for spec in recipe.tensors):
+        raise Rejected
+    options = ways(recipe) if ways else ("",)
+    if tuple(options) == ("",):
+        return recipe
+    draw._ask(Axis(VIA, {way: way for way in options}, "via"))
+    return replace(recipe)  # Without the id that it may have cached.
+
+
+def replay(op: OpInfo, case: Case, ways: Ways | None = None, scope: Scope = Scope()) -> Recipe:  # noqa: B008
+    """The recipe that a case id spells."""
+    try:
+        recipe = draw_recipe(op, Replay(case.params), scope, ways)
+    except Rejected:
+        raise UsageError(f"{case.id!r} is not a case of {op.name} for this check") from None
+    for name in case.params:
+        if name not in recipe.choices and name != VIA:
+            raise unknown(f"parameter of {op.name}", name, recipe.choices)
+    return recipe

@@ -1,0 +1,52 @@
+"""A tensor described but not yet made, so that planning cases costs no data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+
+from opwright.inputs.domain import ANY, Domain
+from opwright.inputs.layouts import Shape
+
+Structure = Literal["hermitian", "lower", "upper"]
+
+
+@dataclass(frozen=True, eq=False)
+class TensorSpec:
+    name: str
+    shape: Shape
+    dtype: torch.dtype
+    layout: str = "contiguous"
+    values: str = "normal"
+    domain: Domain = ANY
+    #: Turns the generated values, and those of the tensors in `uses`, into the final ones.
+    build: Callable[..., torch.Tensor] | None = None
+    uses: Sequence[TensorSpec] = ()
+    #: Whether the operator is differentiable in this tensor, and within which subspace of matrices.
+    grad: bool = True
+    structure: Structure | None = None
+    #: For indices: the extent that they must stay below.
+    bound: int | None = None
+    #: Indices and masks steer an operator. Their values are never nudged or converted to floats.
+    steers: bool = False
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    def extent(self, dim: int) -> int:
+        """The size of a dimension. As in PyTorch, a 0-d tensor counts as having one element along dim 0."""
+        return self.shape[dim] if self.shape else 1
+
+
+def shaped(*shape: int, dtype: torch.dtype = torch.float32) -> TensorSpec:
+    """A tensor of ordinary values, for an OpInfo's `invalid` calls."""
+    return TensorSpec("", shape, dtype)

@@ -1,0 +1,76 @@
+"""What every judge does: the number, shapes and dtypes of the outputs come first."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from opwright.core.verdict import PASS, Verdict, differs, first_problem
+from opwright.judge.arrays import to_array
+from opwright.judge.oracle import Arrays, Oracle
+
+
+class Judge:
+    """Decides whether an answer is right. The built-in judges are the only ones; combine them with `by_case`."""
+
+    #: Each output element depends on the same element of the inputs alone.
+    pointwise = False
+    #: Two right answers differ at random.
+    random = False
+    #: It can fault eager's answer without a reference.
+    self_sufficient = False
+    #: Maps the outputs to ones that all right answers share. Gradients are taken of these.
+    invariant: Callable[..., Any] | None = None
+
+    def for_case(self, drawn: Mapping[str, Any]) -> "Judge":
+        return self
+
+    def compare(self, oracle: Oracle, outputs: Arrays) -> Verdict:
+        raise NotImplementedError
+
+    def verdict(self, oracle: Oracle, outputs: Sequence[torch.Tensor]) -> Verdict:
+        form = same_form(outputs, oracle.eager, oracle.labels)
+        if form.failed:
+            return form
+        with np.errstate(all="ignore"):
+            return self.compare(oracle, [to_array(output) for output in outputs])
+
+
+def same_form(outputs: Sequence[torch.Tensor], wanted: Sequence[torch.Tensor], labels: Sequence[str]) -> Verdict:
+    if len(outputs) != len(wanted):
+        return differs("wrong number of outputs", "len(out)", len(outputs), len(wanted))
+    for k, (output, other, label) in enumerate(zip(outputs, wanted, labels, strict=True)):
+        suffix = f" in {label}" if label else ""
+        if output.shape != other.shape:
+            return differs(f"wrong shape{suffix}", f"list(out[{k}].shape)", list(output.shape), list(other.shape))
+        if output.dtype != other.dtype:
+            return differs(f"wrong dtype{suffix}", f"out[{k}].dtype", output.dtype, other.dtype)
+    return PASS
+
+
+def shapes_match_truth(oracle: Oracle, outputs: Arrays) -> Verdict:
+    """A reference may cover only the leading outputs."""
+    verdicts = (
+        differs("wrong shape", f"list(out[{k}].shape)", list(output.shape), list(truth.shape))
+        for k, (output, truth) in enumerate(zip(outputs, oracle.truth, strict=False))
+        if output.shape != truth.shape
+    )
+    verdict = first_problem(verdicts)
+    if verdict.failed and not oracle.judging_eager:
+        return Verdict("inconclusive", "eager CPU and the reference disagree on the shape")
+    return verdict
+
+
+@dataclass(frozen=True)
+class _ByCase(Judge):
+    choose: Callable[[Mapping[str, Any]], Judge]
+
+    def for_case(self, drawn: Mapping[str, Any]) -> Judge:
+        return self.choose(drawn).for_case(drawn)
+
+
+def by_case(choose: Callable[[Mapping[str, Any]], Judge]) -> Judge:
+    """A judge that depends on the case. `choose` gets the draws by name, less those that were omitted."""
+    return _ByCase(choose)

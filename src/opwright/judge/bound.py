@@ -1,0 +1,150 @@
+"""The per-element error bound: |y - t| <= C * (ulp(t) + sqrt(n) * s + |e - t|). docs/judging.md explains it."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from opwright.core.verdict import PASS, Verdict
+from opwright.judge.arrays import C, distance, is_inexact, magnitude, precision, to_array, ulp
+from opwright.judge.base import Judge, shapes_match_truth
+from opwright.judge.exact import compare_exactly
+from opwright.judge.mismatch import EAGER_WRONG_TOO, wrong_elements
+from opwright.judge.oracle import Arrays, Oracle, smallest_normal
+
+TOO_LOOSE = Verdict("inconclusive", "the case is so ill-conditioned that half the right answer would also pass")
+UNATTAINABLE = Verdict("inconclusive", "the reference is wrong here too when it computes in float32")
+_PROBES = (2, 16)
+_FLOAT64_EPS = 2.0**-52
+
+
+@dataclass(frozen=True)
+class Bound(Judge):
+    pointwise: bool = False
+    #: Whether an ill-conditioned input earns a wider bound.
+    conditioned: bool = True
+    #: Whether every element may carry the error of the largest.
+    normwise: bool = False
+
+    def compare(self, oracle: Oracle, outputs: Arrays) -> Verdict:
+        shapes = shapes_match_truth(oracle, outputs)
+        if shapes is not PASS:
+            return shapes
+        verdicts = []
+        for k, answer in enumerate(outputs):
+            inexact = is_inexact(oracle.eager[k].dtype)
+            verdict = _Output(self, oracle, k).judge(answer) if inexact else compare_exactly(oracle, k, answer)
+            if verdict.failed:
+                return verdict
+            verdicts.append(verdict)
+        doubts = [verdict for verdict in verdicts if verdict is not PASS and verdict is not TOO_LOOSE]
+        # One tight output is enough to catch a zeroed or rescaled answer.
+        tight = any(
+            verdict is PASS and magnitude(truth).any() for verdict, truth in zip(verdicts, oracle.truth, strict=True)
+        )
+        return doubts[0] if doubts else TOO_LOOSE if TOO_LOOSE in verdicts and not tight else PASS
+
+
+class _Output:
+    """The bound for one inexact output. Each term costs more than the last, so it is added only when needed."""
+
+    def __init__(self, rule: Bound, oracle: Oracle, k: int) -> None:
+        self.rule, self.oracle, self.k = rule, oracle, k
+        self.dtype = oracle.eager[k].dtype
+        self.truth = oracle.truth[k]
+        self.coarsest = oracle.coarsest(k)
+        self.rounding = ulp(self.truth, self.coarsest)
+
+    def error(self, answer: np.ndarray) -> np.ndarray:
+        error = distance(answer, self.truth, self.dtype)
+        return np.where(np.isfinite(self.truth), error, 0.0) if self.oracle.derivative else error
+
+    def judge(self, answer: np.ndarray) -> Verdict:
+        oracle, error = self.oracle, self.error(answer)
+        if (error <= C * self.rounding).all():
+            return self.settle(error, C * self.rounding)
+        if oracle.flushed is not None:
+            error = np.minimum(error, distance(answer, oracle.flushed[self.k], self.dtype))
+            error = np.where((answer == 0) & (np.abs(self.truth) < smallest_normal(self.dtype)), 0.0, error)
+        for probes in _PROBES:
+            allowed = C * self.expected_error(probes)
+            if (error <= allowed).all():
+                return self.settle(error, allowed)
+        plausible = self.plausible_for_eager()
+        allowed = plausible if oracle.judging_eager else allowed + C * self.eager_error(plausible)
+        wrong = error > allowed
+        if not wrong.any():
+            return self.settle(error, allowed)
+        if oracle.judging_eager:
+            single = oracle.in_single_precision
+            if single is not None:
+                wrong &= self.error(single[self.k]) <= plausible
+            excuse = UNATTAINABLE
+        else:
+            eager_error = self.error(to_array(oracle.eager[self.k]))
+            wrong &= ~((eager_error > plausible) & (error <= 2 * eager_error))
+            excuse = EAGER_WRONG_TOO
+        if not wrong.any():
+            return excuse
+        return wrong_elements(f"out[{self.k}]", answer, self.truth, wrong, allowed, label=oracle.labels[self.k])
+
+    def movement(self, probes: int) -> np.ndarray | float:
+        if not self.rule.conditioned:
+            return 0.0
+        return self.oracle.movement(self.k, probes, products=not self.rule.pointwise)
+
+    @property
+    def root_n(self) -> float:
+        return 1.0 if self.rule.pointwise else math.sqrt(self.oracle.terms(self.k))
+
+    def expected_error(self, probes: int) -> np.ndarray:
+        """ulp(t) + sqrt(n) * s"""
+        error = self.rounding + self.root_n * self.movement(probes)
+        if self.rule.normwise:
+            error = error + self.root_n * precision(self.dtype).working * magnitude(self.truth).max(initial=0)
+        if not self.oracle.independent:
+            # PyTorch in float64 cancels too: its gelu is 0 far in the tail, where a better kernel is not.
+            error = error + _FLOAT64_EPS * self.oracle.scale
+        return error
+
+    def plausible_for_eager(self) -> np.ndarray:
+        """The most that an ordinary formula loses. An eager error beyond it is a finding, and widens no bound.
+
+        It may store intermediate results in the output's dtype, and cancel numbers of the inputs' size.
+        """
+        error = self.expected_error(_PROBES[-1])
+        if self.rule.conditioned:
+            stored = precision(self.coarsest).stored
+            error = error + stored * self.oracle.scale
+            if stored > self.oracle.working_unit:
+                error = error + self.oracle.stored_movement(self.k)
+        return C * error
+
+    def eager_error(self, plausible: np.ndarray) -> np.ndarray:
+        """|e - t| where it is plausible, here and, beyond plain rounding, on inputs close by."""
+        error = self.error(to_array(self.oracle.eager[self.k]))
+        error = np.where(error <= plausible, error, 0.0)
+        for eager, truth in self.oracle.nearby if self.rule.conditioned else ():
+            if eager[self.k].shape == self.truth.shape:
+                near = distance(eager[self.k], truth[self.k], self.dtype)
+                counts = (near > 2 * ulp(truth[self.k], self.dtype)) & (near <= plausible)
+                error = np.maximum(error, np.where(counts, near, 0.0))
+        return error
+
+    def settle(self, error: np.ndarray, allowed: np.ndarray) -> Verdict:
+        """An answer within the bound passes, unless the bound is too loose to tell it from half the truth."""
+        size = magnitude(self.truth)
+        if (allowed < size / 2).any() or (error <= ulp(self.truth, self.dtype)).all():
+            return PASS
+        # A truth of all zeros has no half. There, a bound far below the inputs' size is tight enough.
+        return PASS if not size.any() and (allowed < self.oracle.scale / 2).all() else TOO_LOOSE
+
+
+#: The default: within the error that rounding, summation order and the input's conditioning explain.
+close: Judge = Bound()
+#: `close` for an elementwise operator, where nothing is summed.
+pointwise: Judge = Bound(pointwise=True)
+#: Within a few ulps however ill-conditioned the input is, for results that can be computed exactly.
+rounded: Judge = Bound(pointwise=True, conditioned=False)
+#: `close`, and small elements may carry the rounding error of the largest, as in an FFT or a solver.
+normwise: Judge = Bound(normwise=True)

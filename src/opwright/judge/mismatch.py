@@ -1,0 +1,55 @@
+"""Turning wrong elements into a verdict that says which is worst, and in what way."""
+
+import numpy as np
+
+from opwright.core.verdict import Mismatch, Verdict
+
+EAGER_WRONG_TOO = Verdict("inconclusive", "eager CPU is itself wrong where this answer is")
+
+
+def _number(value: np.generic) -> str:
+    return f"{value:.9g}" if value.dtype.kind in "fc" else str(value)
+
+
+def _kind_of_error(actual: np.ndarray, expected: np.ndarray, wrong: np.ndarray) -> tuple[str, np.ndarray]:
+    """The plainest description that fits some wrong elements, and those elements."""
+    if actual.dtype.kind in "fc":
+        for cause, where in (
+            ("wrong values", np.isfinite(actual) & np.isfinite(expected)),
+            ("NaN where there should be none", np.isnan(actual)),
+            ("a NaN is lost", np.isnan(expected)),
+            ("infinite where it should be finite", np.isfinite(expected)),
+            ("an infinity is lost", wrong),
+        ):
+            if (wrong & where).any():
+                return cause, wrong & where
+    return "wrong values", wrong
+
+
+def wrong_elements(
+    probe: str,
+    actual: np.ndarray,
+    expected: np.ndarray,
+    wrong: np.ndarray,
+    allowed: np.ndarray | float = 0.0,
+    *,
+    label: str = "",
+    cause: str | None = None,
+    expected_probe: str | None = None,
+    helpers: str = "",
+) -> Verdict:
+    """A failure at the worst of the `wrong` elements. `label` names the output, where there are several."""
+    actual, expected, wrong = np.asarray(actual), np.asarray(expected), np.asarray(wrong)
+    allowed = np.broadcast_to(allowed, actual.shape)
+    kind, chosen = _kind_of_error(actual, expected, wrong)
+    gap = np.abs(actual.astype(np.complex128) - expected)
+    badness = np.nan_to_num(gap / np.where(allowed > 0, allowed, 1), nan=1.0, posinf=1e300)
+    index = tuple(map(int, np.unravel_index(np.argmax(np.where(chosen, badness, -1)), actual.shape)))
+    place = f"at {list(index)} " if index else ""
+    detail = f"{place}expected {_number(expected[index])}, got {_number(actual[index])}"
+    if allowed[index] > 0 and np.isfinite(gap[index]):
+        detail += f" (off by {gap[index]:.2g}, allowed {allowed[index]:.2g})"
+    if actual.size > 1:
+        detail += f"; {int(wrong.sum())} of {actual.size} elements are wrong"
+    mismatch = Mismatch(probe, actual, expected, allowed, index, expected_probe, helpers)
+    return Verdict("fail", (cause or kind) + (f" in {label}" if label else ""), detail, mismatch)

@@ -1,0 +1,3 @@
+"""Renderers. They read stored results only, and import no torch."""
+
+__all__: list[str] = []

@@ -1,0 +1,58 @@
+"""Support by operator and dtype, from the results of the `dtypes` check."""
+
+from collections.abc import Iterable, Iterator
+
+from rich.text import Text
+
+from opwright.core.names import DTYPES
+from opwright.core.result import Result
+from opwright.report.terminal import plain, table
+
+_SHORT = {"float8_e4m3fn": "e4m3", "float8_e5m2": "e5m2", "bfloat16": "bf16", "bool": "bool"}
+_CELLS = {
+    "native": ("yes", "green", "right, and it ran natively"),
+    "supported": ("ok", "green", "it runs, with no evidence of where"),
+    "fallback": ("fall", "yellow", "right, but it fell back"),
+    "partial": ("part", "yellow", "partly supported: some calls raise"),
+    "wrong": ("WRONG", "bold red", "it runs and gives a wrong answer"),
+    "unsupported": ("-", "dim", "unsupported (missing)"),
+    None: ("?", "dim", "not tried, because eager CPU has no answer"),
+}
+_EXPLAINED = ("partial", "wrong", "fallback")
+
+
+def _short(dtype: str) -> str:
+    return _SHORT.get(dtype) or dtype[0] + "".join(filter(str.isdigit, dtype))
+
+
+def matrix_lines(results: Iterable[Result]) -> Iterator[Text]:
+    cells = {(result.op, result.dtype): result for result in results if result.check == "dtypes" and result.dtype}
+    ops = sorted({op for op, _ in cells})
+    dtypes = [dtype for dtype in DTYPES if any((op, dtype) in cells for op in ops)]
+
+    def cell(op: str, dtype: str) -> Text:
+        return Text(*_CELLS[cells[op, dtype].support][:2]) if (op, dtype) in cells else Text()
+
+    yield from table(
+        ["operator", *map(_short, dtypes)], [[plain(op), *(cell(op, dtype) for dtype in dtypes)] for op in ops]
+    )
+    yield Text()
+    present = {result.support for result in cells.values()}
+    yield from (
+        Text(f"{mark:>5}", style) + f"  {meaning}"
+        for support, (mark, style, meaning) in _CELLS.items()
+        if support in present
+    )
+    explained: dict[tuple[str, str], list[Result]] = {}
+    for key in ((op, dtype) for op in ops for dtype in dtypes):
+        if key in cells and (cells[key].support in _EXPLAINED or cells[key].status in ("crash", "timeout")):
+            explained.setdefault((key[0], cells[key].cause if cells[key].support == "fallback" else key[1]), []).append(
+                cells[key]
+            )
+    yield from [Text()] * bool(explained)
+    for alike in explained.values():
+        first = alike[0]
+        where = "" if first.case in first.message else f" (on {first.case})"
+        yield plain(f"{first.op} {', '.join(result.dtype for result in alike)}", "bold") + plain(
+            f": {first.message}{where}"
+        )

@@ -1,0 +1,114 @@
+"""A run boiled down to counts and groups of failures, in memory that does not grow with the number of results."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from opwright.core.result import BROKEN_DECLARATION, DOUBTS, FAILURES, INTERNAL_ERROR, Result, RunInfo, Status
+from opwright.core.store import read_results, read_run
+from opwright.report.traits import Census, shared_traits
+
+
+@dataclass
+class Group:
+    """Results with one cause."""
+
+    example: Result
+    census: Census = field(default_factory=Census)
+    #: How many cases the same check ran on the same operator, and what only the failing ones share.
+    tried: int = 0
+    traits: list[str] = field(default_factory=list)
+
+    def add(self, result: Result) -> None:
+        self.census.add(result)
+        if _rank(result) < _rank(self.example):
+            self.example = result
+
+
+def _rank(result: Result) -> tuple[bool, bool, int, int, str]:
+    return (not result.smallest, result.empty, result.size, len(result.case), result.case)
+
+
+@dataclass
+class Summary:
+    info: RunInfo
+    #: For each operator, how many results have each status. Expected failures count as "known".
+    counts: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    groups: dict[tuple[str, ...], Group] = field(default_factory=dict)
+    #: Why results were skipped, unsupported or inconclusive: the status, the check and the cause.
+    remarks: Counter[tuple[Status, str, str]] = field(default_factory=Counter)
+    partial_dtypes: list[Result] = field(default_factory=list)
+    #: One message for each operator and check whose declaration, or whose handling by opwright, is broken.
+    broken: dict[tuple[str, str], str] = field(default_factory=dict)
+    #: Passes on inputs that are not empty, and those of them with evidence of running natively.
+    proven: int = 0
+    proven_native: int = 0
+
+    @property
+    def totals(self) -> Counter[str]:
+        return sum(self.counts.values(), Counter())
+
+    def is_red(self, result: Result) -> bool:
+        if result.expected or (result.status == "fallback" and self.info.allow_fallback):
+            return False
+        return result.status in FAILURES or (self.info.strict and result.status in DOUBTS)
+
+    @property
+    def unexpected(self) -> list[Group]:
+        return [group for group in self.groups.values() if self.is_red(group.example)]
+
+    @property
+    def problems(self) -> list[str]:
+        """Why the run is not green."""
+        count = sum(group.census.count for group in self.unexpected)
+        info = self.info
+        problems = {
+            f"{count:,} unexpected {'result' if count == 1 else 'results'} in {len(self.unexpected)} {'group' if len(self.unexpected) == 1 else 'groups'}": count,
+            f"{len(info.stale)} stale {'expectation' if len(info.stale) == 1 else 'expectations'}": info.stale,
+            "--strict refuses untriaged expectations": info.strict and info.untriaged,
+            "the selection holds no case" if not self.counts else "nothing passed": not self.proven,
+            "the run did not finish": not info.finished,
+            "some cases could not be checked": self.broken,
+        }
+        return [problem for problem, present in problems.items() if present]
+
+    @property
+    def exit_code(self) -> int:
+        return 2 if self.broken else 1 if self.problems else 0
+
+    def _add(self, result: Result) -> None:
+        known = result.expected and bool(result.reason) and result.status != "skipped"
+        self.counts[result.op]["known" if known else result.status] += 1
+        if result.cause in (BROKEN_DECLARATION, INTERNAL_ERROR):
+            self.broken.setdefault((result.op, result.cause), f"{result.message} [{result.check}: {result.case}]")
+        elif result.status in FAILURES or self.is_red(result):
+            self.groups.setdefault(result.group, Group(result)).add(result)
+        elif result.status != "pass" and not result.expected and result.check != "dtypes":
+            self.remarks[result.status, result.check, result.cause] += 1
+        if result.support == "partial" and result.status not in FAILURES:
+            self.partial_dtypes.append(result)
+        right = result.status == "pass" or (result.status == "fallback" and not self.is_red(result))
+        if right and not result.empty:
+            self.proven += 1
+            self.proven_native += bool(result.native)
+
+
+def summarise_results(info: RunInfo, results: Callable[[], Iterable[Result]]) -> Summary:
+    """`results` is called twice: once to find the groups, and once to see what sets each apart."""
+    summary = Summary(info)
+    for result in results():
+        summary._add(result)
+    tried = {(group.example.op, group.example.check): Census() for group in summary.groups.values()}
+    for result in results() if tried else ():
+        if (result.op, result.check) in tried and result.status != "skipped":
+            tried[result.op, result.check].add(result)
+    summary.groups = dict(sorted(summary.groups.items()))
+    for group in summary.groups.values():
+        census = tried[group.example.op, group.example.check]
+        group.tried, group.traits = census.count, shared_traits(group.census, census)
+    return summary
+
+
+def summarise(folder: Path) -> Summary:
+    return summarise_results(read_run(folder), lambda: read_results(folder))

@@ -1,0 +1,141 @@
+"""A run's summary for the terminal. Every piece of users' text goes in as plain text, never as markup."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from rich.text import Text
+
+from opwright.core.result import FAILURES, STATUSES, Result, RunInfo
+from opwright.report.summary import Group, Summary
+
+_STYLES = {"pass": "green", "known": "cyan", "fallback": "yellow"} | dict.fromkeys(FAILURES - {"fallback"}, "bold red")
+_COLUMNS = (*STATUSES[:7], "known", *STATUSES[7:])
+#: With more operators than this, the table lists only those with something to look at.
+_FULL_TABLE = 40
+_MOST_REMARKS = 8
+
+
+def plain(text: str, style: str = "") -> Text:
+    """Text whose control characters cannot steer the terminal."""
+    return Text("".join(char if char.isprintable() else repr(char)[1:-1] for char in text), style)
+
+
+def table(header: list[str], rows: list[list[Text]]) -> Iterator[Text]:
+    """The first column is aligned left and the rest right. It is never wrapped or cut."""
+    cells = [[Text(name, "bold") for name in header], *rows]
+    widths = [max(len(row[column]) for row in cells) for column in range(len(header))]
+    for row in cells:
+        padded = [Text(" " * (width - len(cell))) + cell for cell, width in zip(row, widths, strict=True)]
+        yield Text("  ").join([row[0] + " " * (widths[0] - len(row[0])), *padded[1:]])
+
+
+def rerun_command(info: RunInfo, result: Result) -> str:
+    case = ["--case", result.case] if result.case else []
+    return shlex.join(["opwright", "run", result.op, *info.rerun_flags, "--check", result.check, *case])
+
+
+def _operators(summary: Summary) -> Iterator[Text]:
+    totals = summary.totals
+    columns = [column for column in _COLUMNS if totals[column] or column == "pass"]
+    notable = {group.example.op for group in summary.unexpected}
+    shown = [
+        op
+        for op in sorted(summary.counts)
+        if len(summary.counts) <= _FULL_TABLE or op in notable or not summary.counts[op]["pass"]
+    ]
+    named = [(op, summary.counts[op]) for op in shown] + [(f"all {len(summary.counts)} operators", totals)] * (
+        len(summary.counts) > 1
+    )
+    rows = [
+        [plain(op), *(Text(f"{counts[c]:,}", _STYLES.get(c, "")) if counts[c] else Text("-", "dim") for c in columns)]
+        for op, counts in named
+    ]
+    yield from table(["operator", *columns], rows)
+
+
+def group_lines(group: Group, info: RunInfo, folder: Path | None) -> Iterator[Text]:
+    example, count = group.example, group.census.count
+    stage = f" at {example.stage}" if example.stage not in (None, "compare") else ""
+    headline = Text(example.status.upper(), _STYLES.get(example.status, "yellow")) + plain(
+        f" {example.op}, {example.check}", "bold"
+    )
+    yield headline + plain(f"{stage}: {example.cause}") + Text(f"  ({count:,} of {group.tried:,} cases)", "dim")
+    lines = [f"shared    {'; '.join(group.traits)}"] if group.traits else []
+    worst = example.message.removeprefix(example.cause).lstrip(":. ")
+    if example.smallest:
+        lines += example.smallest
+    else:
+        lines += example.details
+    if worst and not any(line.startswith("worst") for line in lines):
+        lines.append(f"{'worst' if example.status == 'fail' else 'message':<9} {worst}")
+    if example.repro:
+        lines.append(f"repro     python {shlex.quote(str(folder / example.repro if folder else example.repro))}")
+    if info.command:
+        lines.append(f"rerun     {rerun_command(info, example)}")
+    yield from (plain(f"  {line}") for line in lines)
+
+
+def _known(summary: Summary) -> Iterator[Text]:
+    by_reason: defaultdict[tuple[str, str], list[Group]] = defaultdict(list)
+    for group in summary.groups.values():
+        if not summary.is_red(group.example):
+            example = group.example
+            by_reason[example.op, example.reason or "; ".join([example.cause, *group.traits])].append(group)
+    if by_reason:
+        yield Text("Known failures and allowed fallbacks", "bold")
+    for (op, reason), groups in by_reason.items():
+        checks = ", ".join(dict.fromkeys(group.example.check for group in groups))
+        count = sum(group.census.count for group in groups)
+        yield plain(f"  {op}", "cyan") + plain(f" ({checks}; {count:,}): {reason} {groups[0].example.issue}".rstrip())
+
+
+def _remarks(summary: Summary) -> Iterator[Text]:
+    if summary.partial_dtypes:
+        yield Text("Partly supported dtypes", "bold")
+    for result in summary.partial_dtypes[:_MOST_REMARKS]:
+        yield plain(f"  {result.op} {result.dtype}: {result.message.partition(': ')[2][:240]}")
+    if len(summary.partial_dtypes) > _MOST_REMARKS:
+        yield Text(f"  and {len(summary.partial_dtypes) - _MOST_REMARKS} more: see `opwright dtypes`")
+    merged: defaultdict[tuple[str, str], dict[str, int]] = defaultdict(dict)
+    for (status, check, cause), count in sorted(summary.remarks.items()):
+        merged[status, cause][check] = count
+    ranked = sorted(merged.items(), key=lambda item: -sum(item[1].values()))
+    if ranked:
+        yield Text("Not proven either way", "bold")
+    for (status, cause), checks in ranked[:_MOST_REMARKS]:
+        yield plain(f"  {sum(checks.values()):,} {status} ({', '.join(checks)}): {cause}", "dim")
+    if len(ranked) > _MOST_REMARKS:
+        yield Text(f"  and {len(ranked) - _MOST_REMARKS} rarer reasons", "dim")
+
+
+def _notices(summary: Summary) -> Iterator[Text]:
+    info = summary.info
+    yield from (Text("STALE", "bold red") + plain(f" {entry}: its cases now pass. Remove it") for entry in info.stale)
+    yield from (Text("BROKEN", "bold red") + plain(f" {message}") for message in summary.broken.values())
+    if info.untriaged:
+        yield Text(
+            f"{len(info.untriaged)} untriaged {'expectation needs' if len(info.untriaged) == 1 else 'expectations need'} a real reason",
+            "yellow",
+        )
+    if summary.proven_native < summary.proven and not summary.totals["fallback"] and not summary.totals["known"]:
+        yield Text(f"{summary.proven - summary.proven_native:,} passes have no evidence of where they ran", "yellow")
+
+
+def _verdict(summary: Summary, folder: Path | None) -> Iterator[Text]:
+    info, problems = summary.info, summary.problems
+    verdict = Text(f"FAILED: {'; '.join(problems)}.", "bold red") if problems else Text("OK.", "bold green")
+    facts = f" {summary.totals.total():,} results on {info.backend} in {info.seconds:.1f} s (torch {info.versions['torch']}, {info.depth}, seed {info.seed})"
+    yield verdict + plain(facts + (f", stored in {folder}" if folder else ""))
+
+
+def summary_lines(summary: Summary, folder: Path | None) -> Iterator[Text]:
+    """What matters most comes last, where the eye lands."""
+    failures = [list(group_lines(group, summary.info, folder)) for group in summary.unexpected]
+    operators = list(_operators(summary)) if summary.counts else []
+    sections = [list(_known(summary)), list(_remarks(summary)), *failures, operators, list(_notices(summary))]
+    for section in filter(None, sections):
+        yield from section
+        yield Text()
+    yield from _verdict(summary, folder)
