@@ -1,0 +1,78 @@
+"""Ways for tests to run opwright: in this process, which is cheap, or as the real command."""
+
+import json
+import subprocess
+import sys
+import warnings
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from opwright import catalog
+from opwright.core.names import CHECKS
+from opwright.core.query import Query
+from opwright.core.result import BROKEN_DECLARATION, FAILURES, INTERNAL_ERROR, Result
+from opwright.runner.session import Session
+from opwright.runner.settings import Selection, Setup
+from opwright.runner.support import summarise_probes
+from opwright.runner.worker import Signals
+
+ROOT = Path(__file__).parent.parent
+
+
+def each_result(op, check="values", *, impl=None, backend="cpu", depth="quick", dtypes=(), where="", seed=0, batch=True):
+    """Results as they come, with no worker. `op` is an OpInfo or a catalog name, and `where` is like "dim=0,x=3"."""
+    with warnings.catch_warnings():
+        session = Session(Setup(backend=backend, seed=seed), Signals())
+        session.impl = impl
+        if not isinstance(op, str):
+            session.ops, op = catalog.by_name([op]), op.name
+        selection = Selection((Query.parse(f"{op}[{where}]"),), dtypes=tuple(dtypes), depth=depth)
+        for name in CHECKS if check == "all" else check.split(","):
+            for planned in session.plan(op, name, selection):
+                results = [planned] if isinstance(planned, Result) else filter(None, session.run(planned, batch))
+                if name == "dtypes":
+                    results = summarise_probes(list(results), next(session.declared_dtypes(op)))
+                for result in results:
+                    assert result.cause not in (BROKEN_DECLARATION, INTERNAL_ERROR), result
+                    yield result
+
+
+def results_of(*args, **kwargs):
+    return list(each_result(*args, **kwargs))
+
+
+def first_failure(*args, **kwargs):
+    """Stops at the first, so it is the cheap way to show that a fault is caught."""
+    return next((result for result in each_result(*args, **kwargs) if result.status in FAILURES), None)
+
+
+def failures(results):
+    return [result for result in results if result.status in FAILURES]
+
+
+def statuses(results):
+    return Counter(result.status for result in results)
+
+
+@dataclass
+class Finished:
+    code: int
+    stdout: str
+    stderr: str
+    folder: Path
+
+    @property
+    def results(self):
+        return [json.loads(line) for line in (self.folder / "results.jsonl").read_text().splitlines()]
+
+
+def cli(*arguments, cwd, env=None):
+    """Run the command in `cwd`, where results go to the default folder."""
+    command = [sys.executable, "-m", "opwright", *map(str, arguments)]
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=1200, check=False)
+    return Finished(done.returncode, done.stdout, done.stderr, Path(cwd) / "opwright-results")
+
+
+def run_script(path):
+    return subprocess.run([sys.executable, str(path)], capture_output=True, text=True, timeout=600, check=False)
