@@ -1,6 +1,6 @@
 """The families that make an elementwise operator one line."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,11 +9,13 @@ from opwright.core.call import Call, call
 from opwright.core.opinfo import OpInfo
 from opwright.inputs.domain import EXTREME, Domain
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import ALL
+from opwright.inputs.dtypes import ALL, BOOL, REAL
 from opwright.judge.base import Judge
 from opwright.judge.bound import pointwise
 
 Function = Callable[..., Any]
+
+NOT_COMPLEX = REAL + BOOL
 
 
 def unary(
@@ -23,6 +25,7 @@ def unary(
     *,
     domain: Domain = EXTREME,
     judge: Judge = pointwise,
+    invalid: Mapping[str, Call] | None = None,
     **options: Sequence[Any],
 ) -> OpInfo:
     """`options` gives each optional keyword argument's values."""
@@ -31,7 +34,7 @@ def unary(
         x = draw.tensor("x", dtypes=dtypes, domain=domain)
         return call(x, **{name: draw.option(name, *values) for name, values in options.items()})
 
-    return OpInfo(fn, inputs, numpy=numpy, judge=judge)
+    return OpInfo(fn, inputs, numpy=numpy, judge=judge, invalid=invalid or {})
 
 
 def binary(
@@ -40,11 +43,18 @@ def binary(
     dtypes: Sequence[torch.dtype] = ALL,
     *,
     domain: Domain = EXTREME,
+    second_domain: Domain | None = None,
     judge: Judge = pointwise,
     mixed: bool = True,
     scalar: bool = True,
+    invalid: Mapping[str, Call] | None = None,
 ) -> OpInfo:
-    def inputs(draw: Draw) -> Call:
-        return call(*draw.operands("x", "y", dtypes=dtypes, domain=domain, mixed=mixed, scalar=scalar))
+    """The second operand may have another dtype (`mixed`) or be a Python `scalar`."""
 
-    return OpInfo(fn, inputs, numpy=numpy, judge=judge)
+    def inputs(draw: Draw) -> Call:
+        x, y = draw.operands(
+            "x", "y", dtypes=dtypes, domain=domain, second_domain=second_domain, mixed=mixed, scalar=scalar
+        )
+        return call(x, y)
+
+    return OpInfo(fn, inputs, numpy=numpy, judge=judge, invalid=invalid or {})

@@ -1,40 +1,163 @@
-"""Elementwise arithmetic on two operands."""
+"""Elementwise arithmetic on two or three operands."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
+import scipy.special
 import torch
 
-from opwright.catalog.families._elementwise import binary
-from opwright.core.call import Call, call
+from opwright.catalog.families._elementwise import NOT_COMPLEX, binary
+from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo, opinfo
-from opwright.inputs.domain import EXTREME, Domain
+from opwright.inputs.domain import ANY, EXTREME, FINITE, Domain
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import ALL, FLOATS, INTEGERS, REAL
+from opwright.inputs.dtypes import ALL, COMPLEX, FLOATS, INTEGERS, NUMBERS, REAL
+from opwright.inputs.spec import shaped
+from opwright.judge.base import by_case
 from opwright.judge.bound import pointwise, rounded
-from opwright.judge.exact import exact
+from opwright.judge.exact import bitwise, exact
+
+_FLOAT, _INTEGER, _BOOL = shaped(3), shaped(3, dtype=torch.int64), shaped(3, dtype=torch.bool)
 
 
-@opinfo(torch.add, numpy=lambda x, y, alpha=True: x + alpha * y, judge=pointwise)
+def _scaled_sum(draw: Draw, dtypes: Sequence[torch.dtype]) -> Call:
+    dtype, alpha = draw.dtype(dtypes), draw.scalar("alpha")
+    # Whether alpha * y overflows depends on whether it is fused with the sum. A bool alpha needs a bool result.
+    domain, mixed = (EXTREME, True) if alpha is OMIT else (ANY, dtype != torch.bool)
+    return call(*draw.operands("x", "y", dtypes=dtypes, domain=domain, mixed=mixed), alpha=alpha)
+
+
+def _scaled(y: Any, alpha: complex | None) -> Any:
+    return y if alpha is None else alpha * y
+
+
+_SUM_JUDGE = by_case(lambda drawn: pointwise if "alpha" in drawn else rounded)
+_FLOAT_ALPHA = {"float alpha for integers": call(_INTEGER, shaped(3, dtype=torch.int64), alpha=0.5)}
+
+
+@opinfo(torch.add, numpy=lambda x, y, alpha=None: x + _scaled(y, alpha), judge=_SUM_JUDGE, invalid=_FLOAT_ALPHA)
 def add(draw: Draw) -> Call:
-    x, y = draw.operands("x", "y", dtypes=ALL)
-    mixed_bool = x.dtype == torch.bool and getattr(y, "dtype", x.dtype) != x.dtype
-    return call(x, y) if mixed_bool else call(x, y, alpha=draw.scalar("alpha"))
+    return _scaled_sum(draw, ALL)
 
 
-def _division(draw: Draw) -> Call:
-    # Integer division by zero raises, and the lowest integer over -1 is undefined.
-    whole = draw.dtype(REAL) in INTEGERS
-    divisor = Domain(nonzero=True) if whole else EXTREME
-    return call(
-        *draw.operands(
-            "x", "y", dtypes=REAL, domain=Domain(low=-(2**31) + 1) if whole else EXTREME, second_domain=divisor
-        )
-    )
+@opinfo(
+    torch.sub,
+    numpy=lambda x, y, alpha=None: x - _scaled(y, alpha),
+    judge=_SUM_JUDGE,
+    invalid={**_FLOAT_ALPHA, "bool operand": call(_FLOAT, _BOOL)},
+)
+def sub(draw: Draw) -> Call:
+    return _scaled_sum(draw, NUMBERS)
+
+
+def _whole_division(draw: Draw, **options: Any) -> Call:
+    dtype, dividend, divisor = draw.dtype(REAL), EXTREME, EXTREME
+    if dtype in INTEGERS:
+        # Integer division by zero is undefined, and so is the lowest integer over -1.
+        dividend, divisor = Domain(low=torch.iinfo(dtype).min + dtype.is_signed), Domain(nonzero=True)
+    return call(*draw.operands("x", "y", dtypes=REAL, domain=dividend, second_domain=divisor), **options)
+
+
+def _div(x: np.ndarray, y: Any, rounding_mode: str | None = None) -> np.ndarray:
+    if rounding_mode == "trunc":
+        return np.trunc(x / y) if x.dtype.kind == "f" else (x - np.fmod(x, y)) // y
+    return x // y if rounding_mode == "floor" else x / y
+
+
+@opinfo(torch.div, numpy=_div, judge=by_case(lambda drawn: pointwise if drawn.get("rounding_mode") else rounded))
+def div(draw: Draw) -> Call:
+    mode = draw.option("rounding_mode", None, *(("trunc", "floor") if draw.dtype(ALL) in REAL else ()))
+    if mode:
+        return _whole_division(draw, rounding_mode=mode)
+    return call(*draw.operands("x", "y", dtypes=ALL, domain=EXTREME), rounding_mode=mode)
+
+
+def _pow(x: Any, y: Any) -> np.ndarray:
+    # Whole arrays keep NumPy from its short cuts for scalar exponents, such as sqrt for 0.5.
+    base, exponent = (np.array(each, ndmin=1) for each in np.broadcast_arrays(x, y))
+    if np.result_type(base, exponent).kind == "i":
+        # A negative power of an integer is truncated.
+        power = np.where(exponent < 0, (np.abs(base) == 1) * base ** (exponent & 1), base ** np.maximum(exponent, 0))
+    else:
+        power = base**exponent
+    return power.reshape(np.broadcast(x, y).shape)
+
+
+@opinfo(torch.pow, numpy=_pow, judge=pointwise, invalid={"integer to a negative number": call(_INTEGER, -1)})
+def pow_(draw: Draw) -> Call:
+    dtype = draw.dtype(NUMBERS)
+    # Complex powers of zero are undefined, so real operands, which may be zero, meet no complex ones.
+    dtypes, domain = (NUMBERS, Domain(nonzero=True, moderate=True)) if dtype in COMPLEX else (REAL, EXTREME)
+    x, y = draw.operands("x", "y", dtypes=dtypes, domain=domain)
+    if not isinstance(y, (int, float)):
+        return call(x, y)
+    may_be_exponent = y >= 0 or dtype not in INTEGERS
+    return call(x, y) if draw.choice("scalar", ["exponent"] * may_be_exponent + ["base"]) == "exponent" else call(y, x)
+
+
+@opinfo(torch.ldexp, numpy=lambda x, exponent: x * np.exp2(exponent), judge=rounded)
+def ldexp(draw: Draw) -> Call:
+    x = draw.tensor("x", dtypes=ALL, domain=EXTREME)
+    dtype = draw.choice("exponent_dtype", (torch.int32, torch.int64, torch.int8, x.dtype))
+    # It is defined as x * 2**exponent, so the power itself must not overflow.
+    domain = Domain(low=-14, high=14, finite=True)
+    return call(x, draw.tensor("exponent", draw.broadcast("exponent", x.shape, grow=True), dtype=dtype, domain=domain))
+
+
+def _clamp(x: np.ndarray, min: Any = None, max: Any = None) -> np.ndarray:
+    raised = x if min is None else np.maximum(x, min)
+    return raised if max is None else np.minimum(raised, max)
+
+
+@opinfo(torch.clamp, numpy=_clamp, judge=exact, invalid={"no bound": call(_FLOAT)})
+def clamp(draw: Draw) -> Call:
+    x = draw.tensor("x", dtypes=NOT_COMPLEX, domain=EXTREME)
+    names = draw.choice("bounds", {"both": ("min", "max"), "min": ("min",), "max": ("max",)})
+    if draw.choice("bounds_are", ("numbers", "tensors")) == "numbers":
+        return call(x, **{name: draw.scalar(name, optional=False) for name in names})
+    return call(x, **{name: draw.tensor(name, draw.broadcast(name, x.shape), domain=EXTREME) for name in names})
+
+
+def _lerp(start: np.ndarray, end: np.ndarray, weight: Any) -> np.ndarray:
+    """From the nearer end, so that both ends are exact."""
+    return np.where(np.abs(weight) < 0.5, start + weight * (end - start), end - (1 - weight) * (end - start))
+
+
+@opinfo(torch.lerp, numpy=_lerp, judge=pointwise, invalid={"mixed dtypes": call(_FLOAT, _INTEGER, 0.5)})
+def lerp(draw: Draw) -> Call:
+    # Which infinities turn into NaN depends on the formula.
+    start, end = draw.operands("start", "end", dtypes=FLOATS + COMPLEX, domain=FINITE, mixed=False, scalar=False)
+    if draw.choice("weight_is", ("number", "tensor")) == "number":
+        return call(start, end, draw.choice("weight", (0.25, 0, 0.5, 0.75, 1, 2, -1.25)))
+    return call(start, end, draw.tensor("weight", draw.broadcast("weight", start.shape), domain=FINITE))
+
+
+@opinfo(torch.where, numpy=np.where, judge=bitwise, invalid={"float condition": call(_FLOAT, 1.0, 0.0)})
+def where(draw: Draw) -> Call:
+    x, y = draw.operands("x", "y", dtypes=ALL, domain=EXTREME)
+    condition = draw.mask("condition", draw.broadcast("condition", x.shape, grow=True))
+    return call(condition, x, y) if draw.choice("if_true", ("x", "y")) == "x" else call(condition, y, x)
+
+
+def _logaddexp(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    if np.result_type(x, y).kind != "c":
+        return np.logaddexp(x, y)
+    larger, smaller = np.where(x.real < y.real, y, x), np.where(x.real < y.real, x, y)
+    return larger + scipy.special.log1p(np.exp(smaller - larger))
 
 
 OPS = [
-    binary(torch.mul, np.multiply),
+    binary(torch.mul, np.multiply, judge=rounded),
+    OpInfo(torch.floor_divide, _whole_division, numpy=partial(_div, rounding_mode="floor"), judge=pointwise),
+    OpInfo(torch.fmod, _whole_division, numpy=np.fmod, judge=rounded),
+    OpInfo(torch.remainder, _whole_division, numpy=np.remainder, judge=rounded),
     binary(torch.gcd, np.gcd, INTEGERS, judge=exact, scalar=False),
-    binary(torch.logaddexp, np.logaddexp, FLOATS, scalar=False),
-    OpInfo(torch.fmod, _division, numpy=np.fmod, judge=rounded),
-    OpInfo(torch.remainder, _division, numpy=np.remainder, judge=rounded),
+    binary(torch.atan2, np.arctan2, NOT_COMPLEX, judge=rounded, scalar=False),
+    binary(torch.hypot, np.hypot, FLOATS, judge=rounded, scalar=False),
+    binary(torch.logaddexp, _logaddexp, FLOATS + COMPLEX, scalar=False),
+    binary(torch.maximum, np.maximum, NOT_COMPLEX, judge=exact, scalar=False),
+    binary(torch.minimum, np.minimum, NOT_COMPLEX, judge=exact, scalar=False),
+    binary(torch.copysign, np.copysign, NOT_COMPLEX, judge=bitwise),
 ]

@@ -1,0 +1,71 @@
+"""Elementwise functions of one operand."""
+
+from collections.abc import Callable
+
+import numpy as np
+import scipy.special
+import torch
+
+from opwright.catalog.families._elementwise import NOT_COMPLEX, unary
+from opwright.core.call import OMIT, Call, call
+from opwright.core.opinfo import opinfo
+from opwright.inputs.domain import ANY, EXTREME
+from opwright.inputs.draw import Draw
+from opwright.inputs.dtypes import COMPLEX, FLOATS, NUMBERS, REAL
+from opwright.inputs.spec import shaped
+from opwright.judge.base import by_case
+from opwright.judge.bound import pointwise, rounded
+from opwright.judge.exact import bitwise, exact
+
+_Ufunc = Callable[[np.ndarray], np.ndarray]
+
+
+def _by_kind(real: _Ufunc, complex: _Ufunc) -> _Ufunc:
+    return lambda x: complex(x) if np.iscomplexobj(x) else real(x)
+
+
+def _to_whole(rounding: _Ufunc) -> _Ufunc:
+    """NumPy before 2.1 rounds integers by way of floats, which cannot hold them all."""
+    return lambda x: rounding(x) if x.dtype.kind == "f" else x
+
+
+def _lgamma(x: np.ndarray) -> np.ndarray:
+    # SciPy overflows on subnormal numbers, and keeps the sign of an infinity.
+    return np.select([np.isinf(x), np.abs(x) < 1e-30], [np.inf, -np.log(np.abs(x))], scipy.special.gammaln(x))
+
+
+@opinfo(torch.round, numpy=np.round, judge=by_case(lambda drawn: pointwise if drawn.get("decimals") else bitwise))
+def round_(draw: Draw) -> Call:
+    decimals = draw.option("decimals", 0, 1, 3, -1) if draw.dtype(REAL) in FLOATS else OMIT
+    # PyTorch warns that scaling by a power of ten may overflow.
+    return call(draw.tensor("x", domain=ANY if decimals else EXTREME), decimals=decimals)
+
+
+OPS = [
+    unary(torch.abs, np.abs, NUMBERS, judge=by_case(lambda drawn: rounded if drawn["dtype"] in COMPLEX else bitwise)),
+    unary(torch.neg, np.negative, NUMBERS, judge=bitwise, invalid={"bool input": call(shaped(3, dtype=torch.bool))}),
+    # Unlike NumPy's, PyTorch's sign of NaN is 0.
+    unary(torch.sign, lambda x: 1 * (x > 0) - (x < 0), NOT_COMPLEX, judge=exact),
+    unary(torch.floor, _to_whole(np.floor), REAL, judge=bitwise),
+    unary(torch.ceil, _to_whole(np.ceil), REAL, judge=bitwise),
+    unary(torch.trunc, _to_whole(np.trunc), REAL, judge=bitwise),
+    unary(torch.sqrt, np.sqrt, judge=rounded),
+    unary(torch.rsqrt, lambda x: 1 / np.sqrt(x), judge=rounded),
+    unary(torch.reciprocal, lambda x: 1 / x, judge=rounded),
+    unary(torch.exp, np.exp),
+    unary(torch.expm1, _by_kind(np.expm1, scipy.special.expm1)),
+    unary(torch.log, np.log),
+    unary(torch.log1p, _by_kind(np.log1p, scipy.special.log1p)),
+    unary(torch.log2, np.log2),
+    unary(torch.sin, np.sin),
+    unary(torch.cos, np.cos),
+    unary(torch.tan, np.tan),
+    unary(torch.asin, np.arcsin),
+    unary(torch.atan, np.arctan),
+    unary(torch.sinh, np.sinh),
+    unary(torch.tanh, np.tanh),
+    unary(torch.sigmoid, _by_kind(scipy.special.expit, lambda x: 1 / (1 + np.exp(-x)))),
+    unary(torch.erf, scipy.special.erf, NOT_COMPLEX),
+    unary(torch.erfc, scipy.special.erfc, NOT_COMPLEX),
+    unary(torch.lgamma, _lgamma, NOT_COMPLEX),
+]
