@@ -5,7 +5,6 @@ import sys
 
 import numpy as np
 import scipy.special
-import torch
 import torch.nn.functional as F
 
 from opwright.catalog.families._elementwise import unary

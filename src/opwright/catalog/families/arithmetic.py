@@ -113,7 +113,7 @@ def _clamp(x: np.ndarray, min: Any = None, max: Any = None) -> np.ndarray:
 
 @opinfo(torch.clamp, numpy=_clamp, judge=exact, invalid={"no bound": call(_FLOAT)})
 def clamp(draw: Draw) -> Call:
-    x = draw.tensor("x", dtypes=NOT_COMPLEX, domain=EXTREME)
+    x = draw.tensor("x", dtypes=REAL, domain=EXTREME)
     names = draw.choice("bounds", {"both": ("min", "max"), "min": ("min",), "max": ("max",)})
     if draw.choice("bounds_are", ("numbers", "tensors")) == "numbers":
         return call(x, **{name: draw.scalar(name, optional=False) for name in names})
@@ -142,10 +142,17 @@ def where(draw: Draw) -> Call:
 
 
 def _logaddexp(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    if np.result_type(x, y).kind != "c":
+    if not np.iscomplexobj(x):
         return np.logaddexp(x, y)
     larger, smaller = np.where(x.real < y.real, y, x), np.where(x.real < y.real, x, y)
     return larger + scipy.special.log1p(np.exp(smaller - larger))
+
+
+@opinfo(torch.logaddexp, numpy=_logaddexp, judge=pointwise)
+def logaddexp(draw: Draw) -> Call:
+    # A half tensor with a complex one may promote to complex32, which has no kernel.
+    dtypes = COMPLEX if draw.dtype(FLOATS + COMPLEX) in COMPLEX else FLOATS
+    return call(*draw.operands("x", "y", dtypes=dtypes, domain=EXTREME, scalar=False))
 
 
 OPS = [
@@ -156,7 +163,6 @@ OPS = [
     binary(torch.gcd, np.gcd, INTEGERS, judge=exact, scalar=False),
     binary(torch.atan2, np.arctan2, NOT_COMPLEX, judge=rounded, scalar=False),
     binary(torch.hypot, np.hypot, FLOATS, judge=rounded, scalar=False),
-    binary(torch.logaddexp, _logaddexp, FLOATS + COMPLEX, scalar=False),
     binary(torch.maximum, np.maximum, NOT_COMPLEX, judge=exact, scalar=False),
     binary(torch.minimum, np.minimum, NOT_COMPLEX, judge=exact, scalar=False),
     binary(torch.copysign, np.copysign, NOT_COMPLEX, judge=bitwise),
