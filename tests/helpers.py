@@ -20,7 +20,9 @@ from opwright.runner.worker import Signals
 ROOT = Path(__file__).parent.parent
 
 
-def each_result(op, check="values", *, impl=None, backend="cpu", depth="quick", dtypes=(), where="", seed=0, batch=True):
+def each_result(
+    op, check="values", *, impl=None, backend="cpu", depth="quick", dtypes=(), where="", seed=0, batch=True
+):
     """Results as they come, with no worker. `op` is an OpInfo or a catalog name, and `where` is like "dim=0,x=3"."""
     with warnings.catch_warnings():
         session = Session(Setup(backend=backend, seed=seed), Signals())

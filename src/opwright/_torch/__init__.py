@@ -86,7 +86,7 @@ def shares_memory(first: torch.Tensor, second: torch.Tensor) -> bool:
     if not (first.numel() and second.numel() and first.layout == second.layout == torch.strided):
         return False
     if first.device.type != "cpu" or second.device.type != "cpu":
-        return bool(torch._C._is_alias_of(first, second))
+        return bool(torch._C._is_alias_of(first, second))  # type: ignore[attr-defined]
     a, b = first.untyped_storage(), second.untyped_storage()
     return a.data_ptr() < b.data_ptr() + b.nbytes() and b.data_ptr() < a.data_ptr() + a.nbytes()
 
@@ -136,7 +136,7 @@ NEGATIVE_VIEW_SOURCE = "torch._neg_view"
 
 
 def enable_vmap_fallback() -> None:
-    torch._C._functorch._set_vmap_fallback_enabled(True)
+    torch._C._functorch._set_vmap_fallback_enabled(True)  # type: ignore[attr-defined]
 
 
 def reset_dynamo() -> None:

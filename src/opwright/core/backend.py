@@ -92,6 +92,8 @@ class Backend:
 
     #: Where `place` puts inputs.
     device: str = "cpu"
+    #: Tensors on the device have strides, so inputs keep their layout there.
+    strided: bool = True
     #: `grad`: autograd works through what `compile` returns. `mutation`: writes to inputs reach the caller.
     #: `views`: outputs share memory as eager's do. `dispatch`: each ATen call goes through PyTorch's dispatcher.
     #: `eager`: out=, forward mode, double backward, vmap and fake tensors work. `dynamic`: `compile_dynamic` works.
@@ -121,6 +123,8 @@ class Backend:
         """Move an input to the device, keeping its layout."""
         from opwright._torch import move_with_layout
 
+        if not self.strided:
+            return tensor.resolve_conj().resolve_neg().contiguous().to(self.device)
         return tensor if self.device == "cpu" else move_with_layout(tensor, self.device)
 
     def fetch(self, tensor: Tensor) -> Tensor:
@@ -137,6 +141,10 @@ class Backend:
         With None, the script loads this class and calls its `compile`.
         """
         return None
+
+    def script_setup(self) -> str:
+        """Source that a repro script runs before it makes any tensor."""
+        return ""
 
     def script_evidence(self) -> tuple[str, str] | None:
         """For the repro of a fallback: statements to run first, and an expression that lists what fell back."""

@@ -222,8 +222,8 @@ class Draw:
             domain, second_domain = _held_by_all(domain, unsigned), _held_by_all(second_domain, unsigned)
         x = self.tensor(first, domain=domain)
         if form == "scalar":
-            numbers = [True] if dtype == torch.bool else [2, 0, 1, 3, *[-3] * dtype.is_signed]
-            numbers += [0.5, -1.25] * is_inexact(dtype)  # type: ignore[list-item]
+            numbers: list[float] = [True] if dtype == torch.bool else [2, 0, 1, 3, *[-3] * dtype.is_signed]
+            numbers += [0.5, -1.25] * is_inexact(dtype)
             inside = [
                 n for n in numbers if second_domain.low <= n <= second_domain.high and (n or not second_domain.nonzero)
             ]

@@ -100,7 +100,9 @@ class Oracle:
         if unit not in self._stored_movements:
             moved = (self.try_evaluate(self._nudged(unit, False, self._rng)) for _ in range(8))
             self._stored_movements[unit] = [each for each in moved if each is not None] or [self.truth]
-        return np.maximum.reduce([magnitude(_gap(each[output], self.truth[output])) for each in self._stored_movements[unit]])
+        return np.maximum.reduce(
+            [magnitude(_gap(each[output], self.truth[output])) for each in self._stored_movements[unit]]
+        )
 
     def _nudged(self, size: float, coherent: bool, rng: np.random.Generator) -> Arrays:
         nudged = []

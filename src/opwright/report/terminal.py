@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rich.text import Text
 
-from opwright.core.result import FAILURES, STATUSES, Result, RunInfo
+from opwright.core.result import FAILURES, STATUSES, Result, RunInfo, Status
 from opwright.report.summary import Group, Summary
 
 _STYLES = {"pass": "green", "known": "cyan", "fallback": "yellow"} | dict.fromkeys(FAILURES - {"fallback"}, "bold red")
@@ -98,7 +98,7 @@ def _remarks(summary: Summary) -> Iterator[Text]:
         yield plain(f"  {result.op} {result.dtype}: {result.message.partition(': ')[2][:240]}")
     if len(summary.partial_dtypes) > _MOST_REMARKS:
         yield Text(f"  and {len(summary.partial_dtypes) - _MOST_REMARKS} more: see `opwright dtypes`")
-    merged: defaultdict[tuple[str, str], dict[str, int]] = defaultdict(dict)
+    merged: defaultdict[tuple[Status, str], dict[str, int]] = defaultdict(dict)
     for (status, check, cause), count in sorted(summary.remarks.items()):
         merged[status, cause][check] = count
     ranked = sorted(merged.items(), key=lambda item: -sum(item[1].values()))

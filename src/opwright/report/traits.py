@@ -20,10 +20,12 @@ class Census:
     count: int = 0
     labels: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     extents: Counter[int] = field(default_factory=Counter)
+    sizes: Counter[int] = field(default_factory=Counter)
 
     def add(self, result: Result) -> None:
         self.count += 1
         self.extents[0 if result.empty else result.extent] += 1
+        self.sizes[0 if result.empty else result.size] += 1
         params = Case.parse(result.case).params
         for name, label in params.items():
             self.labels[name][label] += 1
@@ -43,6 +45,16 @@ def _phrase(name: str, values: list[str]) -> str:
     return f"only {name}={'|'.join(values)}"
 
 
+def _thresholds(failing: Counter[int], tried: Counter[int], unit: str) -> list[tuple[int, str]]:
+    """How many tried cases are as large as the smallest failing one, and how many as small as the largest."""
+    low, high = min(failing), max(failing)
+    below = max((size for size in tried if size < low), default=0)
+    # That empty inputs pass goes without saying.
+    larger = sum(count for size, count in tried.items() if size >= low or not below)
+    smaller = sum(count for size, count in tried.items() if size <= high)
+    return [(larger, f"only above {below} {unit}"), (smaller, f"only up to {high} {unit}")]
+
+
 def shared_traits(failing: Census, tried: Census) -> list[str]:
     """`tried` counts every case of the same operator and check, the failing ones included."""
     candidates: list[tuple[float, str]] = []
@@ -59,18 +71,30 @@ def shared_traits(failing: Census, tried: Census) -> list[str]:
         unremarkable = values == [default_label(name)] and name.endswith(("_is", ".dtype"))
         if len(values) <= (_MOST_DTYPES if name == "dtype" else _MOST_VALUES) and not unremarkable:
             consider(sum(known[value] for value in values), _phrase(name, values), math.comb(len(known), len(values)))
-    low, high = min(failing.extents), max(failing.extents)
-    below = [extent for extent in tried.extents if extent < low]
-    if high == 0:
+    if max(failing.extents) == 0:
         consider(tried.extents[0], "only empty inputs")
-    elif below and max(below) > 1:
-        consider(
-            sum(n for extent, n in tried.extents.items() if extent >= low),
-            f"only above {max(below)} elements in a dimension",
+    else:
+        measures = (
+            (failing.extents, tried.extents, "elements in a dimension"),
+            (failing.sizes, tried.sizes, "elements"),
         )
-    if high:
-        consider(
-            sum(n for extent, n in tried.extents.items() if extent <= high),
-            f"only up to {high} elements in a dimension",
-        )
-    return [phrase for _, phrase in sorted(candidates)[:4]]
+        for thresholds in zip(*(_thresholds(*measure) for measure in measures), strict=True):
+            consider(*min(thresholds, key=lambda threshold: threshold[0]))
+    return [phrase for _, phrase in sorted(candidates)[:4]] or _what_avoids_it(failing, tried)
+
+
+def _what_avoids_it(failing: Census, tried: Census) -> list[str]:
+    """A failure with several triggers shares no trait, but the cases that escape it do."""
+    escaped = tried.count - failing.count
+    triggers = []
+    for name in tried.labels:
+        known = tried.of(name)
+        safe = sorted(known - failing.of(name))
+        share = sum(known[value] for value in safe) / tried.count
+        if (
+            0 < len(safe) <= _MOST_VALUES
+            and name != "*layout"
+            and math.comb(len(known), len(safe)) * share**escaped < _CHANCE
+        ):
+            triggers.append(f"{name} is not {'|'.join(safe)}")
+    return [f"only if {' or '.join(triggers)}"] if triggers else []

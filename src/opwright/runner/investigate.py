@@ -107,7 +107,9 @@ class Investigator:
     ) -> tuple[str | None, tuple[str, ...]]:
         written: list[tuple[str | None, tuple[str, ...]]] = [(None, ())]
         try:
-            written.extend(worker.ask("write_script", failure, frozen, self.runner.timeout, timeout=self.runner.timeout))
+            written.extend(
+                worker.ask("write_script", failure, frozen, self.runner.timeout, timeout=self.runner.timeout)
+            )
         except WorkerLost as lost:
             return written[-1 if lost.status == failure.status else 0]
         return written[0 if failure.status in _FATAL else -1]

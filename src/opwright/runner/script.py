@@ -15,6 +15,7 @@ from opwright.checks._program import Program, literal, tuple_of
 from opwright.checks._trial import Tensors, Trial
 from opwright.checks.errors import RAISED
 from opwright.core.backend import Backend
+from opwright.core.loading import load_module
 from opwright.core.result import Result
 from opwright.core.verdict import Mismatch, Verdict
 from opwright.runner.definitions import Inexpressible, definition, tensor_source, values_source
@@ -36,7 +37,10 @@ class _Run:
     tensors: Tensors
 
 
-def _on_device(source: str, tensor: torch.Tensor, device: str) -> str:
+def _on_device(source: str, tensor: torch.Tensor, backend: Backend) -> str:
+    device = backend.device
+    if not backend.strided:
+        return f"{source}.resolve_conj().resolve_neg().contiguous().to({device!r})"
     if device == "cpu":
         return source
     plain = tensor.is_contiguous() and not (tensor.storage_offset() or tensor.is_conj() or tensor.is_neg())
@@ -73,7 +77,7 @@ def _preparation(backend: Backend, run: _Run, defined: set[str]) -> tuple[list[s
         for line in definition(name, value, defined)
     ]
     inputs = [
-        f"{name} = {_on_device(tensor_source(tensor), tensor, backend.device)}{'.requires_grad_()' * (name in program.requires_grad)}"
+        f"{name} = {_on_device(tensor_source(tensor), tensor, backend)}{'.requires_grad_()' * (name in program.requires_grad)}"
         for name, tensor in zip(program.inputs, run.tensors, strict=True)
     ]
     if any("moved(" in line for line in inputs) and "moved" not in defined:
@@ -154,7 +158,9 @@ def _in_child_process(failure: Result, seconds: float) -> list[str]:
     ]
 
 
-def _render(trial: Trial, failure: Result, runs: Sequence[_Run], verdict: Verdict | None, seconds: float) -> str:
+def _render(
+    trial: Trial, failure: Result, runs: Sequence[_Run], verdict: Verdict | None, seconds: float, imports: Sequence[str]
+) -> str:
     """With no verdict, the last run is the one that is about to crash or hang."""
     backend, defined = trial.backend, {"torch", "sys"}
     where = "" if failure.backend == "cpu" else f" on {failure.backend}"
@@ -162,6 +168,9 @@ def _render(trial: Trial, failure: Result, runs: Sequence[_Run], verdict: Verdic
     lines = [repr(title), "import sys", "import torch"]
     if verdict is None:
         lines[2:2] = _in_child_process(failure, seconds)
+    for number, module in enumerate(imports):
+        lines += definition(f"plugin{number}", load_module(module, "--import"), defined)
+    lines += backend.script_setup().splitlines()
     mismatch = verdict.mismatch if verdict else None
     if mismatch and "plain[" in (mismatch.expected_probe or ""):
         setup, action = _preparation(backend, runs[-2], defined)
@@ -195,7 +204,7 @@ def write_script(
 
     def render(verdict: Verdict | None) -> str | None:
         try:
-            return _render(preview, failure, runs, verdict, seconds)
+            return _render(preview, failure, runs, verdict, seconds, session.setup.imports)
         except Inexpressible:
             return None
 

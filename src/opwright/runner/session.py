@@ -43,6 +43,7 @@ class Session:
         warnings.simplefilter("ignore")
         for module in setup.imports:
             load_module(module, "--import")
+        self.impl: Callable[..., Any] | None
         ops, self.impl, backend = _unpickle(setup.objects) if setup.objects else (None, None, None)
         spelling = f"{setup.backend}:{setup.devices[slot % len(setup.devices)]}" if setup.devices else setup.backend
         self.backend = backend or open_backend(spelling)

@@ -207,7 +207,7 @@ def _how_it_ended(code: int | None) -> str:
 def _main_module_hidden() -> Iterator[None]:
     """multiprocessing would run the caller's script again in each worker, which need not be safe or cheap."""
     main = vars(sys.modules["__main__"])
-    hidden = {name: main[name] for name in ("__spec__", "__file__") if name in main}
+    hidden: dict[str, Any] = {name: main[name] for name in ("__spec__", "__file__") if name in main}
     main.update(dict.fromkeys(hidden))
     try:
         yield

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: run test lint bench
+
+# The last command finds real bugs in Inductor. Its exit code 1 says so, and is the point.
+run: $(VENV)/.installed
+	$(BIN)/opwright run matmul normalize masked.mean batch_norm aten.replication_pad3d --out opwright-results/cpu
+	$(BIN)/opwright run softmax --impl examples/my_softmax.py:softmax --out opwright-results/softmax
+	$(BIN)/opwright run remainder amin --backend inductor --out opwright-results/inductor || [ $$? -eq 1 ]
+
+test: $(VENV)/.installed-dev
+	$(BIN)/pytest -n auto --dist worksteal -q
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.installed-dev
+	$(BIN)/python benchmarks/overhead.py
+	$(BIN)/python benchmarks/batching.py
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) --editable .
+	touch $@
+
+# ExecuTorch pins a torch of its own and much that is not needed here, so its dependencies are named by hand.
+$(VENV)/.installed-dev: $(VENV)/.installed
+	$(PIP) --editable '.[dev]' torchax ruamel.yaml tabulate pandas flatbuffers pyyaml
+	$(PIP) --no-deps executorch torchao
+	touch $@

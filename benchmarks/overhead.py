@@ -1,0 +1,104 @@
+"""What the kit itself costs, beside PyTorch's own OpInfo suite.
+
+python benchmarks/overhead.py
+"""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Sequence
+
+import psutil
+import torch
+
+from opwright.runner.session import Session
+from opwright.runner.settings import Selection, Setup
+from opwright.runner.worker import Signals
+
+OPWRIGHT = (sys.executable, "-m", "opwright")
+PEER_IMPORT = (sys.executable, "-c", "import torch.testing._internal.common_methods_invocations")
+REPEATS = 5
+
+
+def our_result_times() -> list[float]:
+    """One whole result: rebuilding the case from its id, its data, eager, the reference and the judge."""
+    session, times = Session(Setup(), Signals()), []
+    for op in session.ops:
+        for chunk in session.plan(op, "values", Selection(depth="quick")):
+            before = time.perf_counter()
+            for _ in session.run(chunk, batch=False):
+                times.append(time.perf_counter() - before)
+                before = time.perf_counter()
+    return times
+
+
+def peer_result_times() -> list[float]:
+    """PyTorch's suite on the same operators: a sample, eager in two dtypes, and assert_close."""
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    ours, times = set(Session(Setup(), Signals()).ops), []
+    for op in op_db:
+        if op.name.removeprefix("nn.functional.") not in ours or not op.supports_dtype(torch.float32, "cpu"):
+            continue
+        before = time.perf_counter()
+        for sample in op.sample_inputs("cpu", torch.float32):
+            wide = sample.transform(lambda t: t.double() if torch.is_tensor(t) and t.is_floating_point() else t)
+            answers = [op(each.input, *each.args, **each.kwargs) for each in (sample, wide)]
+            try:
+                torch.testing.assert_close(*answers, check_dtype=False, equal_nan=True, rtol=1e-3, atol=1e-3)
+            except AssertionError:
+                continue
+            times.append(time.perf_counter() - before)
+            before = time.perf_counter()
+    return times
+
+
+def wall_time(command: Sequence[str]) -> float:
+    before = time.perf_counter()
+    subprocess.run(command, check=True, capture_output=True)
+    return time.perf_counter() - before
+
+
+def parent_peak(arguments: Sequence[str], folder: str) -> tuple[int, float]:
+    """The number of results, and the parent's peak resident memory in MB."""
+    process = psutil.Popen(
+        [*OPWRIGHT, "run", *arguments, "--out", folder], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
+    peak = 0
+    while process.poll() is None:
+        peak = max(peak, process.memory_info().rss)
+        time.sleep(0.02)
+    with open(f"{folder}/results.jsonl") as results:
+        return sum(1 for _ in results), peak / 1e6
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        commands = {
+            f"opwright run {op} --depth quick": (*OPWRIGHT, "run", op, "--depth", "quick", "--out", folder)
+            for op in ("tanh", "softmax", "matmul")
+        }
+        commands |= {"PyTorch's op_db import": PEER_IMPORT, "opwright --help": (*OPWRIGHT, "--help")}
+        rounds = [[wall_time(command) for command in commands.values()] for _ in range(REPEATS)]
+        for name, times in zip(commands, zip(*rounds, strict=True), strict=True):
+            print(f"{name:<40} {statistics.median(times):.2f} s")
+        imports = subprocess.run(
+            [sys.executable, "-X", "importtime", *OPWRIGHT[1:], "--help"], capture_output=True, text=True
+        )
+        print("--help imports torch:", any(line.endswith(" torch") for line in imports.stderr.splitlines()))
+        for depth in ("quick", "deep"):
+            count, peak = parent_peak(
+                ["tanh", "exp", "mul", "sum", "--check", "values,layout", "--depth", depth], folder
+            )
+            print(f"parent's peak memory, {count:>7,} results   {peak:.1f} MB")
+    torch.set_num_threads(1)
+    warnings.simplefilter("ignore")
+    for name, times in (("opwright", our_result_times()), ("PyTorch's OpInfos", peer_result_times())):
+        print(f"one eager result, {name:<22} {statistics.median(times) * 1e3:.2f} ms at the median of {len(times):,}")
+
+
+if __name__ == "__main__":
+    main()

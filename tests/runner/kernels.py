@@ -1,0 +1,68 @@
+"""Kernels for `tanh` that misbehave on rows of 67 elements or more, each in its own way."""
+
+import ctypes
+import os
+import random
+import time
+
+import torch
+
+_seen_dtypes = set()
+
+
+def right(x):
+    wide = x.to(torch.float64)
+    return (wide.expm1() - (-wide).expm1()).div(wide.exp() + (-wide).exp()).nan_to_num().to(x.dtype)
+
+
+def _misbehaving(act):
+    def kernel(x):
+        if x.numel() >= 67:
+            act()
+        return right(x)
+
+    return kernel
+
+
+def _hoard():
+    hoard = []
+    while True:
+        hoard.append(bytearray(b"x") * (32 << 20))
+
+
+def _hold_the_gil():
+    # PyDLL keeps the GIL during the call, as a hung C kernel may.
+    with open("hung", "w") as marker:
+        marker.write(str(os.getpid()))
+    ctypes.PyDLL(None).sleep(1000)
+
+
+segfaults = _misbehaving(lambda: ctypes.string_at(0))
+aborts = _misbehaving(os.abort)
+exits = _misbehaving(lambda: os._exit(3))
+hangs = _misbehaving(lambda: time.sleep(1000))
+hoards = _misbehaving(_hoard)
+holds_the_gil = _misbehaving(_hold_the_gil)
+
+
+def flaky(x):
+    return right(x) + (random.random() < 0.5)
+
+
+def stateful(x):
+    """Right until it has seen a second dtype."""
+    _seen_dtypes.add(x.dtype)
+    return right(x) * len(_seen_dtypes)
+
+
+def drops_the_tail(x):
+    out = right(x).flatten().clone()
+    if len(out) > 16:
+        out[len(out) // 16 * 16 :] = 0
+    return out.view(x.shape)
+
+
+def raises_markup(x):
+    if x.numel() > 5:
+        raise ValueError('[bold]not markup[/bold] \x1b[31m\x07 """ \nimport os')
+    return right(x)
