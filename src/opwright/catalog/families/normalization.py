@@ -1,0 +1,151 @@
+"""Normalization layers."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from opwright.catalog.families._layers import extents, spatial
+from opwright.core.call import OMIT, Call, call
+from opwright.core.opinfo import opinfo
+from opwright.inputs.domain import ANY, FINITE, MODERATE, Domain
+from opwright.inputs.draw import Draw
+from opwright.inputs.dtypes import COMPLEX, FLOATS, HALVES
+from opwright.inputs.spec import TensorSpec, shaped
+
+Array = np.ndarray
+_VARIANCE = Domain(low=0, finite=True)
+
+
+def _mean(x: Array, axes: Sequence[int]) -> Array:
+    return x.sum(tuple(axes), keepdims=True) / math.prod(x.shape[axis] for axis in axes)
+
+
+def _moments(x: Array, axes: Sequence[int]) -> tuple[Array, Array]:
+    mean = _mean(x, axes)
+    return mean, _mean((x - mean) ** 2, axes)
+
+
+def _standardize(x: Array, axes: Sequence[int], eps: float) -> Array:
+    mean, variance = _moments(x, axes)
+    return (x - mean) / np.sqrt(variance + eps)
+
+
+def _per_channel(values: Any, x: Array) -> Any:
+    return values.reshape(values.shape + (1,) * (x.ndim - 2)) if isinstance(values, Array) else values
+
+
+def _parameter_dtype(draw: Draw) -> torch.dtype:
+    """Mixed precision keeps a layer's parameters in float32."""
+    dtype = draw.dtype()
+    return (dtype in HALVES and draw.option("parameters", torch.float32)) or dtype
+
+
+def _affine(draw: Draw, shape: Sequence[int], dtype: torch.dtype) -> dict[str, TensorSpec]:
+    return {name: draw.tensor(name, shape, dtype=dtype, domain=MODERATE, optional=True) for name in ("weight", "bias")}
+
+
+def _normalize(x: Array, p: float = 2, dim: Any = 1, eps: float = 1e-12) -> Array:
+    size = np.abs(np.atleast_1d(x))
+    norm = size.max(dim, keepdims=True) if p == math.inf else (size**p).sum(dim, keepdims=True) ** (1 / p)
+    return (x / np.maximum(norm, eps)).reshape(x.shape)
+
+
+@opinfo(F.normalize, numpy=_normalize, invalid={"integers": call(shaped(2, 3, dtype=torch.int64))})
+def normalize(draw: Draw) -> Call:
+    p = draw.option("p", 2, 1, math.inf, 1.5, 3)
+    x = draw.tensor("x", dtypes=FLOATS + COMPLEX, nonempty=p == math.inf, domain=MODERATE if p == 3 else ANY)
+    dim = draw.dims("dim", of=x, also=[OMIT] * (x.ndim > 1))
+    return call(x, p=p, dim=dim, eps=draw.option("eps", 1e-3, 2.0))
+
+
+def _batch_norm(
+    x: Array,
+    running_mean: Any,
+    running_var: Any,
+    weight: Any = 1,
+    bias: Any = 0,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Array:
+    mean, variance = _per_channel(running_mean, x), _per_channel(running_var, x)
+    if training:
+        mean, variance = _moments(x, (0, *range(2, x.ndim)))
+    if training and running_mean is not None and x.size:
+        count = x.size // x.shape[1]
+        running_mean[:] = (1 - momentum) * running_mean + momentum * mean.ravel()
+        running_var[:] = (1 - momentum) * running_var + momentum * variance.ravel() * count / (count - 1)
+    return (x - mean) / np.sqrt(variance + eps) * _per_channel(weight, x) + _per_channel(bias, x)
+
+
+@opinfo(
+    F.batch_norm,
+    numpy=_batch_norm,
+    mutates=("running_mean", "running_var"),
+    invalid={
+        "no statistics": call(shaped(2, 3), None, None),
+        "statistics of other channels": call(shaped(2, 3), shaped(4), shaped(4)),
+        "one value a channel": call(shaped(1, 3), None, None, training=True),
+    },
+)
+def batch_norm(draw: Draw) -> Call:
+    dtype, training = _parameter_dtype(draw), draw.flag("training")
+    updates = bool(training) and draw.choice("tracks", (False, True))
+    shape = extents(draw, "batch", "channels", *spatial(draw.choice("rank", (2, 3, 4, 5)) - 2), empty=["batch"])
+    draw.require(not training or math.prod(shape) != shape[1])
+    # The mean of a batch with an infinity is infinite or NaN, depending on the algorithm.
+    x = draw.tensor("x", shape, domain=FINITE if updates else ANY)
+    mean = variance = None
+    if updates or not training:
+        prefix = "running_" if updates else ""
+        mean = draw.tensor(f"{prefix}mean", shape[1:2], dtype=dtype, domain=FINITE, grad=False)
+        variance = draw.tensor(f"{prefix}var", shape[1:2], dtype=dtype, domain=_VARIANCE, grad=False)
+    options = {"momentum": draw.option("momentum", 0.5, 0.0, 1.0), "eps": draw.option("eps", 1e-3, 0.5)}
+    return call(x, mean, variance, **_affine(draw, shape[1:2], dtype), training=training, **options)
+
+
+def _layer_norm(x: Array, shape: Sequence[int], weight: Any = 1, bias: Any = 0, eps: float = 1e-5) -> Array:
+    return _standardize(x, range(-len(shape), 0), eps) * weight + bias
+
+
+_BAD_TRAILING_SHAPES = {"not the trailing shape": call(shaped(2, 3), (2,)), "no dimensions": call(shaped(2, 3), ())}
+
+
+@opinfo(F.layer_norm, numpy=_layer_norm, invalid=_BAD_TRAILING_SHAPES)
+def layer_norm(draw: Draw) -> Call:
+    x = draw.tensor("x", rank=(1, 6))
+    shape = x.shape[-draw.integer("dims", 1, x.ndim) :]
+    return call(x, shape, **_affine(draw, shape, _parameter_dtype(draw)), eps=draw.option("eps", 1e-3, 0.5))
+
+
+def _rms_norm(x: Array, shape: Sequence[int], weight: Any = 1, eps: Any = None, *, test_dtype: torch.dtype) -> Array:
+    eps = torch.finfo(torch.promote_types(test_dtype, torch.float32)).eps if eps is None else eps
+    return x / np.sqrt(_mean(x * x, range(-len(shape), 0)) + eps) * weight
+
+
+@opinfo(F.rms_norm, numpy=_rms_norm, invalid=_BAD_TRAILING_SHAPES)
+def rms_norm(draw: Draw) -> Call:
+    dtype, eps = draw.dtype(FLOATS + COMPLEX), draw.option("eps", 1e-6, 1e-3, 0.5)
+    # The default eps depends on the dtype, so the float64 gradient says nothing of a narrower one.
+    grad = eps is not OMIT or dtype in (torch.float64, torch.complex128)
+    x = draw.tensor("x", rank=(1, 6), grad=grad)
+    shape = x.shape[-draw.integer("dims", 1, x.ndim) :]
+    return call(x, shape, weight=draw.tensor("weight", shape, domain=MODERATE, grad=grad, optional=True), eps=eps)
+
+
+def _group_norm(x: Array, groups: int, weight: Any = 1, bias: Any = 0, eps: float = 1e-5) -> Array:
+    grouped = x.reshape(len(x), groups, math.prod(x.shape[1:]) // groups)
+    return _standardize(grouped, [2], eps).reshape(x.shape) * _per_channel(weight, x) + _per_channel(bias, x)
+
+
+@opinfo(F.group_norm, numpy=_group_norm, invalid={"channels do not divide": call(shaped(2, 3, 4), 2)})
+def group_norm(draw: Draw) -> Call:
+    names = spatial(draw.choice("rank", (2, 3, 4, 5)) - 2)
+    batch, groups, members, *rest = extents(draw, "batch", "groups", "members", *names, empty=["batch"])
+    draw.require(batch * members * math.prod(rest) != 1)
+    x = draw.tensor("x", (batch, groups * members, *rest))
+    return call(x, groups, **_affine(draw, x.shape[1:2], _parameter_dtype(draw)), eps=draw.option("eps", 1e-3, 0.5))
