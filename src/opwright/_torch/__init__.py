@@ -132,6 +132,7 @@ FAKE_MODE_SOURCE = (
     "mode = torch._subclasses.FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True, allow_non_fake_inputs=True)",
 )
 VMAP_FALLBACK_SWITCH = "torch._C._functorch._set_vmap_fallback_enabled"
+IS_ALIAS_SOURCE = "torch._C._is_alias_of"
 NEGATIVE_VIEW_SOURCE = "torch._neg_view"
 
 

@@ -62,7 +62,9 @@ def _shares(trial: Trial, outcome: Outcome) -> Iterator[Verdict]:
         if eager_shares and may_view and not shares and trial.executor.impl is None and eager[k] is not eager_inputs[i]:
             yield _sharing("a view is a copy", f"out[{k}]", name, False)
     for j, k in itertools.combinations(range(count), 2):
-        allowed = shares_memory(eager[j], eager[k]) and not (trial.judging_eager and trial.users_own and not may_view)
+        allowed = shares_memory(eager[j], eager[k]) and not (
+            trial.judging_eager and not trial.is_builtin and not may_view
+        )
         if shares_memory(outcome.raw[j], outcome.raw[k]) and not allowed:
             yield _sharing("two outputs share memory", f"out[{j}]", f"out[{k}]", True)
 

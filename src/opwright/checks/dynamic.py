@@ -52,7 +52,8 @@ def _larger(recipe: Recipe) -> Recipe | None:
 def ways(recipe: Recipe) -> list[str]:
     if recipe.empty or _larger(recipe) is None:
         return []
-    return ["forward", *["backward"] * bool(differentiable_inputs(recipe))]
+    # Backward comes first because it captures the forward too, and a quick run has room for one case.
+    return ["backward", "forward"] if differentiable_inputs(recipe) else ["forward"]
 
 
 def _after_first_shape(trial: Trial, program: Program) -> Program:
@@ -63,32 +64,42 @@ def _after_first_shape(trial: Trial, program: Program) -> Program:
     return replace(program.wrapped("second_shape", firsts, body), dynamic=True, requires_grad=requires_grad)
 
 
-def _compare(trial: Trial, second: Trial) -> Verdict:
-    how = "from a graph captured at another shape"
-    if trial.recipe.via == "forward":
-        program = _after_first_shape(trial, second.program)
-        outputs = second.run(program, [*second.sample.fresh(), *trial.sample.fresh()]).outputs
-        return second.agree(second.eager, outputs, how)
-    if "grad" not in trial.backend.capabilities:
-        return NOT_APPLICABLE
+_HOW = "from a graph captured at another shape"
+
+
+def _forward(trial: Trial, second: Trial) -> Verdict:
+    program = _after_first_shape(trial, second.program)
+    return second.agree(
+        second.eager, second.run(program, [*second.sample.fresh(), *trial.sample.fresh()]).outputs, _HOW
+    )
+
+
+def _backward(trial: Trial, second: Trial) -> Verdict:
+    """The forward outputs, then the gradients, from one capture."""
     try:
         gradient = Differentiable.of(second).derivative("reverse")
         judge = DerivativeJudge(gradient)
         expected = judge.eager
     except Exception:
-        return NOT_APPLICABLE  # `grad` reports it.
-    outputs = second.run(
-        _after_first_shape(trial, gradient.program), [*gradient.fresh(), *trial.sample.fresh()]
-    ).outputs
-    return second.agree(expected, outputs, how, judge=judge.verdict)
+        return _forward(trial, second)  # It has no gradient, or `grad` reports why not.
+    inputs = ", ".join(gradient.program.inputs)
+    both = gradient.program.wrapped(
+        "both", (), [f"return (*{gradient.program.entry}({inputs}), *f({', '.join(trial.names)}))"]
+    )
+    outputs = second.run(_after_first_shape(trial, both), [*gradient.fresh(), *trial.sample.fresh()]).outputs
+    gradients, forward = outputs[: len(expected)], outputs[len(expected) :]
+    if second.agree(second.eager, forward, _HOW).failed:
+        return _forward(trial, second)  # The simpler program makes the better script.
+    return second.agree(expected, gradients, _HOW, judge=judge.verdict)
 
 
 def run(trial: Trial) -> Verdict:
     larger = _larger(trial.recipe)
     if larger is None or not isinstance(trial.result, (torch.Tensor, tuple, list)):
         return NOT_APPLICABLE
+    compare = _backward if trial.recipe.via == "backward" and "grad" in trial.backend.capabilities else _forward
     try:
-        verdict = _compare(trial, Trial(make_sample(larger, trial.sample.seed), trial.executor))
+        verdict = compare(trial, Trial(make_sample(larger, trial.sample.seed), trial.executor))
     except Settled as raised:
         return under_transform(trial, lacking_derivative(raised.verdict))
     if verdict.mismatch and (verdict.mismatch.expected_probe or "").startswith("plain"):

@@ -75,10 +75,12 @@ _SPOILERS: dict[str, tuple[Callable[[Sample], Sample], bool]] = {
 
 
 def ways(recipe: Recipe) -> list[str]:
+    # An extent of 1 fits any other, so a right kernel may well accept the spoiled shape.
+    broadcasts = any(1 in spec.shape or not spec.shape for spec in recipe.tensors)
     applies = {
         "dim_out_of_range": bool(recipe.tensors) and _dim_argument(recipe) is not None,
         "index_out_of_range": any(spec.bound is not None for spec in recipe.tensors),
-        "mismatched_shape": len(recipe.tensors) > 1 and recipe.tensors[-1].ndim > 0,
+        "mismatched_shape": len(recipe.tensors) > 1 and recipe.tensors[-1].ndim > 0 and not broadcasts,
         "unknown_option": any(isinstance(leaf, str) for leaf in recipe.call.leaves()),
     }
     spoilers = [way for way, fits in applies.items() if fits and not recipe.empty]

@@ -5,31 +5,50 @@ from dataclasses import replace
 
 import torch
 
-from opwright._torch import FAKE_MODE_SOURCE
+from opwright._torch import FAKE_MODE_SOURCE, IS_ALIAS_SOURCE, is_custom_op
 from opwright.checks._check import Check
 from opwright.checks._program import Program
 from opwright.checks._transforms import under_transform
 from opwright.checks._trial import Settled, Trial, explained
-from opwright.core.verdict import NOT_APPLICABLE, Verdict, differs, first_problem
+from opwright.core.verdict import NOT_APPLICABLE, Mismatch, Verdict, differs, first_problem
 from opwright.inputs.choices import Scope
 from opwright.judge.base import same_form
 
 
+def _faking(trial: Trial, name: str, *then: str) -> Program:
+    """The call on fake tensors, whose outputs `then` finds in `fakes`."""
+    inputs = f"inputs = [mode.from_tensor(t) for t in [{', '.join(trial.names)}]]"
+    return trial.program.wrapped(name, (), [*FAKE_MODE_SOURCE, inputs, "with mode:", "    fakes = f(*inputs)", *then])
+
+
 def _predicting(trial: Trial) -> Program:
     """Returns an uninitialised tensor like each fake output. A size that depends on data is taken from the real one."""
-    names = ", ".join(trial.names)
-    body = [
-        *FAKE_MODE_SOURCE,
-        f"inputs = [mode.from_tensor(t) for t in [{names}]]",
-        "with mode:",
-        "    fakes = f(*inputs)",
+    return _faking(
+        trial,
+        "predicted",
         "known = lambda t: all(type(n) is int for n in (*t.shape, *t.stride()))",
-        "return [",
-        "    torch.empty_strided(t.shape, t.stride(), dtype=t.dtype) if known(t) else real.to(t.dtype)",
-        f"    for t, real in zip(fakes, f({names}))",
-        "]",
-    ]
-    return trial.program.wrapped("predicted", (), body)
+        f"pairs = zip(fakes, f({', '.join(trial.names)}))",
+        "return [torch.empty_strided(t.shape, t.stride(), dtype=t.dtype) if known(t) else real.to(t.dtype) for t, real in pairs]",
+    )
+
+
+#: What else a hand-written fake kernel can get wrong, as source over an output `t` and the inputs `given`.
+_FACTS = {
+    "wrong storage offset": "t.storage_offset()",
+    "wrong device": "t.device.type",
+    "wrong aliasing of inputs": f"[{IS_ALIAS_SOURCE}(t, each) for each in given]",
+}
+
+
+def _other_facts(trial: Trial) -> Iterator[Verdict]:
+    names = f"[{', '.join(trial.names)}]"
+    for cause, fact in _FACTS.items():
+        facts = f"facts = lambda outputs, given: [{fact} for t in outputs]"
+        program = _faking(
+            trial, "agree", facts, f"return [torch.tensor(bool(facts(fakes, inputs) == facts(f(*{names}), {names})))]"
+        )
+        if not trial.run(program, trial.sample.fresh()).outputs[0]:
+            yield Verdict("fail", f"{cause} under fake tensors", mismatch=Mismatch("bool(out[0])", False, True))
 
 
 def _strides(fakes: Sequence[torch.Tensor], reals: Sequence[torch.Tensor]) -> Iterator[Verdict]:
@@ -58,10 +77,16 @@ def run(trial: Trial) -> Verdict:
     try:
         fakes = trial.run(_predicting(trial), trial.sample.fresh()).raw
     except Settled as raised:
+        if is_custom_op(trial.subject) and "UnsupportedOperatorException" in raised.verdict.detail:
+            return Verdict(
+                "error", "it has no fake kernel", "it has no fake kernel: use torch.library.register_fake", stage="run"
+            )
         return under_transform(trial, raised.verdict)
     verdict = same_form(fakes, reals, trial.labels if len(reals) == len(trial.labels) else [""] * len(reals))
     if not verdict.failed:
         verdict = first_problem(_strides(fakes, reals))
+    if not verdict.failed and is_custom_op(trial.subject) and not trial.recipe.empty:
+        return first_problem(_other_facts(trial))
     return _against_real(explained(verdict, "under fake tensors"))
 
 

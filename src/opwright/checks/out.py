@@ -84,6 +84,14 @@ def _faults(trial: Trial, names: Sequence[str], plain: Sequence[torch.Tensor], o
         yield differs(cause, "bool(out[-1])", bool(warned), not warned)
 
 
+def _eager_accepts(trial: Trial, program: Program, likes: Sequence[torch.Tensor]) -> bool:
+    try:
+        trial.run_eagerly(program, [*trial.sample.fresh(), *(_buffer(like, "unsafe_dtype") for like in likes)])
+    except Exception:
+        return False
+    return True
+
+
 def run(trial: Trial) -> Verdict:
     way, count = trial.recipe.via, len(trial.eager) - len(trial.mutated)
     likes, names = trial.eager[:count], [f"out{k}" for k in range(count)]
@@ -97,6 +105,8 @@ def run(trial: Trial) -> Verdict:
     except Exception as error:
         if isinstance(error, TypeError) or not trial.judging_eager:
             return NOT_APPLICABLE
+    if way == "unsafe_dtype" and not trial.judging_eager and _eager_accepts(trial, program, likes):
+        return NOT_APPLICABLE
     plain = trial.run_plain()
     try:
         outcome = trial.run(program, [*trial.sample.fresh(), *(_buffer(like, way) for like in likes)])

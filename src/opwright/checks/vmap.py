@@ -122,7 +122,7 @@ def run(trial: Trial) -> Verdict:
     try:
         return _compare(trial)
     except Settled as raised:
-        return under_transform(trial, lacking_derivative(raised.verdict))
+        return under_transform(trial, lacking_derivative(raised.verdict), traced=False)
 
 
 CHECK = Check(

@@ -79,3 +79,5 @@ class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
     #: Expectations whose cases now pass, and those that still have no real reason.
     stale: list[str] = []
     untriaged: list[str] = []
+    #: What --update-expectations changed.
+    updates: list[str] = []

@@ -114,6 +114,7 @@ def _notices(summary: Summary) -> Iterator[Text]:
     info = summary.info
     yield from (Text("STALE", "bold red") + plain(f" {entry}: its cases now pass. Remove it") for entry in info.stale)
     yield from (Text("BROKEN", "bold red") + plain(f" {message}") for message in summary.broken.values())
+    yield from (Text("UPDATED", "bold cyan") + plain(f" {change}") for change in info.updates)
     if info.untriaged:
         yield Text(
             f"{len(info.untriaged)} untriaged {'expectation needs' if len(info.untriaged) == 1 else 'expectations need'} a real reason",

@@ -12,8 +12,8 @@ Job = Callable[[Worker], "Iterable[Job] | None"]
 
 
 class Crew:
-    def __init__(self, setup: Setup, limits: Limits) -> None:
-        self.workers = [Worker(setup, limits.bytes(), slot) for slot in range(limits.jobs)]
+    def __init__(self, setup: Setup, limits: Limits, worker_type: type[Worker] = Worker) -> None:
+        self.workers = [worker_type(setup, limits.bytes(), slot) for slot in range(limits.jobs)]
 
     def __enter__(self) -> "Crew":
         return self

@@ -177,6 +177,8 @@ def _render(
         lines += [*setup, *action[:-1], action[-1].replace("out = ", "plain = ", 1)]
     setup, action = _preparation(backend, runs[-1], defined)
     lines += setup
+    if backend.device != "cpu" and (mismatch is None or mismatch.probe == RAISED):
+        action.append("[t.cpu() for t in out]  # A device may do the work only now.")
     if trial.judge.random:
         lines.append("torch.manual_seed(0)")
     if verdict is None:

@@ -131,6 +131,11 @@ class Session:
         check = BY_NAME[chunk.check]
         yield self.result_of(check, planning.recipe_of(self.ops[chunk.op], check, chunk.cases[0]), PASS, None)
 
+    def misspelt_terms(self, query: Query) -> Iterator[str]:
+        from opwright.runner.expectations.terms import misspelt_terms
+
+        return misspelt_terms(query, [op for name, op in self.ops.items() if query.matches_op(name)])
+
     def shrink(self, *request: Any) -> Iterator[Any]:
         from opwright.runner.shrink import shrink
 

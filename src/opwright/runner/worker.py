@@ -71,6 +71,8 @@ def preload(modules: Sequence[str]) -> None:
 class Worker:
     """The parent's handle on one worker. The process starts with the first request."""
 
+    process_type: Any = _CONTEXT.Process
+
     def __init__(self, setup: Setup | None, memory: int, slot: int = 0) -> None:
         self._setup, self._memory, self._slot = setup, memory, slot
         self._process: Any = None
@@ -94,7 +96,7 @@ class Worker:
         handle, self._log = tempfile.mkstemp(prefix="opwright-", suffix=".log")
         self._output = os.fdopen(handle, "rb")
         arguments = (theirs, self._signals.cells, self._setup, self._slot, self._log, dict(os.environ))
-        process = _CONTEXT.Process(target=_serve, args=arguments, name="opwright worker")
+        process = self.process_type(target=_serve, args=arguments, name="opwright worker")
         with _START_LOCK, _main_module_hidden():
             process.start()
         theirs.close()
