@@ -1,0 +1,130 @@
+"""Convolutions. Weights are finite: PyTorch leaves open whether they are multiplied by the padding's zeros."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from opwright.catalog.families._layers import extents, spatial
+from opwright.catalog.families._windows import LONGEST, Window, each
+from opwright.core.call import OMIT, Call, call
+from opwright.core.opinfo import OpInfo, opinfo
+from opwright.inputs.domain import FINITE
+from opwright.inputs.draw import Draw
+from opwright.inputs.dtypes import COMPLEX, FLOATS, NUMBERS
+from opwright.inputs.layouts import Shape
+from opwright.inputs.spec import TensorSpec, shaped
+
+Array = np.ndarray
+#: Narrower integers have no dilated or transposed kernel.
+_ON_EVERY_PATH = (*FLOATS, *COMPLEX, torch.int64)
+
+
+def _convolve(
+    x: Array, weight: Array, bias: Any = 0, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1
+) -> Array:
+    count = weight.ndim - 2
+    window, after = (
+        Window.of(count, weight.shape[2:], stride, 0 if isinstance(padding, str) else padding, dilation),
+        None,
+    )
+    if padding == "same":
+        after = [reach // 2 for reach in window.reach]
+        window = Window.of(count, window.kernel, 1, [(reach - 1) // 2 for reach in window.reach], dilation)
+    patches = window.slide(window.padded(x, 0, after))
+    batch, positions = x.shape[: -count - 1], patches.shape[-2 * count : -count]
+    columns = np.moveaxis(patches, range(-count, 0), range(-2 * count, -count))
+    columns = columns.reshape(*batch, groups, weight[0].size, math.prod(positions))
+    out = weight.reshape(groups, -1, weight[0].size) @ columns
+    return out.reshape(*batch, len(weight), *positions) + np.reshape(bias, (-1,) + (1,) * count)
+
+
+def _convolve_transposed(
+    x: Array,
+    weight: Array,
+    bias: Any = 0,
+    stride: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    groups: int = 1,
+    dilation: Any = 1,
+) -> Array:
+    count = weight.ndim - 2
+    window, batch, image = (
+        Window.of(count, weight.shape[2:], stride, padding, dilation),
+        x.shape[: -count - 1],
+        x.shape[-count:],
+    )
+    members, outputs = len(weight) // groups, groups * weight.shape[1]
+    stamps = weight.reshape(groups, members, -1).swapaxes(1, 2) @ x.reshape(*batch, groups, members, math.prod(image))
+    stamps = stamps.reshape(*batch, outputs, *window.kernel, *image)
+    spans = (np.array(image) - 1) * window.stride + 1
+    out = np.zeros((*batch, outputs, *(spans + window.reach - 1 + each(output_padding, count))), x.dtype)
+    for place in np.ndindex(window.kernel):
+        starts = np.multiply(place, window.dilation)
+        out[(..., *map(slice, starts, starts + spans, window.stride))] += stamps[(..., *place, *[slice(None)] * count)]
+    inner = (slice(margin, -margin or None) for margin in window.padding)
+    return out[(..., *inner)] + np.reshape(bias, (-1,) + (1,) * count)
+
+
+def _sizes(draw: Draw, count: int) -> tuple[Any, Shape, int, int, list[int]]:
+    """The groups, the input's leading extents, the input and output channels of a group, and the positions."""
+    groups, batched = draw.option("groups", 1, 2, 3), draw.choice("batched", (True, False))
+    names = ["batch"] * batched + ["inputs", "outputs", *spatial(count)]
+    sizes = extents(draw, *names, empty=["batch"], longest=LONGEST[count])
+    inputs, outputs, *positions = sizes[batched:]
+    return groups, (*sizes[:batched], inputs * (groups or 1)), inputs, outputs, positions
+
+
+def _bias(draw: Draw, channels: int) -> TensorSpec:
+    return draw.tensor("bias", (channels,), optional=True)
+
+
+def _convolution(fn: Callable[..., Any], count: int) -> OpInfo:
+    def inputs(draw: Draw) -> Call:
+        gaps = (1, 2) if draw.dtype(NUMBERS) in _ON_EVERY_PATH else (1,)
+        kernel = draw.ints("kernel", count, (3, 1, 2, 5)[: 3 if count == 3 else 4], optional=False)
+        named = draw.option("named_padding", "same", "valid")
+        stride = OMIT if named == "same" else draw.ints("stride", count, (1, 2, 3))
+        padding, dilation = named or draw.ints("padding", count, (1, 0, 2)), draw.ints("dilation", count, gaps)
+        window = Window.of(count, kernel, stride, 0 if named else padding, dilation)
+        groups, leading, members, outputs, positions = _sizes(draw, count)
+        x = draw.tensor("x", (*leading, *(positions if named == "same" else window.image(draw, positions))))
+        weight = draw.tensor("weight", (outputs * (groups or 1), members, *window.kernel), domain=FINITE)
+        options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+        return call(x, weight, _bias(draw, weight.shape[0]), **options)
+
+    image, kernel = shaped(1, 2, *[3] * count), shaped(2, 2, *[2] * count)
+    invalid = {
+        "other channels": call(image, shaped(2, 3, *[2] * count)),
+        "kernel larger than the image": call(image, shaped(2, 2, *[4] * count)),
+        "zero stride": call(image, kernel, stride=0),
+        "negative padding": call(image, kernel, padding=-1),
+        "same padding with a stride": call(image, kernel, stride=2, padding="same"),
+    }
+    return OpInfo(fn, inputs, numpy=_convolve, invalid=invalid)
+
+
+OPS = [_convolution(F.conv1d, 1), _convolution(F.conv2d, 2), _convolution(F.conv3d, 3)]
+
+
+@opinfo(
+    F.conv_transpose2d,
+    numpy=_convolve_transposed,
+    invalid={"output padding beyond the stride": call(shaped(1, 2, 3, 3), shaped(2, 2, 2, 2), output_padding=1)},
+)
+def conv_transpose2d(draw: Draw) -> Call:
+    draw.dtype(_ON_EVERY_PATH)
+    kernel, stride = draw.ints("kernel", 2, (3, 1, 2, 4), optional=False), draw.ints("stride", 2, (1, 2, 3))
+    padding, dilation = draw.ints("padding", 2, (1, 0, 2)), draw.ints("dilation", 2, (1, 2))
+    window = Window.of(2, kernel, stride, padding, dilation)
+    extra = draw.ints("output_padding", 2, range(min(map(max, window.stride, window.dilation))))
+    groups, leading, _, outputs, image = _sizes(draw, 2)
+    # The image is large enough for the padding to leave something.
+    x = draw.tensor("x", (*leading, *(size + 2 * margin for size, margin in zip(image, window.padding, strict=True))))
+    weight = draw.tensor("weight", (leading[-1], outputs, *window.kernel), domain=FINITE)
+    options = {"stride": stride, "padding": padding, "output_padding": extra, "groups": groups, "dilation": dilation}
+    return call(x, weight, _bias(draw, outputs * (groups or 1)), **options)

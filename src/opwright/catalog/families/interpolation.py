@@ -1,0 +1,107 @@
+"""Resizing images."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from opwright.catalog.families._layers import extents, spatial
+from opwright.catalog.families._windows import adaptive_mean, each
+from opwright.core.call import OMIT, Call, call
+from opwright.core.opinfo import opinfo
+from opwright.inputs.domain import ANY, EXTREME, FINITE
+from opwright.inputs.draw import Draw
+from opwright.inputs.dtypes import FLOATS, FULL_FLOATS
+from opwright.inputs.layouts import Shape
+from opwright.inputs.spec import shaped
+from opwright.judge.base import by_case
+from opwright.judge.bound import close, normwise
+from opwright.judge.exact import exact
+
+Array = np.ndarray
+#: The modes that copy an element, each with the point of an output element that it samples at.
+_NEAREST = {"nearest": 0.0, "nearest-exact": 0.5}
+#: The modes that weigh neighbours, each with its number of dimensions.
+_BLENDING = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
+
+
+def _filter(distance: Array, mode: str, a: float) -> Array:
+    t = np.abs(distance)
+    if mode != "bicubic":
+        return np.maximum(1 - t, 0)
+    return np.select([t < 1, t < 2], [((a + 2) * t - (a + 3)) * t * t + 1, a * (t - 1) * (t - 2) ** 2])
+
+
+def _weights(old: int, new: int, step: float, mode: str, align_corners: bool, antialias: bool) -> Array:
+    """How much of each old element goes into each new one."""
+    places = np.arange(new)[:, None]
+    source = places * (old - 1) / max(new - 1, 1) if align_corners else (places + 0.5) * step - 0.5
+    if antialias:
+        weights = _filter((np.arange(old) - source) / max(step, 1), mode, -0.5)
+        return weights / weights.sum(1, keepdims=True)
+    taps = np.arange(-2, old + 2)
+    return _filter(taps - source, mode, -0.75) @ np.eye(old)[taps.clip(0, old - 1)]
+
+
+def _interpolate(
+    x: Array,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool = False,
+    recompute_scale_factor: bool = False,
+    antialias: bool = False,
+) -> Array:
+    image, factors = x.shape[2:], each(scale_factor, x.ndim - 2)
+    sizes = each(size, len(image)) if size else [math.floor(n * f) for n, f in zip(image, factors, strict=True)]
+    if mode == "area":
+        return adaptive_mean(x, sizes)
+    for axis, (old, new, factor) in enumerate(zip(image, sizes, factors, strict=True), 2):
+        span, count = (old, new) if size or recompute_scale_factor else (1, factor)
+        if mode in _NEAREST:
+            x = x.take(((np.arange(new) + _NEAREST[mode]) * span // count).astype(int), axis, mode="clip")
+        else:
+            weights = _weights(old, new, span / count, mode, align_corners, antialias).astype(x.dtype)
+            x = np.moveaxis(np.tensordot(weights, x, (1, axis)), 0, axis)
+    return x
+
+
+def _target(draw: Draw, image: Shape) -> dict[str, Any]:
+    if draw.choice("by", ("size", "factor")) == "size":
+        return {"size": draw.ints("size", len(image), (4, 1, 9), optional=False)}
+    factors = [factor for factor in (2.0, 0.5, 1.5, 0.75, 1.0, 3.0) if min(image) * factor >= 1]
+    factor = draw.ints("scale_factor", len(image), factors, optional=False)  # type: ignore[arg-type]
+    return {"scale_factor": factor, "recompute_scale_factor": draw.flag("recompute_scale_factor")}
+
+
+@opinfo(
+    F.interpolate,
+    numpy=_interpolate,
+    # A rounded coordinate lets in a little of a neighbour, however large that is.
+    judge=by_case(
+        lambda drawn: normwise if (mode := drawn.get("mode")) in _BLENDING else close if mode == "area" else exact
+    ),
+    invalid={
+        "no size": call(shaped(1, 2, 3)),
+        "size and scale factor": call(shaped(1, 2, 3), 4, 2.0),
+        "mode of another rank": call(shaped(1, 2, 3), 4, mode="bilinear"),
+        "nearest with corners": call(shaped(1, 2, 3), 4, align_corners=True),
+    },
+)
+def interpolate(draw: Draw) -> Call:
+    mode = draw.option("mode", *_NEAREST, *_BLENDING, "area")
+    count, copies = _BLENDING.get(mode) or draw.choice("dims", (2, 1, 3)), mode is OMIT or mode in _NEAREST
+    draw.dtype((*FLOATS, torch.uint8) if copies else FLOATS)
+    shape = extents(
+        draw, "batch", "channels", *spatial(count), empty=["batch"], small=7 if count < 3 else 3, longest=67
+    )
+    # Whether a neighbour of weight zero is read is not defined, so blended values are finite.
+    x = draw.tensor("x", shape, domain=EXTREME if copies else ANY if mode == "area" else FINITE)
+    options = _target(draw, shape[2:])
+    if mode in _BLENDING:
+        options["align_corners"] = draw.flag("align_corners")
+    if mode in ("bilinear", "bicubic") and not options["align_corners"] and draw.dtype() in FULL_FLOATS:
+        options["antialias"] = draw.flag("antialias")
+    return call(x, mode=mode, **options)
