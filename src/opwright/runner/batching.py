@@ -7,7 +7,7 @@ import torch
 
 from opwright._torch import move_with_layout
 from opwright.checks._program import Program, define, function, tuple_of
-from opwright.core.backend import Backend, Compiled
+from opwright.core.backend import Backend, Compiled, TensorFunction
 
 _SPLIT = 4
 
@@ -32,6 +32,10 @@ class Member:
     def of(program: Program, inputs: Sequence[torch.Tensor], output_count: int) -> "Member":
         copies = [move_with_layout(t.detach(), "cpu").requires_grad_(t.requires_grad) for t in inputs]
         return Member(program, copies, output_count)
+
+    @property
+    def training(self) -> bool:
+        return any(tensor.requires_grad for tensor in self.inputs)
 
 
 class Compiler:
@@ -63,35 +67,37 @@ class Compiler:
         return found
 
     def build(self, members: Sequence[Member]) -> None:
-        """Batch what can be batched. A batch that raises or falls back is split, until its culprits are alone."""
-        size = self._backend.batch_size
-        if len(members) > size:
-            parts = -(-len(members) // size)
-        elif len(members) < 2 or self._try_batch(members):
-            return
-        else:
-            parts = _SPLIT
-        step = -(-len(members) // parts)
-        for start in range(0, len(members), step):
-            self.build(members[start : start + step])
+        """Batch what can be batched. The rest is compiled alone when it is asked for."""
+        # One input that requires grad makes a training graph of the whole function, which compiles differently.
+        for training in (False, True):
+            alike = [member for member in members if member.training == training]
+            for part in _split(alike, -(-len(alike) // self._backend.batch_size)):
+                if len(part) > 1 and not self._try_batch(part):
+                    self._bisect(part)
+
+    def _bisect(self, members: Sequence[Member]) -> None:
+        """Batch the innocent members of a batch that raised or fell back."""
+        parts = _split(members, min(_SPLIT, len(members) // 2)) if len(members) >= _SPLIT else []
+        failed = [part for part in parts if not self._try_batch(part)]
+        # With a culprit in every part, looking further would cost more than compiling each member alone.
+        if len(failed) < len(parts):
+            for part in failed:
+                self._bisect(part)
 
     def _try_batch(self, members: Sequence[Member]) -> bool:
         self._heartbeat()
         placed = [[self._place(tensor) for tensor in member.inputs] for member in members]
-        names = [[f"a{i}_{j}" for j in range(len(inputs))] for i, inputs in enumerate(placed)]
-        calls = [f"*f{i}({', '.join(arguments)})" for i, arguments in enumerate(names)]
-        source = function("batch", [name for arguments in names for name in arguments], [f"return {tuple_of(calls)}"])
-        inners = {f"f{i}": member.program.inner(for_compiler=True) for i, member in enumerate(members)}
         inputs = [tensor for tensors in placed for tensor in tensors]
         try:
-            compiled = self._backend.compile(define("batch", source, inners, for_compiler=True), inputs)
+            compiled = self._backend.compile(_joined(members), inputs)
             with self._backend.watch() as seen:
                 outputs = compiled.run(*inputs)
+                _run_backward(outputs, inputs)
         except Exception:
             return False
-        if False in (compiled.evidence.native, seen.native) or len(outputs) != sum(
-            each.output_count for each in members
-        ):
+        if False in (compiled.evidence.native, seen.native):
+            return False
+        if len(outputs) != sum(member.output_count for member in members):
             return False
         first_input = first_output = 0
         for member, tensors in zip(members, placed, strict=True):
@@ -102,6 +108,30 @@ class Compiler:
 
     def _place(self, tensor: torch.Tensor) -> torch.Tensor:
         return self._backend.place(tensor.detach()).requires_grad_(tensor.requires_grad)
+
+
+def _split(members: Sequence[Member], count: int) -> list[Sequence[Member]]:
+    """Runs of neighbours, of nearly equal length."""
+    return [members[i * len(members) // count : (i + 1) * len(members) // count] for i in range(count)]
+
+
+def _joined(members: Sequence[Member]) -> TensorFunction:
+    """One function that takes every member's inputs, and returns every member's outputs."""
+    names = [[f"a{i}_{j}" for j in range(len(member.inputs))] for i, member in enumerate(members)]
+    calls = [f"*f{i}({', '.join(arguments)})" for i, arguments in enumerate(names)]
+    source = function("batch", [name for arguments in names for name in arguments], [f"return {tuple_of(calls)}"])
+    inners = {f"f{i}": member.program.inner(for_compiler=True) for i, member in enumerate(members)}
+    for inner in inners.values():
+        # Dynamo would look for the globals of a function that it inlines in the module of this name.
+        inner.__globals__.pop("__name__", None)
+    return define("batch", source, inners, for_compiler=True)
+
+
+def _run_backward(outputs: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor]) -> None:
+    """A backward graph compiles on first use, and may raise or fall back where the forward graph did not."""
+    if varying := [output for output in outputs if output.requires_grad]:
+        leaves = [tensor for tensor in inputs if tensor.requires_grad]
+        torch.autograd.grad(varying, leaves, [torch.ones_like(output) for output in varying], allow_unused=True)
 
 
 def _slot(batch: Compiled, stand_ins: Sequence[torch.Tensor], inputs: slice, outputs: slice) -> Compiled:

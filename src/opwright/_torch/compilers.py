@@ -1,0 +1,142 @@
+"""The private parts of Dynamo, Inductor, export and TorchScript that their backends need."""
+
+import inspect
+import re
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import torch
+
+#: Takes a graph and example inputs, and returns a function: a `torch.compile` backend.
+GraphCompiler = Callable[..., Callable[..., Any]]
+
+
+def compiler_names() -> list[str]:
+    return torch.compiler.list_backends(exclude_tags=())
+
+
+def compiler_named(name: str) -> GraphCompiler:
+    from torch._dynamo.backends.registry import lookup_backend
+
+    return lookup_backend(name)
+
+
+def explain(error: Exception) -> tuple[Literal["capture", "lowering", "compile"], BaseException] | None:
+    """The stage and the real cause of an error from `torch.compile`, or None if it is not the compiler's.
+
+    A graph break becomes `NotImplementedError`: it is how Dynamo refuses.
+    """
+    from torch._dynamo import exc
+
+    if isinstance(error, exc.BackendCompilerFailed):
+        return _explain_compiler(error.inner_exception)
+    if not isinstance(error, exc.TorchDynamoException):
+        return None
+    text = re.split(r"\n\s*(Hint:|Developer debug context:|from user code:)", str(error))[0]
+    if faked := re.search(r"failed to run FX node with fake tensors:.*?: got (.*)", text, re.DOTALL):
+        return "capture", RuntimeError(f"on fake tensors: {faked[1]}")
+    refused = isinstance(error, (exc.Unsupported, exc.UserError))
+    return "capture", NotImplementedError(text) if refused else error
+
+
+def _explain_compiler(cause: BaseException) -> tuple[Literal["lowering", "compile"], BaseException]:
+    from torch._inductor import exc
+
+    if isinstance(cause, exc.CppCompileError):
+        # The message opens with a long command line, which differs for every kernel.
+        first = re.search(r"error: (.*)", str(cause))
+        return "compile", RuntimeError(f"the generated C++ does not compile: {first[1] if first else cause}")
+    return "lowering" if isinstance(cause, exc.OperatorIssue) else "compile", cause
+
+
+def cpp_compiler() -> str:
+    """The version of the C++ compiler that Inductor will use. Raises if there is none."""
+    from torch._inductor.cpp_builder import get_compiler_version_info, get_cpp_compiler
+
+    return get_compiler_version_info(get_cpp_compiler()).split("_Copyright")[0].replace("_", " ").strip()
+
+
+def left_to_eager(nodes):  # type: ignore[no-untyped-def]  # Repro scripts quote this function.
+    """The operators among Inductor's scheduled nodes that it calls in eager for want of a lowering."""
+    from torch._inductor import ir
+
+    kinds = (ir.FallbackKernel, ir.ScatterFallback, ir.IndexPutFallback, ir.InplaceBernoulliFallback)
+    names = {str(node.node.op_overload) for node in nodes if isinstance(node.node, kinds)}
+    # Library kernels that it prefers to its own, and calls that compute nothing.
+    deliberate = ("_attention", "convolution", "_scaled_mm", "_int_mm", "_assert", "view.dtype")
+    return {name for name in names if not (name.startswith("aten.") and any(part in name for part in deliberate))}
+
+
+#: Statements for a repro script, after which `fell_back` holds what Inductor leaves to eager.
+def inductor_evidence_source() -> str:
+    return (
+        re.sub(r":  #.*", ":", inspect.getsource(left_to_eager), count=1)
+        + "import torch._inductor.config\n"
+        + "fell_back = set()\n"
+        + "torch._inductor.config.fx_graph_cache = False\n"
+        + "torch._inductor.config._pre_fusion_custom_pass = lambda nodes: fell_back.update(left_to_eager(nodes)) or nodes"
+    )
+
+
+def inductor(on_fallback: Callable[[set[str]], None], on_backward_error: Callable[[Exception], None]) -> GraphCompiler:
+    """Inductor with its default code generation, reporting on each graph. It compiles a backward graph on first use."""
+    from torch._functorch import config as autograd_config
+    from torch._inductor.compile_fx import compile_fx, compile_fx_inner
+
+    def observe(nodes: list[Any]) -> list[Any]:
+        on_fallback(left_to_eager(nodes))
+        return nodes
+
+    def compile_one(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return compile_fx_inner(*args, **kwargs)
+        except Exception as error:
+            if kwargs.get("is_backward"):
+                on_backward_error(error)
+            raise
+
+    # A graph from a cache is never scheduled, so it would hide its fallbacks. Built kernels are still cached.
+    options = {"_pre_fusion_custom_pass": observe, "fx_graph_cache": False, "fx_graph_remote_cache": False}
+    options["compile_threads"] = 1
+
+    def compile_graph(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
+        with autograd_config.patch(enable_autograd_cache=False, enable_remote_autograd_cache=False):
+            return compile_fx(graph, inputs, inner_compile=compile_one, config_patches=options)
+
+    return compile_graph
+
+
+def is_data_dependent(error: BaseException) -> bool:
+    """Whether capture stopped because the function branches on a tensor's values."""
+    from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
+    from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+
+    return isinstance(error, (GuardOnDataDependentSymNode, DataDependentOutputException, DynamicOutputShapeException))
+
+
+def outside_core_aten(exported):  # type: ignore[no-untyped-def]  # Repro scripts quote this function.
+    """The operators in an exported program that are not in Core ATen. Its run-time assertions are not counted."""
+    graphs = [module.graph for module in exported.graph_module.modules() if hasattr(module, "graph")]
+    calls = [(node.target, *node.args[:1]) for graph in graphs for node in graph.nodes]
+    # A custom operator that writes to its inputs is the first argument of a wrapper.
+    ops = {op for call in calls for op in call if isinstance(op, torch._ops.OpOverload)}
+    names = {str(op) for op in ops if torch.Tag.core not in op.tags}
+    return sorted(name for name in names if not name.startswith(("aten._assert", "aten.sym_constrain")))
+
+
+def core_aten_evidence_source() -> str:
+    return re.sub(r":  #.*", ":", inspect.getsource(outside_core_aten), count=1)
+
+
+def python_calls(function: Any) -> list[str]:
+    """The Python functions that a TorchScript function calls back into."""
+    return sorted({node.pyname() for node in function.inlined_graph.findAllNodes("prim::PythonOp")})
+
+
+def forget_graphs() -> None:
+    """Drop what tracing and compiling keep for the life of the process."""
+    if "torch._dynamo" in sys.modules:
+        torch._dynamo.reset()
+    if codecache := sys.modules.get("torch._inductor.codecache"):
+        codecache.PyCodeCache.cache_clear()
