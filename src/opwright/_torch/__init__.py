@@ -142,3 +142,15 @@ def enable_vmap_fallback() -> None:
 
 def reset_dynamo() -> None:
     torch._dynamo.reset()
+
+
+def core_aten_overloads() -> list[str]:
+    """Every overload that the installed torch tags as core."""
+    names = {
+        schema.name.removeprefix("aten::")
+        for schema in torch._C._jit_get_all_schemas()
+        if schema.name.startswith("aten::")
+    }
+    packets = (getattr(torch.ops.aten, name) for name in names if not name.startswith("__"))
+    overloads = (getattr(packet, overload) for packet in packets for overload in packet.overloads())
+    return sorted(str(op) for op in overloads if torch.Tag.core in op.tags)

@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -12,11 +13,14 @@ from opwright.cli import options
 from opwright.cli.output import print_lines, showing_progress
 from opwright.core.errors import UsageError
 from opwright.core.names import CHECKS, check_name, depth_name, dtype_name
+from opwright.core.result import Result
 from opwright.core.store import read_results
 from opwright.report.matrix import matrix_lines
 from opwright.report.summary import summarise
 from opwright.report.terminal import plain, summary_lines
+from opwright.report.todo import listing, todo_lines, todo_list
 from opwright.runner import run as runner
+from opwright.runner.coverage import core_coverage
 from opwright.runner.settings import Limits, Policy, Selection, Setup
 from opwright.runner.worker import Worker
 
@@ -150,14 +154,55 @@ def dtypes(
         depth_name(depth),
         judge_support=True,
     )
-    with tempfile.TemporaryDirectory() as folder:
-        with showing_progress() as progress:
-            runner.run(
-                runner.Request(setup, selection, options.limits(jobs, timeout), investigate=False),
-                Path(folder),
-                progress,
+    print_lines(matrix_lines(_support(setup, selection, options.limits(jobs, timeout))))
+
+
+@app.command()
+def coverage(
+    ops: options.Ops = None,
+    backend: Annotated[
+        str | None, typer.Option(metavar="B", help="Also sort the operators by how this backend does.")
+    ] = None,
+    catalog: options.Catalogs = None,
+    imports: options.Imports = None,
+    dtype: options.DTypes = None,
+    depth: options.DepthName = "quick",
+    jobs: options.Jobs = None,
+    timeout: options.Timeout = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Show how much of Core ATen the operators reach and, for a backend, what is left to do."""
+    setup, limits = Setup(catalogs=tuple(catalog or ()), imports=tuple(imports or ())), options.limits(jobs, timeout)
+    selection = Selection(
+        options.queries(ops),
+        ("dtypes",),
+        options.words(dtype, dtype_name, "--dtype"),
+        depth_name(depth),
+        judge_support=True,
+    )
+    todo = todo_list(_support(replace(setup, backend=backend), selection, limits)) if backend else {}
+    runner.preload_for(setup, ("fake",))
+    core = core_coverage(setup, selection, limits)
+    if as_json:
+        print(
+            json.dumps(
+                {"core_aten": asdict(core), **({"backend": backend, "operators": todo} if backend else {})}, indent=2
             )
-        print_lines(matrix_lines(read_results(Path(folder))))
-        broken = summarise(Path(folder)).broken
-    if broken:
-        raise UsageError(next(iter(broken.values())))
+        )
+        return
+    # With a few operators selected, nearly all of Core ATen would be listed.
+    heading = f"Core ATen: {core.reached} of {core.total} overloads are reached"
+    print_lines(
+        [
+            *todo_lines(todo),
+            *(listing(f"{heading}. Missing:", core.missing) if core.missing and not ops else [plain(heading)]),
+        ]
+    )
+
+
+def _support(setup: Setup, selection: Selection, limits: Limits) -> list[Result]:
+    with tempfile.TemporaryDirectory() as folder, showing_progress() as progress:
+        runner.run(runner.Request(setup, selection, limits, investigate=False), Path(folder), progress)
+        for message in summarise(Path(folder)).broken.values():
+            raise UsageError(message)
+        return list(read_results(Path(folder)))

@@ -45,8 +45,9 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     extent: int = 0
     #: An input or the answer has no elements, so a pass shows only that shapes are handled.
     empty: bool = False
-    #: Set by the `dtypes` check alone.
+    #: Set by the `dtypes` check alone, as is whether the OpInfo declares the dtype.
     support: Support | None = None
+    declared: bool = True
     #: From the expectation that covers this result.
     reason: str = ""
     issue: str = ""

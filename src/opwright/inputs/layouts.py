@@ -8,6 +8,18 @@ import torch
 from opwright._torch import negative_view
 
 Shape = tuple[int, ...]
+LAYOUTS = (
+    "contiguous",
+    "transposed",
+    "stepped",
+    "offset",
+    "sliced",
+    "permuted",
+    "channels_last",
+    "expanded",
+    "conj",
+    "neg",
+)
 
 
 @lru_cache(maxsize=4096)
@@ -29,7 +41,7 @@ def layouts_for(shape: Shape, dtype: torch.dtype, *, overlap: bool = True) -> tu
         "conj": dtype.is_complex,
         "neg": inexact,
     }
-    return tuple(layout for layout, differs in offered.items() if differs)
+    return tuple(layout for layout in LAYOUTS if offered[layout])
 
 
 def _expanded_dim(shape: Shape) -> int:

@@ -13,6 +13,7 @@ from opwright.core.names import DEPTHS, DTYPES, Depth, dtype_name
 from opwright.core.opinfo import OpInfo
 from opwright.inputs.choices import Scope
 from opwright.inputs.cover import cover, with_other_values
+from opwright.inputs.layouts import LAYOUTS
 from opwright.inputs.recipe import Recipe, replay
 from opwright.runner.settings import Chunk, Selection
 
@@ -43,7 +44,9 @@ def _programs(op: OpInfo, check: Check, scope: Scope, compiles: bool) -> Iterato
     """Lists of recipes that differ only in their values, so that one compiled program serves each list."""
     level = DEPTHS.index(scope.depth)
     if compiles:
-        plain = replace(scope, values=("normal",))
+        # A compiler that mishandles the negative bit does so for every operator. Once, under `layout`, is enough.
+        layouts = [each for each in scope.layouts or LAYOUTS if each != "neg" or check.name == "layout"]
+        plain = replace(scope, values=("normal",), layouts=layouts)
         programs = cover(op, plain, ways=check.ways, first=(("dtype", "ragged"),), crosses=(("dtype", "edge"),))
         for recipe in itertools.islice(programs, check.programs[level]):
             yield list(with_other_values(recipe, scope, check.ways))

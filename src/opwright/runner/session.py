@@ -14,7 +14,7 @@ import cloudpickle
 import torch
 
 from opwright import __version__, catalog
-from opwright._torch import is_custom_op, public_path
+from opwright._torch import core_aten_overloads, is_custom_op, public_path
 from opwright.backends import open_backend
 from opwright.checks import BY_NAME
 from opwright.checks._check import Check
@@ -32,6 +32,7 @@ from opwright.inputs.sample import Sample, make_sample
 from opwright.runner import planning
 from opwright.runner.batching import Compiler
 from opwright.runner.details import details
+from opwright.runner.dispatched import dispatched_by
 from opwright.runner.execute import BackendExecutor, Rehearsal
 from opwright.runner.settings import Chunk, Description, Selection, Setup
 from opwright.runner.worker import Phase, Signals
@@ -135,6 +136,12 @@ class Session:
         from opwright.runner.expectations.terms import misspelt_terms
 
         return misspelt_terms(query, [op for name, op in self.ops.items() if query.matches_op(name)])
+
+    def dispatched(self, op: str) -> Iterator[set[str]]:
+        yield dispatched_by(self.ops[op])
+
+    def core_aten(self) -> Iterator[list[str]]:
+        yield core_aten_overloads()
 
     def shrink(self, *request: Any) -> Iterator[Any]:
         from opwright.runner.shrink import shrink

@@ -12,7 +12,8 @@ _LOST = ("crash", "timeout")
 
 def summarise_probes(probes: Sequence[Result], declared: Collection[str]) -> Iterator[Result]:
     for dtype in dict.fromkeys(probe.dtype for probe in probes):
-        yield _summarise([probe for probe in probes if probe.dtype == dtype], dtype in declared)
+        summary = _summarise([probe for probe in probes if probe.dtype == dtype], dtype in declared)
+        yield msgspec.structs.replace(summary, declared=dtype in declared)
 
 
 def _summarise(probes: Sequence[Result], declared: bool) -> Result:

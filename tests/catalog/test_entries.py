@@ -1,0 +1,54 @@
+import pytest
+import torch
+from helpers import results_of
+
+from opwright import OpInfo, call, catalog
+from opwright.checks import BY_NAME
+from opwright.inputs.sample import make_sample
+from opwright.runner.expectations.ledger import shipped
+from opwright.runner.planning import plan
+
+OPS = catalog.load()
+KNOWN = [entry for file in shipped(frozenset(OPS)) for entry in file.entries]
+
+
+def is_known(result):
+    return any(e.selects(result.op, result.check, result.dtype, result.case) and e.covers(result) for e in KNOWN)
+
+
+def rejected(results):
+    return [result for result in results if result.status in ("error", "unsupported") and not is_known(result)]
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_eager_takes_every_case_and_agrees_with_the_reference(name):
+    results = results_of(name)
+    assert not rejected(results)
+    assert not [result for result in results if result.status == "fail" and not is_known(result)]
+    assert sum(result.status == "pass" and not result.empty for result in results) >= len(results) / 4 > 0
+
+
+def test_a_case_that_eager_rejects_is_found():
+    careless = OpInfo(torch.argmax, lambda draw: call(draw.tensor("x")))
+    assert {result.empty for result in rejected(results_of(careless))} == {True}
+
+
+def test_the_catalog_is_broad_and_has_references():
+    assert len(OPS) >= 80
+    assert [name for name, op in OPS.items() if not (op.numpy or (op.judge and op.judge.self_sufficient))] == []
+
+
+def test_every_known_bug_names_operators_that_exist():
+    assert [str(entry) for entry in KNOWN for query in entry.queries if not any(map(query.matches_op, OPS))] == []
+
+
+def test_matmul_meets_every_pair_of_ranks():
+    ranks = {tuple(spec.ndim for spec in recipe.tensors) for (recipe,) in plan(OPS["matmul"], BY_NAME["values"], "quick")}
+    assert ranks >= {(a, b) for a in range(1, 5) for b in range(1, 5)}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_weights_of_cov_never_sum_to_zero(seed):
+    samples = [make_sample(recipe, seed) for (recipe,) in plan(OPS["cov"], BY_NAME["values"], "quick")]
+    weights = [values for sample in samples for name, values in sample.values.items() if "weights" in name]
+    assert weights and all(values.double().sum() > 0 for values in weights if values.numel())
