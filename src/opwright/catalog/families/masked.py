@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from opwright.catalog.families._reduction import wider_dtype
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo, opinfo
 from opwright.inputs.domain import EXTREME
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import ALL, COMPLEX, FLOATS, NUMBERS, REAL, is_inexact
+from opwright.inputs.dtypes import ALL, COMPLEX, FLOATS, NUMBERS, REAL
 from opwright.inputs.spec import TensorSpec, shaped
 from opwright.judge.exact import exact
 
@@ -21,8 +22,7 @@ _INVALID = {"mask has more dimensions": call(shaped(3), 0, mask=shaped(2, 3, dty
 
 def _mask_and_dtype(draw: Draw, x: TensorSpec) -> dict[str, Any]:
     mask = draw.mask("mask", draw.broadcast("mask", x.shape)) if draw.choice("masked", (True, False)) else OMIT
-    wider = draw.option("to", torch.promote_types(x.dtype, torch.float64)) if is_inexact(x.dtype) else OMIT
-    return {"dtype": wider, "mask": mask}
+    return {"dtype": wider_dtype(draw, FLOATS + COMPLEX), "mask": mask}
 
 
 def _reduction(draw: Draw, x: TensorSpec, *, nonempty: bool = False, **more: Any) -> Call:
