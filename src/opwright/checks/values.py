@@ -30,6 +30,12 @@ CHECK = Check(
     "values",
     run,
     budget=(160, 1500, 12000),
-    crosses=(("float32", "values", "edge"), ("dtype", "values", "edge"), ("float32", "values", "length")),
+    crosses=(
+        ("float32", "values", "ragged"),
+        # Long sums of one sign are what overflow or stall a narrow accumulator.
+        ("dtype", "one_sign", "long"),
+        ("dtype", "values", "ragged"),
+        ("float32", "values", "length"),
+    ),
     programs=(16, 96, 400),
 )

@@ -19,10 +19,10 @@ from opwright.inputs.shapes import LONG, RAGGED
 _Option = tuple[str, str]
 #: Keys to take where they are on offer, by axis name, or by "*role" for every axis of a role.
 _Pins = Mapping[str, str]
-#: Roles whose options are crossed fully. It may also hold a key of `_LENGTH_SETS`, "float32" or "contiguous".
+#: Roles whose options are crossed fully. It may also hold a key of `_LENGTH_SETS`, "one_sign", "float32" or "contiguous".
 Cross = tuple[str, ...]
 
-_LENGTH_SETS = {"ragged": (str(RAGGED),), "edge": (str(RAGGED), str(LONG)), "length": None}
+_LENGTH_SETS = {"ragged": (str(RAGGED),), "long": (str(LONG),), "edge": (str(RAGGED), str(LONG)), "length": None}
 _ATTEMPTS = 4
 
 
@@ -156,6 +156,8 @@ class _Planner:
     def _pins_for(self, role: str) -> list[_Pins]:
         if role == "float32":
             return [{"dtype": "float32"}]
+        if role == "one_sign":
+            return [{"*values": "positive"}, {"*values": "negative"}, {"*values": "ties"}]
         if role == "contiguous":
             return [{"*layout": "contiguous"}]
         roles = ("shape", "length") if role in _LENGTH_SETS else (role,)
