@@ -15,7 +15,9 @@ def blocks(page, language):
 
 
 def pages_with(language):
-    return pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, language)], ids=lambda page: page.name)
+    return pytest.mark.parametrize(
+        "page", [page for page in PAGES if blocks(page, language)], ids=lambda page: page.name
+    )
 
 
 @pages_with("python")
@@ -32,7 +34,9 @@ def test_commands_use_real_flags_and_files(page):
     commands = typer.main.get_command(app).commands
     for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
         words = shlex.split(line, comments=True)
-        assert all((ROOT / word.partition(":")[0]).exists() for word in words if word.startswith(("examples/", "benchmarks/")))
+        assert all(
+            (ROOT / word.partition(":")[0]).exists() for word in words if word.startswith(("examples/", "benchmarks/"))
+        )
         if words[:1] == ["opwright"]:
             commands[words[1]].make_context(words[1], words[2:])
 
@@ -46,5 +50,8 @@ def test_every_flag_is_in_the_reference():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", re.sub(r"```.*?```|`.*?`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL))
+    links = re.findall(
+        r"\]\((?!https?:|#)([^)#\s]+)",
+        re.sub(r"```.*?```|`.*?`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL),
+    )
     assert [link for link in links if not (page.parent / link).exists()] == []

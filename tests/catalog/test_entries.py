@@ -9,7 +9,7 @@ from opwright.runner.expectations.ledger import shipped
 from opwright.runner.planning import plan
 
 OPS = catalog.load()
-KNOWN = [entry for file in shipped(frozenset(OPS)) for entry in file.entries]
+KNOWN = [entry for file in shipped() for entry in file.entries]
 
 
 def is_known(result):
@@ -43,7 +43,9 @@ def test_every_known_bug_names_operators_that_exist():
 
 
 def test_matmul_meets_every_pair_of_ranks():
-    ranks = {tuple(spec.ndim for spec in recipe.tensors) for (recipe,) in plan(OPS["matmul"], BY_NAME["values"], "quick")}
+    ranks = {
+        tuple(spec.ndim for spec in recipe.tensors) for (recipe,) in plan(OPS["matmul"], BY_NAME["values"], "quick")
+    }
     assert ranks >= {(a, b) for a in range(1, 5) for b in range(1, 5)}
 
 

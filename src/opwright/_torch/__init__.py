@@ -59,6 +59,10 @@ def leaves_with_paths(value: Any) -> list[tuple[str, Any]]:
     return [(keystr(path), leaf) for path, leaf in tree_flatten_with_path(value)[0]]
 
 
+def is_inexact(dtype: torch.dtype) -> bool:
+    return dtype.is_floating_point or dtype.is_complex
+
+
 def negative_view(tensor: torch.Tensor) -> torch.Tensor:
     return torch._neg_view(tensor)
 

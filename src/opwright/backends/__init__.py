@@ -34,7 +34,8 @@ def _is_device(spelling: str) -> bool:
 
 
 def _find(spelling: str) -> tuple[object, tuple[str, ...]]:
-    name, _, argument = spelling.partition(":")
+    # Only Inductor's own adapter sees what it leaves to eager.
+    name, _, argument = spelling.replace("compile:inductor", "inductor").partition(":")
     arguments = (argument,) if argument else ()
     if name.lower() in _BUILT_IN:
         module, _, attribute = _BUILT_IN[name.lower()].partition(":")

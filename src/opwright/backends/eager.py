@@ -1,13 +1,34 @@
 """Eager PyTorch on the CPU or any other device."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
 from opwright._torch import reset_dynamo
+from opwright.backends._devices import arithmetic_of, hardware_of, keeps_strides
+from opwright.backends._standalone import quoted
 from opwright.core.backend import Backend, Compiled, Evidence, TensorFunction, stage
 from opwright.core.errors import UsageError, describe
+
+
+def fallbacks(profile: Any) -> list[str]:
+    """PyTorch's CPU fallback moves its arguments with `_to_cpu`. Reading one number back is only a sync."""
+    callers = {e.cpu_parent.name for e in profile.function_events if e.name == "aten::_to_cpu" and e.cpu_parent}
+    return sorted(callers - {"aten::_local_scalar_dense"})
+
+
+@contextmanager
+def watch_with_profiler() -> Iterator[Evidence]:
+    """Sees a fallback on any device. Dispatch modes cannot, because it happens below them."""
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Else it logs every start and stop.
+    evidence = Evidence()
+    with torch.autograd.profiler.profile() as profile:
+        yield evidence
+    evidence.fell_back = fallbacks(profile)
+    evidence.native = False if evidence.fell_back else None
 
 
 class Eager(Backend):
@@ -16,14 +37,44 @@ class Eager(Backend):
 
     def __init__(self, device: str = "cpu") -> None:
         self.device = "cpu" if torch.device(device).type == "cpu" else device
+        if self.device == "cpu":
+            return
         try:
-            torch.ones(1).to(self.device).cpu()
+            torch.ones(1).to(device).cpu()
+            if torch.device(device).index is not None and hasattr(self._module, "set_device"):
+                # Kernels that launch on the current device must find the one that this worker was given.
+                self._module.set_device(torch.device(device))
         except Exception as error:
             raise UsageError(f"the device {device!r} is not available: {describe(error, 200)}") from error
+        self.arithmetic, self.strided = arithmetic_of(device), keeps_strides(device)
+        if not self.strided:
+            self.capabilities -= {"views", "dynamic"}
+
+    @property
+    def _module(self) -> Any:
+        return getattr(torch, torch.device(self.device).type, None)
+
+    def compile(self, fn: TensorFunction, inputs: Sequence[torch.Tensor]) -> Compiled:
+        """Tensors on the device send each call to its kernels, so a run is native unless `watch` sees otherwise."""
+        if inputs or self.device == "cpu":
+            return Compiled(fn, Evidence(native=True))
+        evidence = Evidence()
+
+        def create() -> Any:
+            with torch.device(self.device):
+                outputs = fn()
+            evidence.native = any(not getattr(out, "is_cpu", True) for out in outputs) or None
+            return outputs
+
+        return Compiled(create, evidence)
 
     @contextmanager
     def watch(self) -> Iterator[Evidence]:
-        yield Evidence(native=True if self.device == "cpu" else None)
+        if self.device == "cpu":
+            yield Evidence(native=True)
+        else:
+            with watch_with_profiler() as evidence:
+                yield evidence
 
     def compile_dynamic(self, fn: TensorFunction, inputs: Sequence[torch.Tensor]) -> Compiled:
         reset_dynamo()
@@ -44,7 +95,21 @@ class Eager(Backend):
                     raise NotImplementedError("the captured graph is specialised to its first shape") from error
                 raise
 
-        return Compiled(run)
+        return Compiled(run, Evidence(native=True if inputs else None))
 
     def script(self, inputs: str, dynamic: bool) -> str:
-        return "f = torch.compile(f, backend='aot_eager', fullgraph=True, dynamic=True)" if dynamic else ""
+        if dynamic:
+            return "f = torch.compile(f, backend='aot_eager', fullgraph=True, dynamic=True)"
+        if inputs == "()" and self.device != "cpu":
+            return f"def f(f=f):\n    with torch.device({self.device!r}):\n        return f()"
+        return ""
+
+    def script_evidence(self) -> tuple[str, str] | None:
+        if self.device == "cpu":
+            return None
+        start = f"{quoted(fallbacks)}profile = torch.autograd.profiler.profile().__enter__()"
+        return start, "profile.__exit__(None, None, None) or fallbacks(profile)"
+
+    def describe(self) -> dict[str, str]:
+        hardware = {} if self.device == "cpu" else hardware_of(self.device)
+        return {"device": torch.device(self.device).type, **hardware}

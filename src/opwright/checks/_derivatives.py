@@ -7,11 +7,12 @@ from typing import Literal
 
 import torch
 
+from opwright._torch import is_inexact
 from opwright.checks._program import Program, tuple_of
 from opwright.checks._trial import Settled, Trial
 from opwright.core.verdict import NOT_APPLICABLE
 from opwright.inputs.choices import Scope
-from opwright.inputs.dtypes import COMPLEX, FLOATS, is_inexact
+from opwright.inputs.dtypes import COMPLEX, FLOATS
 from opwright.inputs.layouts import conform, lay_out, layouts_for
 from opwright.inputs.recipe import Recipe
 

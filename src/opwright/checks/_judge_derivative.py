@@ -8,12 +8,13 @@ from functools import cached_property, partial
 import numpy as np
 import torch
 
+from opwright._torch import is_inexact
 from opwright.checks._derivatives import Differentiable
 from opwright.checks._trial import Settled, Tensors
 from opwright.core.verdict import PASS, Verdict
 from opwright.inputs.layouts import lay_out
 from opwright.inputs.sample import widen
-from opwright.judge.arrays import C, is_inexact, magnitude, precision, to_array, to_tensor
+from opwright.judge.arrays import C, magnitude, precision, to_array, to_tensor
 from opwright.judge.base import same_form
 from opwright.judge.bound import close
 from opwright.judge.differences import Differences

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from opwright._torch import is_custom_op, public_path
+from opwright._torch import is_custom_op, is_inexact, public_path
 from opwright.checks._program import Program, arguments, flatten, returning
 from opwright.core.backend import Backend
 from opwright.core.call import OMIT, Call
@@ -19,7 +19,7 @@ from opwright.core.verdict import PASS, Verdict, first_problem
 from opwright.inputs.examples import EXAMPLE, is_as_given
 from opwright.inputs.sample import Sample
 from opwright.inputs.spec import TensorSpec
-from opwright.judge.arrays import distance, identical, is_inexact, magnitude, precision, to_array, to_tensor
+from opwright.judge.arrays import distance, identical, magnitude, precision, to_array, to_tensor
 from opwright.judge.base import Judge, same_form
 from opwright.judge.bound import close
 from opwright.judge.mismatch import wrong_elements

@@ -9,12 +9,13 @@ from typing import Any
 
 import torch
 
+from opwright._torch import is_inexact
 from opwright.core.call import OMIT
 from opwright.core.case import OMITTED
 from opwright.core.errors import DeclarationError
 from opwright.inputs.choices import Axis, Choice, Chooser, Rejected, Role, Scope, label_of
 from opwright.inputs.domain import ANY, Domain
-from opwright.inputs.dtypes import FLOATS, is_inexact
+from opwright.inputs.dtypes import FLOATS
 from opwright.inputs.layouts import Shape, layouts_for
 from opwright.inputs.shapes import LENGTHS, SHAPES, broadcast_partners, parse_shape, shape_label
 from opwright.inputs.spec import Structure, TensorSpec

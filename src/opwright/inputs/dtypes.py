@@ -13,7 +13,3 @@ BOOL: DTypes = (torch.bool,)
 REAL = FLOATS + INTEGERS
 NUMBERS = REAL + COMPLEX
 ALL = NUMBERS + BOOL
-
-
-def is_inexact(dtype: torch.dtype) -> bool:
-    return dtype.is_floating_point or dtype.is_complex

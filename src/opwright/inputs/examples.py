@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
+from opwright._torch import is_inexact
 from opwright.core.call import Call, call
 from opwright.core.opinfo import OpInfo
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import is_inexact
 from opwright.inputs.spec import TensorSpec
 
 EXAMPLE = "example"

@@ -30,10 +30,6 @@ def precision(dtype: torch.dtype) -> Precision:
     return Precision(info.eps, single.eps, max(info.smallest_normal * info.eps, single.smallest_normal), info.max)
 
 
-def is_inexact(dtype: torch.dtype) -> bool:
-    return dtype.is_floating_point or dtype.is_complex
-
-
 def to_array(tensor: torch.Tensor) -> np.ndarray:
     """A contiguous copy in float64, complex128, int64 or bool."""
     dtype = tensor.dtype

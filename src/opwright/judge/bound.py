@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opwright._torch import is_inexact
 from opwright.core.verdict import PASS, Verdict
-from opwright.judge.arrays import C, distance, is_inexact, magnitude, precision, to_array, ulp
+from opwright.judge.arrays import C, distance, magnitude, precision, to_array, ulp
 from opwright.judge.base import Judge, shapes_match_truth
 from opwright.judge.exact import compare_exactly
 from opwright.judge.mismatch import EAGER_WRONG_TOO, wrong_elements

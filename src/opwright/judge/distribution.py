@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opwright._torch import is_inexact
 from opwright.core.errors import DeclarationError, describe
 from opwright.core.verdict import PASS, Mismatch, Verdict
-from opwright.judge.arrays import is_inexact, to_array, ulp
+from opwright.judge.arrays import to_array, ulp
 from opwright.judge.base import Judge
 from opwright.judge.oracle import Arrays, Oracle
 

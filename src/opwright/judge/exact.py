@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opwright._torch import is_inexact
 from opwright.core.verdict import PASS, Verdict, first_problem
-from opwright.judge.arrays import is_inexact, round_to, same, to_array
+from opwright.judge.arrays import round_to, same, to_array
 from opwright.judge.base import Judge, shapes_match_truth
 from opwright.judge.mismatch import EAGER_WRONG_TOO, wrong_elements
 from opwright.judge.oracle import Arrays, Oracle, smallest_normal

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from opwright._torch import is_inexact
 from opwright.core.backend import Arithmetic
-from opwright.judge.arrays import is_inexact, magnitude, precision, round_to, to_array, to_tensor
+from opwright.judge.arrays import magnitude, precision, round_to, to_array, to_tensor
 
 Arrays = list[np.ndarray]
 _TF32_UNIT = 2.0**-10

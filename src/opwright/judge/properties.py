@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from opwright._torch import is_inexact
 from opwright.core.errors import DeclarationError, describe
 from opwright.core.verdict import PASS, Verdict, first_problem
-from opwright.judge.arrays import C, distance, is_inexact, magnitude, precision, same, to_array, to_tensor
+from opwright.judge.arrays import C, distance, magnitude, precision, same, to_array, to_tensor
 from opwright.judge.base import Judge
 from opwright.judge.mismatch import EAGER_WRONG_TOO, wrong_elements
 from opwright.judge.oracle import Arrays, Oracle

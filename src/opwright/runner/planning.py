@@ -9,6 +9,7 @@ import torch
 from opwright.checks._check import Check
 from opwright.core.backend import Backend
 from opwright.core.case import Case
+from opwright.core.errors import DeclarationError
 from opwright.core.names import DEPTHS, DTYPES, Depth, dtype_name
 from opwright.core.opinfo import OpInfo
 from opwright.inputs.choices import Scope
@@ -67,7 +68,12 @@ def plan(op: OpInfo, check: Check, depth: Depth, compiles: bool = False) -> Iter
     for name in DTYPES:
         forced = replace(scope, forced_dtype=getattr(torch, name))
         # One list for each dtype, because its probes are summed up together.
-        probes = [recipe for recipes in _programs(op, check, forced, compiles) for recipe in recipes]
+        try:
+            probes = [recipe for recipes in _programs(op, check, forced, compiles) for recipe in recipes]
+        except DeclarationError:
+            if name in declared_dtypes(op):
+                raise
+            continue  # The declaration was not written for this dtype.
         yield [recipe for recipe in probes if recipe.dtype == forced.forced_dtype and "dtype" in recipe.choices]
 
 

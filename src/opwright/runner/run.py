@@ -1,7 +1,9 @@
 """One whole run: sweep, investigate, settle the expectations, and leave it all in a folder."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from functools import partial
@@ -10,12 +12,16 @@ from pathlib import Path
 import msgspec
 
 from opwright.core.names import CHECKS
-from opwright.core.result import FAILURES, Result, RunInfo
+from opwright.core.result import DOUBTS, FAILURES, Result, RunInfo, Status
+from opwright.core.store import read_results
 from opwright.runner.chunks import ChunkRunner
 from opwright.runner.crew import Crew
 from opwright.runner.expectations.entry import Entry
+from opwright.runner.expectations.generalise import generalise
 from opwright.runner.expectations.ledger import Ledger
-from opwright.runner.expectations.reading import ExpectationFile, read_file
+from opwright.runner.expectations.reading import ExpectationFile, parse, read_file
+from opwright.runner.expectations.spelling import check_spelling
+from opwright.runner.expectations.writing import read_for_update, update_file
 from opwright.runner.folder import RunFolder
 from opwright.runner.investigate import Finding, Investigator, amended
 from opwright.runner.settings import Description, Limits, Policy, Selection, Setup
@@ -25,6 +31,10 @@ from opwright.runner.worker import Worker, preload
 
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C came after the run began, so its folder holds what had finished."""
+
+
+class _StillFails(Exception):
+    """Ends an entry's own run at the first result that it covers."""
 
 
 @dataclass(frozen=True)
@@ -38,12 +48,15 @@ class Request:
     #: For the record, and for the commands that rerun a failure.
     command: Sequence[str] = ()
     rerun_flags: Sequence[str] = ()
+    worker_type: type[Worker] = Worker
+    #: This is one test item of many. It finds no entry stale, and spends no time on known failures.
+    piecemeal: bool = False
 
 
 def preload_for(setup: Setup, checks: Sequence[str]) -> None:
     """Have the fork server import, once, what every worker of this run would."""
     modules = [] if setup.catalogs else ["opwright.catalog.builtin"]
-    if setup.backend != "cpu" or setup.catalogs or {"fake", "dynamic"} & set(checks):
+    if setup.backend != "cpu" or setup.catalogs or setup.objects or {"fake", "dynamic"} & set(checks):
         modules.append("torch._dynamo")
     elif set(checks) - {"values", "layout", "dtypes", "errors", "out"}:
         modules.append("torch.fx.experimental.symbolic_shapes")
@@ -56,8 +69,10 @@ def describe(worker: Worker, selection: Selection) -> Description:
 
 
 def _own_expectations(policy: Policy) -> ExpectationFile | None:
-    if policy.expect is None or (policy.update_expectations and not policy.expect.exists()):
+    if policy.expect is None:
         return None
+    if policy.update_expectations:
+        return parse(read_for_update(policy.expect).text, str(policy.expect))
     return read_file(policy.expect)
 
 
@@ -65,7 +80,8 @@ class _Run:
     def __init__(self, request: Request, crew: Crew, own: ExpectationFile | None, progress: Progress) -> None:
         self.request, self.crew, self.progress = request, crew, progress
         self.found = describe(crew.workers[0], request.selection)
-        self.ledger = Ledger(self.found, own)
+        self.ledger = Ledger(self.found, own, request.setup)
+        check_spelling(self.ledger.own, request.setup, self.found, crew.workers[0])
         timeout = request.limits.seconds(self.found.compiles)
         self.runner = ChunkRunner(timeout, self.found.compiles, request.setup.batch, request.selection.judge_support)
         #: The smallest failure of each group.
@@ -75,7 +91,7 @@ class _Run:
         def record(result: Result, history: Callable[[], History]) -> None:
             result = self.ledger.apply(result)
             folder.append(result)
-            if result.status in FAILURES:
+            if result.status in FAILURES and not (result.expected and self.request.piecemeal):
                 example = self.examples.get(result.group)
                 if example is None or _smallness(result) < _smallness(example[0]):
                     self.examples[result.group] = (result, history())
@@ -114,33 +130,77 @@ class _Run:
         folder.amend(amend)
 
     def stale(self) -> list[Entry]:
-        suspects = self.ledger.suspects(self.request.selection, self.found.ops, self.found.all_ops)
-        return [entry for entry in suspects if not self._shows_elsewhere(entry)]
+        suspects = [] if self.request.piecemeal else self.ledger.suspects(self.request.selection)
+        for entry in suspects:
+            # A shallower run, or another seed, may just have missed the failure.
+            if (entry.depth, entry.seed) != (self.request.selection.depth, self.request.setup.seed):
+                self.make_own_run(entry)
+        return list(filter(self.ledger.is_quiet, suspects))
 
-    def _shows_elsewhere(self, entry: Entry) -> bool:
-        """A shallower run, or another seed, may just have missed the failure. So the entry's own run is made."""
-        setup, selection = self.request.setup, self.request.selection
-        if (entry.depth, entry.seed) == (selection.depth, setup.seed):
-            return False
+    def make_own_run(self, entry: Entry) -> None:
+        """Show the ledger an entry's cases, at its own depth and seed. Their results are not stored."""
+
+        def record(result: Result, _: object) -> None:
+            self.ledger.apply(result)
+            if self.ledger.was_used(entry):
+                raise _StillFails
+
+        request, found = self.request, replace(self.found, ops=tuple(filter(entry.names, self.found.ops)))
         own = Selection(entry.queries, entry.checks or CHECKS, entry.dtypes, entry.depth)
-        with Crew(replace(setup, seed=entry.seed), self.request.limits) as crew:
-            ops = tuple(op for op in self.found.ops if any(query.matches_op(op) for query in entry.queries))
-            record = lambda result, _: self.ledger.apply(result)  # noqa: E731
-            Sweep(crew, replace(self.found, ops=ops), own, self.runner, record, self.ledger.skip_reason).run()
-        return self.ledger.was_used(entry)
+        crew = Crew(replace(request.setup, seed=entry.seed), request.limits, request.worker_type)
+        with crew, suppress(_StillFails):
+            Sweep(crew, found, own, self.runner, record, self.ledger.skip_reason).run()
+
+    def update_expectations(self, path: Path, folder: RunFolder, stale: list[Entry]) -> list[str]:
+        """Drop stale entries from the file, add this run's failures to it, and say what changed."""
+        request, policy = self.request, self.request.policy
+        red = (FAILURES - {"fallback"} if policy.allow_fallback else FAILURES) | (DOUBTS if policy.strict else set())
+        first_seen_as: defaultdict[tuple[str, str], set[Status]] = defaultdict(set)
+        for example, _ in self.examples.values():
+            first_seen_as[example.op, example.cause].add(example.status)
+        new = generalise(
+            lambda: read_results(folder.path),
+            lambda result: result.status in red and not result.expected,
+            request.selection,
+            request.setup.seed,
+            first_seen_as,
+        )
+        before = [entry.meaning for entry in self.ledger.own]
+        self.ledger = Ledger(self.found, update_file(path, stale, list(new)), request.setup)
+        folder.amend(self.ledger.apply)
+        added = [entry for entry in self.ledger.own if entry.meaning not in before]
+        return [f"dropped {entry}: {entry.reason}" for entry in stale] + [f"added {entry}" for entry in added]
+
+    def settle_expectations(self, folder: RunFolder, info: RunInfo) -> RunInfo:
+        policy, stale, updates = self.request.policy, self.stale(), list[str]()
+        if policy.update_expectations and policy.expect is not None:
+            own = [entry for entry in stale if entry in self.ledger.own]
+            updates = self.update_expectations(policy.expect, folder, own)
+            stale = [entry for entry in stale if entry not in own]
+        untriaged = list(map(str, self.ledger.untriaged))
+        return msgspec.structs.replace(info, stale=list(map(str, stale)), untriaged=untriaged, updates=updates)
 
 
 def _smallness(result: Result) -> tuple[bool, int, int, str]:
     return (result.empty, result.size, len(result.case), result.case)
 
 
-def run(request: Request, out: Path, progress: Progress = lambda *_: None) -> None:
-    """Carry out a request, and store it in the folder `out`."""
+def is_stale(request: Request, crew: Crew, own: ExpectationFile, entry: Entry) -> bool | None:
+    """Run one entry's cases alone. None if it cannot be stale here, or they show nothing either way."""
+    this = _Run(request, crew, own, lambda *_: None)
+    if not this.ledger.can_go_stale(entry):
+        return None
+    this.make_own_run(entry)
+    return False if this.ledger.was_used(entry) else this.ledger.is_quiet(entry) or None
+
+
+def run(request: Request, out: Path, progress: Progress = lambda *_: None, crew: Crew | None = None) -> None:
+    """Carry out a request, and store it in the folder `out`. A `crew` that is given is left open."""
     started, setup, policy = time.monotonic(), request.setup, request.policy
     own = _own_expectations(policy)
     preload_for(setup, request.selection.checks)
-    with Crew(setup, request.limits) as crew:
-        this = _Run(request, crew, own, progress)
+    with nullcontext(crew) if crew else Crew(setup, request.limits, request.worker_type) as working:
+        this = _Run(request, working, own, progress)
         info = RunInfo(
             command=list(request.command),
             seed=setup.seed,
@@ -158,10 +218,7 @@ def run(request: Request, out: Path, progress: Progress = lambda *_: None) -> No
                 this.sweep(folder)
                 if request.investigate and this.examples:
                     this.investigate(folder)
-                stale = list(map(str, this.stale()))
-                info = msgspec.structs.replace(
-                    info, finished=True, stale=stale, untriaged=list(map(str, this.ledger.untriaged))
-                )
+                info = msgspec.structs.replace(this.settle_expectations(folder, info), finished=True)
             except KeyboardInterrupt:
                 raise Interrupted from None
             finally:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from opwright._torch import is_inexact
 from opwright.catalog.families._elementwise import NOT_COMPLEX
 from opwright.catalog.families._reduction import (
     EMPTY_DIM,
@@ -23,7 +24,7 @@ from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo, opinfo
 from opwright.inputs.domain import ANY, EXTREME, Domain
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import ALL, COMPLEX, FLOATS, REAL, is_inexact
+from opwright.inputs.dtypes import ALL, COMPLEX, FLOATS, REAL
 from opwright.inputs.spec import TensorSpec, shaped
 from opwright.judge.exact import exact
 

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from opwright._torch import is_inexact
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import opinfo
 from opwright.inputs.domain import Domain
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import NUMBERS, is_inexact
+from opwright.inputs.dtypes import NUMBERS
 from opwright.inputs.spec import TensorSpec, shaped
 
 _WEIGHTS = Domain(low=0, high=4, finite=True, moderate=True)

@@ -33,8 +33,8 @@ class Conditions:
 
 
 def _fact_matches(fact: str, pattern: str) -> bool:
-    if pattern[:1] in "<>=!~" and fact:
-        return SpecifierSet(pattern).contains(fact)
+    if pattern[0] in "<>=!~":
+        return fact[:1].isdigit() and SpecifierSet(pattern).contains(fact)
     # `cuda` stands for `cuda:0` too.
     return any(fnmatchcase(each.lower(), pattern.lower()) for each in (fact, fact.partition(":")[0]))
 
@@ -42,9 +42,9 @@ def _fact_matches(fact: str, pattern: str) -> bool:
 def _has_version(found: Description, package: str, wanted: SpecifierSet) -> bool:
     try:
         version = found.versions.get(package) or importlib.metadata.version(package)
-    except importlib.metadata.PackageNotFoundError:
+        return wanted.contains(version, prereleases=True)
+    except (importlib.metadata.PackageNotFoundError, ValueError):
         return False
-    return wanted.contains(version, prereleases=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +64,16 @@ class Entry:
     #: The run that is sure to show the failure. Only that run can find the entry stale.
     depth: Depth = "standard"
     seed: int = 0
+    #: The file and line of each query.
+    query_origins: tuple[str, ...] = ()
+
+    @property
+    def meaning(self) -> tuple[object, ...]:
+        """What stays the same when the entry moves or its reason is reworded."""
+        return (self.queries, self.statuses, self.checks, self.dtypes, self.message, self.when, self.depth, self.seed)
+
+    def names(self, op: str) -> bool:
+        return any(query.matches_op(op) for query in self.queries)
 
     def selects(self, op: str, check: str, dtype: str, case_id: str) -> bool:
         if (self.checks and check not in self.checks) or (self.dtypes and dtype not in self.dtypes):
@@ -76,7 +86,9 @@ class Entry:
 
     def covers(self, result: Result) -> bool:
         """Whether this very failure is expected, and not merely one of the same case."""
-        return result.status in self.statuses and (self.message is None or bool(self.message.search(result.message)))
+        return result.status in self.statuses and (
+            self.message is None or any(map(self.message.search, (result.message, result.cause)))
+        )
 
     def __str__(self) -> str:
         return f"{self.origin}: {', '.join(map(str, self.queries))}" + (

@@ -1,52 +1,52 @@
 """The expectations in force for one run: which results they cover, and which of them have gone stale."""
 
-from collections.abc import Iterator
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
 import msgspec
+from packaging.version import Version
 
 from opwright.core.case import Case
 from opwright.core.names import CHECKS
+from opwright.core.query import is_glob
 from opwright.core.result import Result
 from opwright.runner.expectations.entry import Entry
 from opwright.runner.expectations.reading import ExpectationFile, parse
-from opwright.runner.settings import Description, Selection
-
-
-def _shipped_texts() -> Iterator[tuple[str, str]]:
-    for file in sorted(Path(str(files("opwright") / "catalog" / "known_bugs")).glob("*.toml")):
-        yield f"opwright/catalog/known_bugs/{file.name}", file.read_text(encoding="utf-8")
+from opwright.runner.settings import Description, Selection, Setup
 
 
 @cache
-def _parsed(name: str, text: str) -> ExpectationFile:
-    return parse(text, name)
+def shipped() -> list[ExpectationFile]:
+    """PyTorch's known CPU bugs."""
+    paths = sorted(Path(str(files("opwright") / "catalog" / "known_bugs")).glob("*.toml"))
+    return [parse(path.read_text(encoding="utf-8"), f"opwright/catalog/known_bugs/{path.name}") for path in paths]
 
 
-def shipped(ops: frozenset[str]) -> list[ExpectationFile]:
-    """PyTorch's known CPU bugs. Parsing is slow, so files that cannot concern these operators are left unread."""
-    stems = {op.removeprefix("aten.").partition(".")[0] for op in ops}
-    return [_parsed(name, text) for name, text in _shipped_texts() if any(stem in text for stem in stems)]
+def _recorded_here(file: ExpectationFile, found: Description) -> bool:
+    """A shipped file has to name the torch and the CPU that it was recorded on, and a nightly is another torch."""
+    recorded, release = file.recorded_on, not Version(found.versions["torch"]).is_prerelease
+    return release and "torch" in recorded.versions and "cpu_capability" in recorded.facts and recorded.hold(found)
 
 
 class Ledger:
-    def __init__(self, found: Description, own: ExpectationFile | None) -> None:
-        self._builtin = found.builtin
-        stock = shipped(found.builtin) if found.backend == "cpu" else []
-        self._own = [entry for entry in own.entries if entry.when.hold(found)] if own else []
+    def __init__(self, found: Description, own: ExpectationFile | None, setup: Setup) -> None:
+        self._found, self._setup = found, setup
+        # `builtin` is empty under an --impl, which is never excused by PyTorch's bugs.
+        stock = shipped() if found.backend == "cpu" and found.builtin else []
+        self.own = [entry for entry in own.entries if entry.when.hold(found)] if own else []
         self._shipped = [entry for file in stock for entry in file.entries if entry.when.hold(found)]
-        recorded_here = [file for file in [*stock, *filter(None, [own])] if file.recorded_on.hold(found)]
-        self._can_go_stale = {entry for file in recorded_here for entry in file.entries}
+        #: Entries recorded somewhere else still apply, but are never stale.
+        self._recorded_here = {entry for file in stock if _recorded_here(file, found) for entry in file.entries}
+        self._recorded_here.update(self.own if own and own.recorded_on.hold(found) else ())
         self._by_op: dict[str, list[Entry]] = {}
         self._used: set[Entry] = set()
         self._passed: set[Entry] = set()
 
     def _for_op(self, op: str) -> list[Entry]:
         if op not in self._by_op:
-            entries = self._own + (self._shipped if op in self._builtin else [])
-            self._by_op[op] = [entry for entry in entries if any(query.matches_op(op) for query in entry.queries)]
+            entries = self.own + (self._shipped if op in self._found.builtin else [])
+            self._by_op[op] = [entry for entry in entries if entry.names(op)]
         return self._by_op[op]
 
     def skip_reason(self, op: str, check: str, case: str) -> str | None:
@@ -62,7 +62,8 @@ class Ledger:
             self._passed.update(entries)
             return result
         covering = [entry for entry in entries if entry.covers(result)]
-        self._used.update(covering)
+        # A case that another entry skips may still fail.
+        self._used.update(entries if covering and result.status == "skipped" else covering)
         if not covering:
             return result
         return msgspec.structs.replace(result, expected=True, reason=covering[0].reason, issue=covering[0].issue)
@@ -74,27 +75,43 @@ class Ledger:
     def was_used(self, entry: Entry) -> bool:
         return entry in self._used
 
+    def can_go_stale(self, entry: Entry) -> bool:
+        # A Python caller shows only some of its operators, so a glob may stand for others too.
+        open_ended = self._setup.objects is not None and any(is_glob(query.op) for query in entry.queries)
+        # A flaky case passes at times, and a skipped one is not run.
+        return entry in self._recorded_here and not open_ended and not {"flaky", "skipped"} & set(entry.statuses)
+
+    def is_quiet(self, entry: Entry) -> bool:
+        """Some of its cases passed, and it covered nothing."""
+        return entry in self._passed and entry not in self._used
+
     @property
     def untriaged(self) -> list[Entry]:
-        return [entry for entry in self._own if entry.untriaged]
+        return [entry for entry in self.own if entry.untriaged]
 
-    def suspects(self, selection: Selection, ops: tuple[str, ...], all_ops: tuple[str, ...]) -> list[Entry]:
+    def suspects(self, selection: Selection) -> list[Entry]:
         """Entries that covered nothing although all of their cases were selected, and some passed."""
+        setup = self._setup
+        # Shipped entries speak only of the built-in catalog's cases, and are not worth a run of their own.
+        stock = [] if setup.catalogs or setup.objects else self._shipped
+        entries = self.own + [entry for entry in stock if (entry.depth, entry.seed) == (selection.depth, setup.seed)]
+        quiet = [entry for entry in entries if self.is_quiet(entry) and self.can_go_stale(entry)]
+        return [entry for entry in quiet if wholly_selected(entry, selection, self._found.all_ops)]
 
-        def wholly_selected(entry: Entry) -> bool:
-            named = [op for op in all_ops if any(query.matches_op(op) for query in entry.queries)]
-            filtered = selection.case is not None or any(
-                query.terms for query in selection.queries if any(map(query.matches_op, named))
-            )
-            dtypes = not selection.dtypes or (bool(entry.dtypes) and set(entry.dtypes) <= set(selection.dtypes))
-            return (
-                not filtered
-                and dtypes
-                and set(named) <= set(ops)
-                and set(entry.checks or CHECKS) <= set(selection.checks)
-            )
 
-        quiet = [entry for entry in self._own + self._shipped if entry in self._passed and entry not in self._used]
-        # A flaky case passes at times, and a skipped one is not run.
-        steady = [entry for entry in quiet if not {"flaky", "skipped"} & set(entry.statuses)]
-        return [entry for entry in steady if entry in self._can_go_stale and wholly_selected(entry)]
+def wholly_selected(entry: Entry, selection: Selection, all_ops: tuple[str, ...]) -> bool:
+    """Whether a selection holds every case of an entry."""
+
+    def holds_op(op: str) -> bool:
+        wanted = [set(query.terms) for query in selection.queries if query.matches_op(op)]
+        owns = [set(query.terms) for query in entry.queries if query.matches_op(op)]
+        return not selection.queries or all(any(terms <= own for terms in wanted) for own in owns)
+
+    return (
+        selection.case is None
+        and (not selection.dtypes or (bool(entry.dtypes) and set(entry.dtypes) <= set(selection.dtypes)))
+        and set(entry.checks or CHECKS) <= set(selection.checks)
+        # An operator that only another catalog declares may be the one that still fails.
+        and all(any(map(query.matches_op, all_ops)) for query in entry.queries)
+        and all(map(holds_op, filter(entry.names, all_ops)))
+    )

@@ -1,25 +1,22 @@
 """Reading an expectations file, with errors that name the line and the nearest valid word."""
 
-import codecs
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-import tomlkit
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from tomlkit.exceptions import TOMLKitError
 
 from opwright.core.errors import UsageError, unknown
 from opwright.core.names import check_name, depth_name, dtype_name
 from opwright.core.query import Query
 from opwright.core.result import STATUSES, Status
 from opwright.runner.expectations.entry import MACHINE_FACTS, Conditions, Entry
+from opwright.runner.expectations.source import Source, entry_spans, load_toml
 
 FORMAT_VERSION = 1
-MAX_BYTES = 4 << 20
 _TOP_KEYS = ("version", "expect", "recorded_on")
 _ENTRY_KEYS = ("op", "check", "dtype", "status", "message", "reason", "issue", "untriaged", "when", "depth", "seed")
 _T = TypeVar("_T")
@@ -32,38 +29,21 @@ class ExpectationFile:
     recorded_on: Conditions
 
 
-def read_text(path: Path) -> str:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise UsageError(f"{path} is larger than {MAX_BYTES >> 20} MiB, the limit for an expectations file")
-        data = path.read_bytes()
-        return data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        line = data[: error.start].count(b"\n") + 1
-        raise UsageError(f"{path}:{line}: this is not UTF-8. Save the file as UTF-8") from error
-
-
 def read_file(path: Path) -> ExpectationFile:
-    return parse(read_text(path), str(path))
+    return parse(Source.read(path).text, str(path))
 
 
 def parse(text: str, name: str) -> ExpectationFile:
-    try:
-        document = tomlkit.parse(text).unwrap()
-    except TOMLKitError as error:
-        raise UsageError(f"{name}:{getattr(error, 'line', 1)}: this is not valid TOML: {error}") from error
     lines = text.split("\n")
-    top = _Table(document, name, lines, 0)
+    top = _Table(load_toml(text, name), name, lines, range(len(lines)))
     top.only(_TOP_KEYS)
     version = top.get("version", _whole_number, FORMAT_VERSION)
     if version > FORMAT_VERSION:
         raise UsageError(f"{name} has format {version}, and this opwright reads up to {FORMAT_VERSION}")
-    tables = top.get("expect", _tables, [])
-    starts = [number for number, line in enumerate(lines) if re.match(r"\s*\[\[\s*[\"']?expect[\"']?\s*\]\]", line)]
-    starts = starts if len(starts) == len(tables) else [0] * len(tables)
-    entries = tuple(_entry(_Table(table, name, lines, start)) for table, start in zip(tables, starts, strict=True))
+    tables, spans = top.get("expect", _tables, []), entry_spans(lines)
+    # Entries in one inline list have no lines of their own.
+    spans = spans if len(spans) == len(tables) else [top.span] * len(tables)
+    entries = tuple(_entry(_Table(table, name, lines, span)) for table, span in zip(tables, spans, strict=True))
     return ExpectationFile(entries, top.conditions("recorded_on"))
 
 
@@ -72,22 +52,28 @@ class _Table:
     values: Mapping[str, Any]
     file: str
     lines: list[str]
-    start: int
+    span: range
 
-    def _line_of(self, key: str) -> int:
-        mention = re.compile(rf"^[^#]*?(^|[\s.{{,\[\"']){re.escape(key)}[\"']?\s*[=.\]]")
-        return next((n for n in range(self.start, len(self.lines)) if mention.search(self.lines[n])), self.start)
+    def _from(self, key: str) -> range:
+        """The table's lines from the one that sets `key`."""
+        mention = re.compile(rf"""^\s*([^#"']*[\s.\[{{]|[^#]*[{{,]\s*)?["']?{re.escape(key)}["']?\s*[=.\]]""")
+        return range(next((n for n in self.span if mention.match(self.lines[n])), self.span.start), self.span.stop)
+
+    def origin(self, key: str, item: object = None) -> str:
+        """The file and line of a key, or of one item of its list."""
+        rest = self._from(key)
+        quoted = (f'"{item}"', f"'{item}'")
+        holding = (n for n in rest if any(each in self.lines[n] for each in quoted)) if item else iter(())
+        return f"{self.file}:{next(holding, rest.start) + 1}"
 
     @contextmanager
-    def blaming(self, key: str) -> Iterator[None]:
+    def blaming(self, key: str, item: object = None) -> Iterator[None]:
         try:
             yield
-        except (UsageError, re.error, InvalidSpecifier) as error:
-            raise UsageError(
-                f"{self.file}:{self._line_of(key) + 1}: {error}"
-                if isinstance(error, UsageError)
-                else f"{self.file}:{self._line_of(key) + 1}: bad {key}: {error}"
-            ) from error
+        except UsageError as error:
+            raise UsageError(f"{self.origin(key, item)}: {error}") from error
+        except (re.error, OverflowError, InvalidSpecifier) as error:
+            raise UsageError(f"{self.origin(key, item)}: bad {key}: {error}") from error
 
     def only(self, keys: tuple[str, ...]) -> None:
         for key in self.values:
@@ -98,21 +84,31 @@ class _Table:
     def get(self, key: str, convert: Callable[[Any], _T], default: _T | None = None) -> _T:
         if key not in self.values:
             if default is None:
-                raise UsageError(f"{self.file}:{self.start + 1}: this entry has no {key!r}, which is required")
+                raise UsageError(f"{self.file}:{self.span.start + 1}: this entry has no {key!r}, which is required")
             return default
         with self.blaming(key):
             return convert(self.values[key])
 
+    def each(self, key: str, convert: Callable[[str], _T], *, required: bool = False) -> tuple[_T, ...]:
+        """A key that takes a word or a list of them."""
+        converted = []
+        for item in self.get(key, _items, None if required else []):
+            with self.blaming(key, item):
+                converted.append(convert(_text(item)))
+        return tuple(converted)
+
     def inner(self, key: str) -> "_Table":
-        return _Table(self.get(key, _mapping, {}), self.file, self.lines, self._line_of(key))
+        return replace(self, values=self.get(key, _mapping, {}), span=self._from(key))
 
     def conditions(self, key: str) -> Conditions:
+        if key not in self.values:
+            return Conditions()
         table = self.inner(key)
         table.only(("versions", *MACHINE_FACTS))
         versions = table.inner("versions")
         return Conditions(
-            {package: versions.get(package, lambda value: SpecifierSet(_text(value))) for package in versions.values},
-            {fact: table.get(fact, _each(_fact(fact))) for fact in MACHINE_FACTS if fact in table.values},
+            {package: versions.get(package, _versions) for package in versions.values},
+            {fact: table.each(fact, _fact(fact)) for fact in MACHINE_FACTS if fact in table.values},
         )
 
 
@@ -137,13 +133,16 @@ def _tables(value: Any) -> list[dict[str, Any]]:
     return [_mapping(table) for table in value]
 
 
-def _each(convert: Callable[[str], _T]) -> Callable[[Any], tuple[_T, ...]]:
-    def convert_all(value: Any) -> tuple[_T, ...]:
-        if value == []:
-            raise UsageError("the list is empty")
-        return tuple(convert(_text(item)) for item in (value if isinstance(value, list) else [value]))
+def _items(value: Any) -> list[Any]:
+    if value == []:
+        raise UsageError("the list is empty")
+    return value if isinstance(value, list) else [value]
 
-    return convert_all
+
+def _versions(value: Any) -> SpecifierSet:
+    if _text(value).strip()[:1].isdigit():
+        raise UsageError(f"a version needs an operator, as in '=={value.strip()}.*' or '>={value.strip()}'")
+    return SpecifierSet(value)
 
 
 _KNOWN_FACTS = {
@@ -157,7 +156,9 @@ def _fact(name: str) -> Callable[[str], str]:
         known = _KNOWN_FACTS.get(name)
         if known and pattern.lower() not in known and "*" not in pattern:
             raise unknown(name, pattern, known)
-        if pattern[:1] in "<>=!~":
+        if not pattern.strip():
+            raise UsageError(f"the {name} is empty")
+        if pattern[0] in "<>=!~":
             if name != "compute_capability":
                 raise UsageError(f"{name} takes a name or a glob, not {pattern!r}")
             SpecifierSet(pattern)
@@ -183,12 +184,13 @@ def _reason(value: Any) -> str:
 def _entry(table: _Table) -> Entry:
     table.only(_ENTRY_KEYS)
     return Entry(
-        origin=f"{table.file}:{table.start + 1}",
-        queries=table.get("op", _each(Query.parse)),
-        statuses=table.get("status", _each(_status)),
+        origin=f"{table.file}:{table.span.start + 1}",
+        queries=table.each("op", Query.parse, required=True),
+        query_origins=tuple(table.origin("op", item) for item in _items(table.values["op"])),
+        statuses=table.each("status", _status, required=True),
         reason=table.get("reason", _reason),
-        checks=table.get("check", _each(check_name), ()),
-        dtypes=table.get("dtype", _each(dtype_name), ()),
+        checks=table.each("check", check_name),
+        dtypes=table.each("dtype", dtype_name),
         message=table.get("message", lambda value: re.compile(_text(value))) if "message" in table.values else None,
         issue=table.get("issue", _text, ""),
         untriaged=table.get("untriaged", _flag, False),

@@ -1,0 +1,156 @@
+"""`check` and `suite`, and the translation of their arguments into a request."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from opwright._torch import is_custom_op, name_of, public_path
+from opwright.core.backend import Backend
+from opwright.core.errors import UsageError
+from opwright.core.names import CHECKS, check_name, depth_name, dtype_name
+from opwright.core.opinfo import OpInfo
+from opwright.core.query import Query
+from opwright.report.summary import summarise
+from opwright.report.terminal import summary_lines
+from opwright.runner.handover import handed_over
+from opwright.runner.parcel import is_unpacking
+from opwright.runner.run import Request, run
+from opwright.runner.settings import Limits, Policy, Selection, Setup
+
+Op = str | OpInfo | Callable[..., Any]
+DTypes = str | torch.dtype | Sequence[str | torch.dtype]
+BackendChoice = str | torch.device | Backend | type[Backend]
+
+
+@dataclass(frozen=True)
+class Suite:
+    """What `suite` returns. Its fields are not public."""
+
+    request: Request
+    #: The user's own declarations. With none, the request selects from the built-in catalog.
+    ops: tuple[OpInfo, ...]
+    impl: Callable[..., Any] | None
+    backend: Backend | type[Backend] | None
+
+    @property
+    def objects(self) -> tuple[object, ...]:
+        return (self.ops or None, self.impl, self.backend() if isinstance(self.backend, type) else self.backend)
+
+
+def _words(given: object, canonical: Callable[[str], str], name: str) -> tuple[str, ...]:
+    """One word, several with commas between them, or a list."""
+    items = given if isinstance(given, Iterable) and not isinstance(given, str) else str(given).split(",")
+    words = tuple(dict.fromkeys(canonical(str(item)) for item in items if str(item).strip()))
+    if not words:
+        raise UsageError(f"`{name}` is empty")
+    return words
+
+
+def _query(op: object) -> Query:
+    if isinstance(op, str):
+        return Query.parse(op)
+    if not callable(op):
+        raise UsageError(f"an operator is a name, a function or an OpInfo, not {type(op).__name__}")
+    path = public_path(op)
+    if path is None or is_custom_op(op):
+        raise UsageError(f"{name_of(op)} is not in the catalog, so it needs inputs: give it `examples`, or an OpInfo")
+    return Query.parse(path)
+
+
+def suite(
+    *ops: Op,
+    impl: Callable[..., Any] | None = None,
+    backend: BackendChoice = "cpu",
+    checks: str | Sequence[str] | None = None,
+    dtypes: DTypes | None = None,
+    depth: str = "standard",
+    seed: int = 0,
+    expect: str | os.PathLike[str] | None = None,
+) -> Suite:
+    """Operators for pytest to collect. Assign it to a name that starts with `test`, at the top level of a test file.
+
+    `ops` are either OpInfos, or names, globs and queries of the built-in catalog. The rest is as for `check`.
+    """
+    own = tuple(op for op in ops if isinstance(op, OpInfo))
+    queries = tuple(_query(op) for op in ops if not isinstance(op, OpInfo))
+    if bool(own) == bool(queries):
+        raise UsageError('a suite takes either OpInfos, or names from the catalog such as "softmax" or "*"')
+    if impl is not None and not callable(impl):
+        raise UsageError(f"`impl` is the function to test, and {impl!r} is not callable")
+    if type(seed) is not int:
+        raise UsageError(f"`seed` is a whole number, not {seed!r}")
+    given_backend = None if isinstance(backend, (str, torch.device)) else backend
+    kind = backend if isinstance(backend, type) else type(backend)
+    if not issubclass(kind, (str, torch.device, Backend)):
+        raise UsageError(f"`backend` is a name, a device or an opwright.Backend, not {backend!r}")
+    selection = Selection(
+        queries,
+        CHECKS if checks is None else _words(checks, check_name, "checks"),
+        () if dtypes is None else _words(dtypes, dtype_name, "dtypes"),
+        depth_name(str(depth)),
+    )
+    setup = Setup(backend=str(backend) if given_backend is None else kind.__name__, seed=seed)
+    policy = Policy(None if expect is None else Path(expect).absolute())
+    # One worker, because test runners already use every core.
+    return Suite(Request(setup, selection, Limits(jobs=1), policy), own, impl, given_backend)
+
+
+def check(
+    op: Op,
+    /,
+    *,
+    impl: Callable[..., Any] | None = None,
+    reference: Callable[..., Any] | None = None,
+    examples: Sequence[Any] | None = None,
+    backend: BackendChoice = "cpu",
+    checks: str | Sequence[str] | None = None,
+    dtypes: DTypes | None = None,
+    depth: str = "standard",
+    seed: int = 0,
+    expect: str | os.PathLike[str] | None = None,
+) -> None:
+    """Check an operator as `opwright run` does, and raise AssertionError unless that run would be green.
+
+    Args:
+        op: A name, glob or query of the built-in catalog, a PyTorch function that it holds, or an OpInfo.
+            With `examples`, any function.
+        impl: A function to test in place of `op`, called exactly as `op` is.
+        reference: With `examples`: a trusted PyTorch function with the same signature as `op`.
+        examples: Tensors, tuples of arguments or `call(...)`s to vary.
+        backend: What `--backend` takes, or a `Backend`.
+        checks: The default is all.
+        dtypes: Keep the cases whose first tensor has one of these dtypes.
+        depth: "quick", "standard" or "deep".
+        seed: With a case's id, it fixes the case's data.
+        expect: A TOML file of known failures.
+
+    Raises:
+        AssertionError: Something is unexpected, or nothing passed. The message names the repro scripts.
+        UsageError: The arguments, the declaration or the set-up is at fault.
+    """
+    __tracebackhide__ = True
+    if is_unpacking():
+        raise UsageError("importing the code under test calls opwright.check")
+    if reference is not None or examples is not None:
+        if isinstance(op, (str, OpInfo)) or examples is None:
+            raise UsageError("give `examples`, with or without a `reference`, only for a function of your own")
+        op = OpInfo(op, examples=examples, reference=reference)
+    wanted = suite(op, impl=impl, backend=backend, checks=checks, dtypes=dtypes, depth=depth, seed=seed, expect=expect)
+    folder, keep = Path(tempfile.mkdtemp(prefix="opwright-")), False
+    try:
+        with handed_over(wanted.request, wanted.objects) as (request, crew):
+            run(request, folder, crew=crew)
+        summary = summarise(folder)
+        keep = bool(summary.problems)
+    finally:
+        if not keep:
+            shutil.rmtree(folder, ignore_errors=True)
+    if keep:
+        lines = [line.plain for line in summary_lines(summary, folder)]
+        raise (UsageError if summary.broken else AssertionError)("\n".join(["; ".join(summary.problems), "", *lines]))

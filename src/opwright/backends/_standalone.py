@@ -1,0 +1,38 @@
+"""What adapters of outside runtimes share: their optional packages, and functions that repro scripts quote."""
+
+import ast
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from opwright.core.errors import UsageError, describe
+
+
+@contextmanager
+def needing_extra(extra: str, backend: str) -> Iterator[None]:
+    """Surround the imports of a backend's optional packages."""
+    try:
+        yield
+    except ImportError as error:
+        raise UsageError(
+            f"the backend {backend!r} needs `pip install 'opwright[{extra}]'`: {describe(error, 200)}"
+        ) from error
+
+
+def quoted(*functions: Callable[..., Any]) -> str:
+    """Source for a script, which then runs the adapter's own code. The functions may name only torch and each other."""
+    tree = ast.parse("\n".join(map(inspect.getsource, functions)))
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef):
+            node.returns = None
+        elif isinstance(node, ast.arg):
+            node.annotation = None
+    return ast.unparse(tree) + "\n"
+
+
+def dense_copies(tensors: Any) -> list[torch.Tensor]:
+    """Plain copies, for a runtime that has no strides and no lazy conjugation."""
+    return [t.detach().clone(memory_format=torch.contiguous_format) for t in tensors]

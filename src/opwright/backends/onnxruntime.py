@@ -1,0 +1,126 @@
+"""`torch.onnx.export`, run by one of ONNX Runtime's execution providers."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from opwright._torch import compilers
+from opwright._torch.devices import reusing_onnx_registry
+from opwright.backends._capture import capture, capture_source
+from opwright.backends._standalone import dense_copies, needing_extra, quoted
+from opwright.core.backend import Arithmetic, Backend, Compiled, Evidence, StageError, TensorFunction, stage
+from opwright.core.errors import UsageError, unknown
+
+_SUFFIX = "ExecutionProvider"
+_TF32_BY_DEFAULT = ("CUDA", "Tensorrt")
+#: No translation of the operator, no kernel for it, or a dtype that ONNX does not define it for.
+_REFUSAL = re.compile(r"No ONNX function found|NOT_IMPLEMENTED|Type 'tensor\(\w+\)' of input parameter .* is invalid")
+
+
+def import_onnxruntime() -> Any:
+    import os
+
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    return onnxruntime
+
+
+def open_session(model: Any, provider: Any) -> Any:
+    ort = import_onnxruntime()
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    return ort.InferenceSession(model.SerializeToString(), options, [provider], enable_fallback=False)
+
+
+def as_function(exported: Any, program: Any, session: Any) -> TensorFunction:
+    """ONNX holds a complex number as two reals, and returns the inputs that were written to after the outputs."""
+    is_complex = [node.meta["val"].is_complex() for node in exported.graph.output_node().args[0]]
+    program.initialize_inference_session(lambda _: session)
+    return lambda *tensors: [
+        torch.complex(out[..., 0], out[..., 1]) if pairs and out.shape[-1:] == (2,) else out
+        for out, pairs in zip(program(*dense_copies(tensors)), is_complex, strict=False)
+    ]
+
+
+def fallbacks(session: Any, provider: str) -> list[str]:
+    parts = session.get_provider_graph_assignment_info()
+    return sorted({node.op_type for part in parts if part.ep_name != provider for node in part.get_nodes()})
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    """The exporter wraps each error in pages of advice."""
+    while isinstance(error, torch.onnx.OnnxExporterError) and error.__cause__ is not None:
+        error = error.__cause__
+    return error
+
+
+class OnnxRuntime(Backend):
+    packages = ("onnx", "onnxscript")
+
+    def __init__(self, provider: str = "CPU") -> None:
+        with needing_extra("onnx", "onnxruntime"):
+            self._ort = import_onnxruntime()
+            import onnxscript  # noqa: F401
+        if not hasattr(self._ort.InferenceSession, "get_provider_graph_assignment_info"):
+            raise UsageError(f"onnxruntime {self._ort.__version__} cannot tell where a node ran: 1.24 or later can")
+        name, _, index = ("CPU", ":", provider) if provider.isdigit() else provider.partition(":")
+        available = {each.removesuffix(_SUFFIX).lower(): each for each in self._ort.get_available_providers()}
+        self.provider = available.get(name.lower().removesuffix(_SUFFIX.lower()), "")
+        if not self.provider:
+            names = [each.removesuffix(_SUFFIX) for each in available.values()]
+            raise unknown("execution provider for this build of onnxruntime:", name, names)
+        self._choice = (self.provider, {"device_id": index} if index else {})
+        self._require_provider()
+        self.arithmetic = Arithmetic(tf32=self.provider.removesuffix(_SUFFIX) in _TF32_BY_DEFAULT)
+
+    def _require_provider(self) -> None:
+        """A provider whose libraries are missing is only warned about, and everything then runs on the CPU."""
+        import onnx.parser
+
+        model = onnx.parser.parse_model(
+            '<ir_version: 8, opset_import: ["": 18]> probe (float[2] x) => (float[2] y) { y = Relu(x) }'
+        )
+        if self.provider not in open_session(model, self._choice).get_providers():
+            raise UsageError(f"onnxruntime could not load {self.provider}: a library or a device is missing")
+
+    def compile(self, fn: TensorFunction, inputs: Sequence[torch.Tensor]) -> Compiled:
+        exported = capture(fn, dense_copies(inputs))
+        try:
+            with reusing_onnx_registry():
+                program: Any = torch.onnx.export(exported, dynamo=True, verbose=False)
+        except Exception as error:
+            raise StageError("lowering", _root_cause(error)) from error
+        with stage("compile"):
+            session = open_session(program.model_proto, self._choice)
+        fell_back = fallbacks(session, self.provider)
+        # A graph that was folded to constants has no node to show for it.
+        native = not fell_back if session.get_provider_graph_assignment_info() else None
+        return Compiled(as_function(exported, program, session), Evidence(native, fell_back))
+
+    def refuses(self, error: BaseException) -> bool:
+        return bool(_REFUSAL.search(str(error))) or super().refuses(error) or compilers.is_data_dependent(error)
+
+    def script(self, inputs: str, dynamic: bool) -> str:
+        return (
+            quoted(import_onnxruntime, dense_copies, open_session, as_function)
+            + "import_onnxruntime()\n"
+            + capture_source(f"tuple(dense_copies({inputs}))")
+            + "program = torch.onnx.export(exported, dynamo=True, verbose=False)\n"
+            + f"session = open_session(program.model_proto, {self._choice!r})\n"
+            + "f = as_function(exported, program, session)"
+        )
+
+    def script_evidence(self) -> tuple[str, str]:
+        return quoted(fallbacks), f"fallbacks(session, {self.provider!r})"
+
+    def describe(self) -> dict[str, str]:
+        # Each build is a distribution of its own, such as onnxruntime-gpu, so `packages` cannot name it.
+        return {"device": self.provider, "onnxruntime": self._ort.__version__}
+
+    def reset(self) -> None:
+        compilers.forget_graphs()
