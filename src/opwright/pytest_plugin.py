@@ -1,4 +1,4 @@
-"""The pytest plugin. pytest loads it in every project where opwright is installed, so it imports nothing until needed."""
+"""The pytest plugin. pytest loads it wherever opwright is installed, so it imports nothing until needed."""
 
 from typing import Any
 

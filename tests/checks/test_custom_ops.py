@@ -96,7 +96,7 @@ def test_nan_raises_no_false_alarm():
     x = -torch.ones(2, 3)
     assert torch.library.opcheck(op, (x,), test_utils=AOT, raise_exception=False)[AOT] != "SUCCESS"
     passes(OpInfo(op, examples=[x], reference=torch.sqrt), "values,layout,aliasing,fake")
-    passes(OpInfo(op, one_matrix), "dynamic", where="via=forward")
+    passes(OpInfo(op, one_matrix), "dynamic", depth="standard", where="via=forward")
 
 
 def test_fake_strides_that_are_wrong_only_for_some_layouts():

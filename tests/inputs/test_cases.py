@@ -61,7 +61,8 @@ from opwright import catalog
 from opwright.checks import BY_NAME
 from opwright.inputs.sample import make_sample
 from opwright.runner.planning import plan
-cases = [(r.case.id, make_sample(r, 0).values["x"].flatten()[:9].tolist()) for (r,) in plan(catalog.load()["topk"], BY_NAME["values"], "quick")]
+planned = plan(catalog.load()["topk"], BY_NAME["values"], "quick")
+cases = [(r.case.id, make_sample(r, 0).values["x"].flatten()[:9].tolist()) for (r,) in planned]
 print(len(cases), hashlib.sha1(repr(cases).encode()).hexdigest())
 """
     printed = {

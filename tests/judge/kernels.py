@@ -100,7 +100,7 @@ def two_pass(rows):
     return pairwise((rows - average(rows)[..., None]) ** 2)
 
 
-def welford(rows):
+def welford_moments(rows):
     """One element at a time for short rows, and block by block for long ones."""
     centre = squares = np.zeros(rows.shape[:-1], rows.dtype)
     step = max(1, rows.shape[-1] // 40)
@@ -108,7 +108,11 @@ def welford(rows):
         block = rows[..., seen : seen + step]
         gap, share = average(block) - centre, block.shape[-1] / (seen + block.shape[-1])
         centre, squares = centre + gap * share, squares + two_pass(block) + gap * gap * (seen * share)
-    return squares
+    return centre, squares
+
+
+def welford(rows):
+    return welford_moments(rows)[1]
 
 
 def var(x, dim=None, correction=None, unbiased=True, keepdim=False, *, squares=two_pass, lost=same):
@@ -239,10 +243,10 @@ def as_rows(x, shape):
     return x.reshape(*x.shape[: -len(shape)], math.prod(shape))
 
 
-def layer_norm(x, shape, weight=None, bias=None, eps=1e-5, *, squares=two_pass, root=inverse_root):
+def layer_norm(x, shape, weight=None, bias=None, eps=1e-5, *, centre=average, squares=two_pass, root=inverse_root):
     rows = as_rows(x, shape)
     scale = root(squares(rows) / x.dtype.type(rows.shape[-1]), eps)
-    return affine(((rows - average(rows)[..., None]) * scale[..., None]).reshape(x.shape), weight, bias)
+    return affine(((rows - centre(rows)[..., None]) * scale[..., None]).reshape(x.shape), weight, bias)
 
 
 def rms_norm(x, shape, weight=None, eps=None, *, square=np.square, total=pairwise, root=inverse_root):

@@ -74,8 +74,9 @@ def inductor_evidence_source() -> str:
         re.sub(r":  #.*", ":", inspect.getsource(left_to_eager), count=1)
         + "import torch._inductor.config\n"
         + "fell_back = set()\n"
+        + "observe = lambda nodes: fell_back.update(left_to_eager(nodes)) or nodes\n"
         + "torch._inductor.config.fx_graph_cache = False\n"
-        + "torch._inductor.config._pre_fusion_custom_pass = lambda nodes: fell_back.update(left_to_eager(nodes)) or nodes"
+        + "torch._inductor.config._pre_fusion_custom_pass = observe"
     )
 
 

@@ -24,14 +24,16 @@ _DIFFERENT_METHOD = {"where", "polygamma", "stft", "istft", "split", "norm", "un
 
 _ALIASES = {
     "abs": "absolute", "acos": "arccos", "acosh": "arccosh", "asin": "arcsin", "asinh": "arcsinh", "atan": "arctan",
-    "atan2": "arctan2", "atanh": "arctanh", "cat": "concat concatenate", "clamp": "clip", "digamma": "special.psi special.digamma",
+    "atan2": "arctan2", "atanh": "arctanh", "cat": "concat concatenate", "clamp": "clip",
+    "digamma": "special.psi special.digamma",
     "div": "divide", "erf": "special.erf", "erfc": "special.erfc", "erfinv": "special.erfinv", "exp2": "special.exp2",
     "expm1": "special.expm1", "ge": "greater_equal", "gt": "greater", "i0": "special.i0", "igamma": "special.gammainc",
     "igammac": "special.gammaincc", "le": "less_equal", "lgamma": "special.gammaln", "linalg.det": "det",
     "linalg.inv": "inverse", "linalg.matrix_exp": "matrix_exp", "linalg.matrix_power": "matrix_power",
     "log1p": "special.log1p", "logit": "special.logit", "logsumexp": "special.logsumexp", "lt": "less",
     "matmul": "linalg.matmul", "movedim": "moveaxis", "mul": "multiply", "ne": "not_equal", "neg": "negative",
-    "outer": "ger", "sigmoid": "special.expit", "sinc": "special.sinc", "sub": "subtract", "transpose": "swapdims swapaxes",
+    "outer": "ger", "sigmoid": "special.expit", "sinc": "special.sinc", "sub": "subtract",
+    "transpose": "swapdims swapaxes",
     "trunc": "fix", "vstack": "row_stack", "xlogy": "special.xlogy", "nn.functional.relu": "relu",
     "nn.functional.softmax": "softmax special.softmax", "nn.functional.log_softmax": "log_softmax special.log_softmax",
 }  # fmt: skip

@@ -162,6 +162,11 @@ class Trial:
         """What the baseline returned."""
         return self._baseline[1]
 
+    @property
+    def returns_number(self) -> bool:
+        """Whether it answers with a Python number, which transforms and graphs cannot carry."""
+        return isinstance(self.result, (int, float, complex))
+
     @cached_property
     def eager(self) -> tuple[torch.Tensor, ...]:
         """The baseline's outputs, then the inputs that the operator writes to."""

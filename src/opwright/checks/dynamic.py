@@ -95,7 +95,7 @@ def _backward(trial: Trial, second: Trial) -> Verdict:
 
 def run(trial: Trial) -> Verdict:
     larger = _larger(trial.recipe)
-    if larger is None or not isinstance(trial.result, (torch.Tensor, tuple, list)):
+    if larger is None or trial.returns_number:
         return NOT_APPLICABLE
     compare = _backward if trial.recipe.via == "backward" and "grad" in trial.backend.capabilities else _forward
     try:
@@ -110,7 +110,7 @@ def run(trial: Trial) -> Verdict:
 CHECK = Check(
     "dynamic",
     run,
-    budget=(1, 4, 24),
+    budget=(1, 3, 24),
     scope=Scope(values=("normal",), layouts=("contiguous",), max_size=300),
     ways=ways,
     needs=("dynamic",),

@@ -28,7 +28,8 @@ def _predicting(trial: Trial) -> Program:
         "predicted",
         "known = lambda t: all(type(n) is int for n in (*t.shape, *t.stride()))",
         f"pairs = zip(fakes, f({', '.join(trial.names)}))",
-        "return [torch.empty_strided(t.shape, t.stride(), dtype=t.dtype) if known(t) else real.to(t.dtype) for t, real in pairs]",
+        "like = lambda t: torch.empty_strided(t.shape, t.stride(), dtype=t.dtype)",
+        "return [like(t) if known(t) else real.to(t.dtype) for t, real in pairs]",
     )
 
 
@@ -68,7 +69,7 @@ def _against_real(verdict: Verdict) -> Verdict:
 
 
 def run(trial: Trial) -> Verdict:
-    if not isinstance(trial.result, (torch.Tensor, tuple, list)):
+    if trial.returns_number:
         return NOT_APPLICABLE
     try:
         reals = trial.run(trial.program, trial.sample.fresh()).raw
@@ -90,4 +91,4 @@ def run(trial: Trial) -> Verdict:
     return _against_real(explained(verdict, "under fake tensors"))
 
 
-CHECK = Check("fake", run, budget=(12, 80, 600), scope=Scope(values=("normal",), max_size=1100), needs=("eager",))
+CHECK = Check("fake", run, budget=(6, 50, 600), scope=Scope(values=("normal",), max_size=1100), needs=("eager",))

@@ -14,7 +14,7 @@ def run(trial: Trial) -> Verdict:
 CHECK = Check(
     "forward_grad",
     run,
-    budget=(12, 100, 800),
+    budget=(8, 70, 800),
     scope=FORWARD_SCOPE,
     ways=if_differentiable,
     crosses=(("dtype", "values"),),

@@ -1,11 +1,14 @@
 """`layout`: the answer depends neither on the inputs' strides nor on an element's position in the tensor."""
 
+import numpy as np
+
 from opwright.checks._check import Check
 from opwright.checks._program import Program
 from opwright.checks._trial import Trial
 from opwright.core.verdict import NOT_APPLICABLE, Verdict
 from opwright.inputs.choices import Scope
 from opwright.inputs.recipe import Recipe
+from opwright.judge.arrays import to_array
 
 
 def _row_length(recipe: Recipe) -> int:
@@ -22,9 +25,17 @@ def ways(recipe: Recipe) -> list[str]:
     return ["position"] if length > 2 and aligned and not recipe.mutated else []
 
 
+def _shift(trial: Trial) -> int:
+    """Moves the largest element, or a NaN, between the vector body and the tail."""
+    length = _row_length(trial.recipe)
+    longest = next(spec for spec in trial.recipe.tensors if spec.extent(-1) == length)
+    column = int(np.abs(to_array(trial.sample.values[longest.name])).argmax()) % length
+    return length - 1 - column if column < length - 3 else length // 2
+
+
 def _rotated(trial: Trial) -> Program:
-    """The call with every row rotated, so that the vector tail's elements land in the body, and then rotated back."""
-    shift = _row_length(trial.recipe) // 2
+    """The call with every row rotated, and then rotated back."""
+    shift = _shift(trial)
     moved = [f"{spec.name}.roll({shift}, -1)" if spec.shape else spec.name for spec in trial.recipe.tensors]
     return trial.program.wrapped("rotated", (), [f"return [t.roll({-shift}, -1) for t in f({', '.join(moved)})]"])
 
@@ -53,7 +64,7 @@ def run(trial: Trial) -> Verdict:
 CHECK = Check(
     "layout",
     run,
-    budget=(40, 300, 2000),
+    budget=(30, 240, 2000),
     scope=Scope(max_size=5000),
     ways=ways,
     crosses=(("contiguous", "float32", "values", "edge"), ("layout", "edge")),

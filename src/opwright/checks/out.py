@@ -126,7 +126,7 @@ def run(trial: Trial) -> Verdict:
 CHECK = Check(
     "out",
     run,
-    budget=(24, 120, 900),
+    budget=(20, 100, 900),
     scope=Scope(values=ORDINARY, max_size=1100),
     ways=ways,
     crosses=(("via", "edge"),),

@@ -31,7 +31,7 @@ def run(trial: Trial) -> Verdict:
 CHECK = Check(
     "second_grad",
     run,
-    budget=(12, 120, 900),
+    budget=(8, 80, 900),
     # Half types keep too few digits through two derivatives to judge them.
     scope=replace(FORWARD_SCOPE, dtypes=(torch.float32, torch.float64, torch.complex128), max_size=130),
     ways=ways,

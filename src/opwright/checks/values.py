@@ -33,7 +33,7 @@ CHECK = Check(
     crosses=(
         ("float32", "values", "ragged"),
         # Long sums of one sign are what overflow or stall a narrow accumulator.
-        ("dtype", "one_sign", "long"),
+        ("dtype", "one_sign", "long", "defaults"),
         ("dtype", "values", "ragged"),
         ("float32", "values", "length"),
     ),

@@ -117,7 +117,7 @@ def _compare(trial: Trial) -> Verdict:
 
 
 def run(trial: Trial) -> Verdict:
-    if trial.judge.random or not isinstance(trial.result, (torch.Tensor, tuple, list)):
+    if trial.judge.random or trial.returns_number:
         return NOT_APPLICABLE
     try:
         return _compare(trial)
@@ -128,7 +128,7 @@ def run(trial: Trial) -> Verdict:
 CHECK = Check(
     "vmap",
     run,
-    budget=(12, 70, 500),
+    budget=(8, 50, 500),
     scope=Scope(values=ORDINARY, layouts=("contiguous",), max_size=300),
     ways=ways,
     needs=("eager",),

@@ -24,7 +24,8 @@ BackendName = Annotated[
     typer.Option(
         "--backend",
         metavar="B",
-        help="cpu or any device, inductor, compile:NAME, export, torchscript, onnxruntime[:PROVIDER], executorch, xla, torchax, FILE.py:CLASS, or an entry point.",
+        help="cpu or any device, inductor, compile:NAME, export, torchscript, onnxruntime[:PROVIDER],"
+        " executorch, xla, torchax, FILE.py:CLASS, or an entry point.",
     ),
 ]
 Impl = Annotated[

@@ -38,7 +38,8 @@ class Call:
 
     def leaves(self) -> list[Any]:
         found: list[Any] = []
-        self.map(found.append)
+        for value in (*self.args, *self.kwargs.values()):
+            _map_leaves(found.append, value)
         return found
 
     def apply(self, fn: Callable[..., Any], **extra: Any) -> Any:

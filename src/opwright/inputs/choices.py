@@ -20,6 +20,8 @@ def label_of(value: Any) -> str:
     """How an argument is spelt in a case id."""
     if value is OMIT:
         return OMITTED
+    if type(value) in (int, bool) or (type(value) is str and value.isidentifier() and value.isascii()):
+        return str(value)
     if isinstance(value, (tuple, list)):
         return f"({','.join(map(label_of, value))})"
     text = str(getattr(value, "__name__", value))
@@ -65,8 +67,8 @@ class Scope:
 
     depth: Depth = "deep"
     dtypes: Collection[torch.dtype] | None = None
-    values: Collection[str] | None = None
-    layouts: Collection[str] | None = None
+    values: tuple[str, ...] | None = None
+    layouts: tuple[str, ...] | None = None
     #: The most elements in a drawn shape, and the largest product of drawn extents.
     max_size: int = 300_000
     #: Used in place of the declared dtypes, to find out whether it works.

@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from opwright.core.case import OMITTED
 from opwright.core.opinfo import OpInfo
 from opwright.inputs.choices import Axis, Choice, Rejected, Replay, Role, Scope
 from opwright.inputs.recipe import Recipe, Ways, draw_recipe
@@ -19,10 +20,16 @@ from opwright.inputs.shapes import LONG, RAGGED
 _Option = tuple[str, str]
 #: Keys to take where they are on offer, by axis name, or by "*role" for every axis of a role.
 _Pins = Mapping[str, str]
-#: Roles whose options are crossed fully. It may also hold a key of `_LENGTH_SETS`, "one_sign", "float32" or "contiguous".
+#: Roles whose options are crossed fully, or a key of `_LENGTH_SETS` or `_FIXED`.
 Cross = tuple[str, ...]
 
 _LENGTH_SETS = {"ragged": (str(RAGGED),), "long": (str(LONG),), "edge": (str(RAGGED), str(LONG)), "length": None}
+_FIXED: dict[str, list[_Pins]] = {
+    "float32": [{"dtype": "float32"}],
+    "one_sign": [{"*values": "positive"}, {"*values": "negative"}, {"*values": "ties"}],
+    "contiguous": [{"*layout": "contiguous"}],
+    "defaults": [{"*argument": OMITTED}],
+}
 _ATTEMPTS = 4
 
 
@@ -39,6 +46,8 @@ class _Coverage:
         default_factory=lambda: defaultdict(dict)
     )
     roles: dict[str, Role] = field(default_factory=dict)
+    #: The keys of `offered`, by axis.
+    keys: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
 
 
 class _Steered:
@@ -107,8 +116,10 @@ class _Planner:
         for axis, key in taken:
             coverage.roles[axis.name] = axis.role
             route = dict(path)
-            for option in axis.options:
-                coverage.offered.setdefault((axis.name, option), route)
+            if not coverage.keys[axis.name].issuperset(axis.options):
+                coverage.keys[axis.name].update(axis.options)
+                for option in axis.options:
+                    coverage.offered.setdefault((axis.name, option), route)
             if pairs and len(axis.options) > 1:
                 for earlier in varied:
                     known = coverage.offered_after[(*earlier, axis.name)]
@@ -154,12 +165,8 @@ class _Planner:
                     yield from self._reach([option], self.coverage.offered[option])
 
     def _pins_for(self, role: str) -> list[_Pins]:
-        if role == "float32":
-            return [{"dtype": "float32"}]
-        if role == "one_sign":
-            return [{"*values": "positive"}, {"*values": "negative"}, {"*values": "ties"}]
-        if role == "contiguous":
-            return [{"*layout": "contiguous"}]
+        if role in _FIXED:
+            return _FIXED[role]
         roles = ("shape", "length") if role in _LENGTH_SETS else (role,)
         options = [option for option in self.coverage.offered if self.coverage.roles[option[0]] in roles]
         if role == "values":

@@ -45,11 +45,6 @@ class Draw:
         choice = self._choices[axis.name] = self._chooser.choose(axis)
         return choice.value
 
-    def _among(self, name: str, labels: Iterable[str], role: Role, allowed: Collection[str] | None) -> str:
-        options = {label: label for label in labels}
-        narrowed = {label: label for label in options if allowed is None or label in allowed}
-        return self._ask(Axis(name, narrowed or options, role))
-
     # Arguments
 
     def choice(self, name: str, options: Sequence[Any] | Mapping[str, Any]) -> Any:
@@ -189,13 +184,13 @@ class Draw:
             return OMIT
         shape = self.shape(name, rank=rank, nonempty=nonempty, max_size=max_size) if shape is None else tuple(shape)
         kinds = ("normal",) if 0 in shape else kinds_for(dtype, domain)
-        values = self._among(f"{name}.values", kinds, "values", self._scope.values)
+        values = self._ask(_narrowed(f"{name}.values", kinds, "values", self._scope.values))
         layout = self._layout(name, shape, dtype, overlap=build is None)
         return TensorSpec(name, shape, dtype, layout, values, domain, build, uses, grad, structure)
 
     def _layout(self, name: str, shape: Shape, dtype: torch.dtype, *, overlap: bool) -> str:
         layouts = layouts_for(shape, dtype, overlap=overlap and name not in self._mutated)
-        return self._among(f"{name}.layout", layouts, "layout", self._scope.layouts)
+        return self._ask(_narrowed(f"{name}.layout", layouts, "layout", self._scope.layouts))
 
     def operands(
         self,
@@ -271,6 +266,12 @@ class _IndexPicker:
             slack = self.below - uniform.shape[self.unique_along]
             index = uniform.argsort(self.unique_along).argsort(self.unique_along) + (uniform * (slack + 1)).long()
         return torch.where((uniform * 4096).frac() < 0.3, index - self.below, index) if self.negative else index
+
+
+@lru_cache(maxsize=4096)
+def _narrowed(name: str, labels: tuple[str, ...], role: Role, allowed: tuple[str, ...] | None) -> Axis:
+    kept = [label for label in labels if allowed is None or label in allowed]
+    return Axis(name, {label: label for label in kept or labels}, role)
 
 
 def _held_by_all(domain: Domain, unsigned: bool) -> Domain:

@@ -81,7 +81,8 @@ def _summary(oracle: Oracle, draws: np.ndarray) -> Mismatch:
 
     helper = (
         "def shares(t):\n    t = t.real.double().flatten()\n"
-        f"    return torch.stack([(t <= cut).double().mean() for cut in {cuts.tolist()}] + [(t[1:] > t[:-1]).double().mean()])\n"
+        f"    events = [t <= cut for cut in {cuts.tolist()}] + [t[1:] > t[:-1]]\n"
+        "    return torch.stack([each.double().mean() for each in events])\n"
     )
     allowed = np.full(6, 3 / math.sqrt(draws.size))
     return Mismatch("shares(out[0])", shares(draws.ravel()), shares(eager), allowed, (2,), helpers=helper)

@@ -170,7 +170,7 @@ class _Properties(_PropertyJudge):
         )
 
 
-_WIDE = "def wide(t):\n    return t.to(torch.promote_types(t.dtype, torch.float64)) if t.is_floating_point() or t.is_complex() else t\n"
+_WIDE = "def wide(t):\n    return t.cdouble() if t.is_complex() else t.double() if t.is_floating_point() else t\n"
 
 
 def source_of(fn: Callable[..., Any]) -> str:

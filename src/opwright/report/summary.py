@@ -10,6 +10,10 @@ from opwright.core.store import read_results, read_run
 from opwright.report.traits import Census, shared_traits
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 @dataclass
 class Group:
     """Results with one cause."""
@@ -64,8 +68,8 @@ class Summary:
         count = sum(group.census.count for group in self.unexpected)
         info = self.info
         problems = {
-            f"{count:,} unexpected {'result' if count == 1 else 'results'} in {len(self.unexpected)} {'group' if len(self.unexpected) == 1 else 'groups'}": count,
-            f"{len(info.stale)} stale {'expectation' if len(info.stale) == 1 else 'expectations'}": info.stale,
+            f"{counted(count, 'unexpected result')} in {counted(len(self.unexpected), 'group')}": count,
+            counted(len(info.stale), "stale expectation"): info.stale,
             "--strict refuses untriaged expectations": info.strict and info.untriaged,
             "the selection holds no case" if not self.counts else "nothing passed": not self.proven,
             "the run did not finish": not info.finished,

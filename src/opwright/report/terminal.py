@@ -8,7 +8,7 @@ from pathlib import Path
 from rich.text import Text
 
 from opwright.core.result import FAILURES, STATUSES, Result, RunInfo, Status
-from opwright.report.summary import Group, Summary
+from opwright.report.summary import Group, Summary, counted
 
 _STYLES = {"pass": "green", "known": "cyan", "fallback": "yellow"} | dict.fromkeys(FAILURES - {"fallback"}, "bold red")
 _COLUMNS = (*STATUSES[:7], "known", *STATUSES[7:])
@@ -116,10 +116,7 @@ def _notices(summary: Summary) -> Iterator[Text]:
     yield from (Text("BROKEN", "bold red") + plain(f" {message}") for message in summary.broken.values())
     yield from (Text("UPDATED", "bold cyan") + plain(f" {change}") for change in info.updates)
     if info.untriaged:
-        yield Text(
-            f"{len(info.untriaged)} untriaged {'expectation needs' if len(info.untriaged) == 1 else 'expectations need'} a real reason",
-            "yellow",
-        )
+        yield Text(f"{counted(len(info.untriaged), 'untriaged expectation')}, in need of a real reason", "yellow")
     if summary.proven_native < summary.proven and not summary.totals["fallback"] and not summary.totals["known"]:
         yield Text(f"{summary.proven - summary.proven_native:,} passes have no evidence of where they ran", "yellow")
 
@@ -127,7 +124,8 @@ def _notices(summary: Summary) -> Iterator[Text]:
 def _verdict(summary: Summary, folder: Path | None) -> Iterator[Text]:
     info, problems = summary.info, summary.problems
     verdict = Text(f"FAILED: {'; '.join(problems)}.", "bold red") if problems else Text("OK.", "bold green")
-    facts = f" {summary.totals.total():,} results on {info.backend} in {info.seconds:.1f} s (torch {info.versions['torch']}, {info.depth}, seed {info.seed})"
+    facts = f" {counted(summary.totals.total(), 'result')} on {info.backend} in {info.seconds:.1f} s"
+    facts += f" (torch {info.versions['torch']}, {info.depth}, seed {info.seed})"
     yield verdict + plain(facts + (f", stored in {folder}" if folder else ""))
 
 

@@ -16,7 +16,7 @@ from opwright.inputs.choices import Scope
 from opwright.inputs.cover import cover, with_other_values
 from opwright.inputs.layouts import LAYOUTS
 from opwright.inputs.recipe import Recipe, replay
-from opwright.runner.settings import Chunk, Selection
+from opwright.runner.settings import Selection
 
 _EAGER_CHUNK = 250
 _DEEP_ROUNDS = 3
@@ -46,7 +46,7 @@ def _programs(op: OpInfo, check: Check, scope: Scope, compiles: bool) -> Iterato
     level = DEPTHS.index(scope.depth)
     if compiles:
         # A compiler that mishandles the negative bit does so for every operator. Once, under `layout`, is enough.
-        layouts = [each for each in scope.layouts or LAYOUTS if each != "neg" or check.name == "layout"]
+        layouts = tuple(each for each in scope.layouts or LAYOUTS if each != "neg" or check.name == "layout")
         plain = replace(scope, values=("normal",), layouts=layouts)
         programs = cover(op, plain, ways=check.ways, first=(("dtype", "ragged"),), crosses=(("dtype", "edge"),))
         for recipe in itertools.islice(programs, check.programs[level]):
@@ -77,9 +77,10 @@ def plan(op: OpInfo, check: Check, depth: Depth, compiles: bool = False) -> Iter
         yield [recipe for recipe in probes if recipe.dtype == forced.forced_dtype and "dtype" in recipe.choices]
 
 
-def chunks(op: OpInfo, check: Check, selection: Selection, backend: Backend) -> Iterator[Chunk]:
+def chunks(op: OpInfo, check: Check, selection: Selection, backend: Backend) -> Iterator[list[Recipe]]:
+    """The selected recipes, in lists that one worker runs in order."""
     if selection.case is not None and not check.each_dtype:
-        yield Chunk(op.name, check.name, (recipe_of(op, check, selection.case).case.id,))
+        yield [recipe_of(op, check, selection.case)]
         return
     queries = [query for query in selection.queries if query.matches_op(op.name)]
     dtypes = selection.dtypes if selection.case is None else (Case.parse(selection.case)["dtype"],)
@@ -89,10 +90,10 @@ def chunks(op: OpInfo, check: Check, selection: Selection, backend: Backend) -> 
         return in_dtypes and (not queries or any(query.matches(op.name, recipe.case) for query in queries))
 
     planned = plan(op, check, selection.depth, backend.compiles)
-    programs = filter(None, (tuple(recipe.case.id for recipe in recipes if wanted(recipe)) for recipes in planned))
+    programs = filter(None, (list(filter(wanted, recipes)) for recipes in planned))
     size = len(DTYPES) if check.each_dtype else backend.batch_size if backend.compiles else _EAGER_CHUNK
     while some := list(itertools.islice(programs, size)):
-        yield Chunk(op.name, check.name, tuple(itertools.chain.from_iterable(some)))
+        yield list(itertools.chain.from_iterable(some))
 
 
 def declared_dtypes(op: OpInfo) -> set[str]:

@@ -60,6 +60,8 @@ def preload_for(setup: Setup, checks: Sequence[str]) -> None:
         modules.append("torch._dynamo")
     elif set(checks) - {"values", "layout", "dtypes", "errors", "out"}:
         modules.append("torch.fx.experimental.symbolic_shapes")
+    if setup.backend.endswith("inductor"):
+        modules.append("torch._inductor.compile_fx")
     preload(modules)
 
 

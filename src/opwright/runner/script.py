@@ -77,7 +77,8 @@ def _preparation(backend: Backend, run: _Run, defined: set[str]) -> tuple[list[s
         for line in definition(name, value, defined)
     ]
     inputs = [
-        f"{name} = {_on_device(tensor_source(tensor), tensor, backend)}{'.requires_grad_()' * (name in program.requires_grad)}"
+        f"{name} = {_on_device(tensor_source(tensor), tensor, backend)}"
+        + ".requires_grad_()" * (name in program.requires_grad)
         for name, tensor in zip(program.inputs, run.tensors, strict=True)
     ]
     if any("moved(" in line for line in inputs) and "moved" not in defined:

@@ -54,6 +54,8 @@ class Session:
             if not callable(self.impl):
                 raise UsageError(f"--impl: {setup.impl} is not a function")
         self.compiler = Compiler(self.backend, signals.beat)
+        #: The last plan. The worker that made it usually runs it, and need not draw each case again.
+        self._planned: dict[tuple[str, str, str], Recipe] = {}
 
     # Requests
 
@@ -108,8 +110,11 @@ class Session:
                 message=lacking[0],
                 cause=lacking[0],
             )
-        else:
-            yield from planning.chunks(self.ops[op], check, selection, self.backend)
+            return
+        self._planned.clear()
+        for recipes in planning.chunks(self.ops[op], check, selection, self.backend):
+            self._planned.update({(op, check_name, recipe.case.id): recipe for recipe in recipes})
+            yield Chunk(op, check_name, tuple(recipe.case.id for recipe in recipes))
 
     def declared_dtypes(self, op: str) -> Iterator[set[str]]:
         yield planning.declared_dtypes(self.ops[op])
@@ -117,13 +122,16 @@ class Session:
     def run(self, chunk: Chunk, batch: bool, judge_support: bool = False) -> Iterator[Result | None]:
         """One message for each case, in order: None where the check does not apply."""
         op, check = self.ops[chunk.op], BY_NAME[chunk.check]
-        recipes = (planning.recipe_of(op, check, case) for case in chunk.cases)
+        recipes = [
+            self._planned.get((op.name, check.name, case)) or planning.recipe_of(op, check, case)
+            for case in chunk.cases
+        ]
         if judge_support:
             check = replace(check, run=_judging_too(check.run, planning.declared_dtypes(op)))
         if self.backend.compiles:
             self.compiler.clear()
             if batch:
-                self._build_batches(check, [planning.recipe_of(op, check, case) for case in chunk.cases])
+                self._build_batches(check, recipes)
         for recipe in recipes:
             yield self._result(check, recipe)
 

@@ -1,4 +1,4 @@
-"""Worker processes, seen from both ends. A worker that crashes, hangs or eats memory is lost, and replaced on demand."""
+"""Worker processes, seen from both ends. One that crashes, hangs or eats memory is lost, and replaced on demand."""
 
 import contextlib
 import enum

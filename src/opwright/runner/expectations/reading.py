@@ -40,7 +40,7 @@ def parse(text: str, name: str) -> ExpectationFile:
     version = top.get("version", _whole_number, FORMAT_VERSION)
     if version > FORMAT_VERSION:
         raise UsageError(f"{name} has format {version}, and this opwright reads up to {FORMAT_VERSION}")
-    tables, spans = top.get("expect", _tables, []), entry_spans(lines)
+    tables, spans = top.get("expect", _tables) if "expect" in top.values else [], entry_spans(lines)
     # Entries in one inline list have no lines of their own.
     spans = spans if len(spans) == len(tables) else [top.span] * len(tables)
     entries = tuple(_entry(_Table(table, name, lines, span)) for table, span in zip(tables, spans, strict=True))
@@ -92,7 +92,7 @@ class _Table:
     def each(self, key: str, convert: Callable[[str], _T], *, required: bool = False) -> tuple[_T, ...]:
         """A key that takes a word or a list of them."""
         converted = []
-        for item in self.get(key, _items, None if required else []):
+        for item in self.get(key, _items) if required or key in self.values else ():
             with self.blaming(key, item):
                 converted.append(convert(_text(item)))
         return tuple(converted)
