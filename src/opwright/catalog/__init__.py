@@ -1,6 +1,7 @@
 """What to test: the built-in declarations, one file a family, or a user's own."""
 
 import importlib
+import pkgutil
 from collections.abc import Iterable, Iterator, Sequence
 from types import ModuleType
 
@@ -16,6 +17,11 @@ def declared_in(module: ModuleType) -> Iterator[OpInfo]:
     for value in vars(module).values():
         items = value if isinstance(value, (list, tuple)) else (value,)
         yield from (item for item in items if isinstance(item, OpInfo))
+
+
+def declared_under(package: ModuleType) -> Iterator[OpInfo]:
+    for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+        yield from declared_in(importlib.import_module(module.name))
 
 
 def by_name(ops: Iterable[OpInfo]) -> dict[str, OpInfo]:

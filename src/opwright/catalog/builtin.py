@@ -1,9 +1,6 @@
-"""Every family in `families/`, gathered."""
+"""The built-in catalog: the public operators, then Core ATen."""
 
-import importlib
-import pkgutil
+from opwright.catalog import aten, declared_under
+from opwright.catalog.public import PUBLIC
 
-from opwright.catalog import declared_in, families
-
-_NAMES = [module.name for module in pkgutil.walk_packages(families.__path__, f"{families.__name__}.")]
-OPS = [op for name in _NAMES for op in declared_in(importlib.import_module(name))]
+OPS = [*PUBLIC.values(), *declared_under(aten)]

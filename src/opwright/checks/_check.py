@@ -22,6 +22,8 @@ class Check:
     budget: tuple[int, int, int]
     scope: Scope = field(default_factory=Scope)
     ways: Ways | None = None
+    #: Roles to cross fully: `first` before each option has had a case of its own, and `crosses` after.
+    first: Sequence[Cross] = ()
     crosses: Sequence[Cross] = ()
     needs: tuple[Capability, ...] = ()
     #: On a backend that compiles: the most programs at each depth.

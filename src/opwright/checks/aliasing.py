@@ -128,4 +128,4 @@ def run(trial: Trial) -> Verdict:
     return first_problem(itertools.chain(*faults))
 
 
-CHECK = Check("aliasing", run, budget=(16, 80, 1000), scope=Scope(values=ORDINARY, max_size=1100), needs=("mutation",))
+CHECK = Check("aliasing", run, budget=(6, 30, 1000), scope=Scope(values=ORDINARY, max_size=1100), needs=("mutation",))

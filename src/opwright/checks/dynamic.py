@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import torch
-
 from opwright.checks._check import Check
 from opwright.checks._derivatives import Differentiable, differentiable_inputs
 from opwright.checks._judge_derivative import DerivativeJudge, lacking_derivative
@@ -52,8 +50,7 @@ def _larger(recipe: Recipe) -> Recipe | None:
 def ways(recipe: Recipe) -> list[str]:
     if recipe.empty or _larger(recipe) is None:
         return []
-    # Backward comes first because it captures the forward too, and a quick run has room for one case.
-    return ["backward", "forward"] if differentiable_inputs(recipe) else ["forward"]
+    return ["forward", "backward"] if differentiable_inputs(recipe) else ["forward"]
 
 
 def _after_first_shape(trial: Trial, program: Program) -> Program:
@@ -110,7 +107,7 @@ def run(trial: Trial) -> Verdict:
 CHECK = Check(
     "dynamic",
     run,
-    budget=(1, 3, 24),
+    budget=(1, 2, 24),
     scope=Scope(values=("normal",), layouts=("contiguous",), max_size=300),
     ways=ways,
     needs=("dynamic",),

@@ -129,7 +129,7 @@ def run(valid: Trial) -> Verdict:
 CHECK = Check(
     "errors",
     run,
-    budget=(10, 40, 200),
+    budget=(8, 24, 200),
     scope=Scope(values=("normal",), layouts=("contiguous",), max_size=130),
     ways=ways,
     crosses=(("via", "dtype"),),

@@ -91,4 +91,4 @@ def run(trial: Trial) -> Verdict:
     return _against_real(explained(verdict, "under fake tensors"))
 
 
-CHECK = Check("fake", run, budget=(6, 50, 600), scope=Scope(values=("normal",), max_size=1100), needs=("eager",))
+CHECK = Check("fake", run, budget=(4, 30, 600), scope=Scope(values=("normal",), max_size=1100), needs=("eager",))

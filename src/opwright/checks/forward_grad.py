@@ -14,7 +14,7 @@ def run(trial: Trial) -> Verdict:
 CHECK = Check(
     "forward_grad",
     run,
-    budget=(8, 70, 800),
+    budget=(3, 30, 800),
     scope=FORWARD_SCOPE,
     ways=if_differentiable,
     crosses=(("dtype", "values"),),

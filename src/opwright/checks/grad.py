@@ -28,7 +28,7 @@ def run(trial: Trial) -> Verdict:
 CHECK = Check(
     "grad",
     run,
-    budget=(24, 200, 2000),
+    budget=(9, 100, 2000),
     scope=REVERSE_SCOPE,
     ways=if_differentiable,
     crosses=(("dtype", "edge"), ("dtype", "values")),

@@ -64,7 +64,7 @@ def run(trial: Trial) -> Verdict:
 CHECK = Check(
     "layout",
     run,
-    budget=(30, 240, 2000),
+    budget=(14, 130, 2000),
     scope=Scope(max_size=5000),
     ways=ways,
     crosses=(("contiguous", "float32", "values", "edge"), ("layout", "edge")),

@@ -126,7 +126,7 @@ def run(trial: Trial) -> Verdict:
 CHECK = Check(
     "out",
     run,
-    budget=(20, 100, 900),
+    budget=(12, 60, 900),
     scope=Scope(values=ORDINARY, max_size=1100),
     ways=ways,
     crosses=(("via", "edge"),),

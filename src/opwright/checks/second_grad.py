@@ -31,10 +31,11 @@ def run(trial: Trial) -> Verdict:
 CHECK = Check(
     "second_grad",
     run,
-    budget=(8, 80, 900),
+    budget=(4, 44, 900),
     # Half types keep too few digits through two derivatives to judge them.
     scope=replace(FORWARD_SCOPE, dtypes=(torch.float32, torch.float64, torch.complex128), max_size=130),
     ways=ways,
-    crosses=(("via", "float32", "values"), ("via", "dtype", "values")),
+    first=(("via", "float32", "values"),),
+    crosses=(("via", "dtype", "values"),),
     needs=("grad", "eager"),
 )

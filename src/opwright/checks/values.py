@@ -29,7 +29,7 @@ def run(trial: Trial) -> Verdict:
 CHECK = Check(
     "values",
     run,
-    budget=(160, 1500, 12000),
+    budget=(70, 900, 12000),
     crosses=(
         ("float32", "values", "ragged"),
         # Long sums of one sign are what overflow or stall a narrow accumulator.

@@ -71,7 +71,7 @@ def run(trial: Trial) -> Verdict:
 CHECK = Check(
     "variants",
     run,
-    budget=(16, 80, 800),
+    budget=(8, 40, 800),
     scope=Scope(values=(*ORDINARY, "nan", "zeros"), max_size=1100),
     ways=ways,
     about_torch_itself=True,

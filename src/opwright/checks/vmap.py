@@ -128,7 +128,7 @@ def run(trial: Trial) -> Verdict:
 CHECK = Check(
     "vmap",
     run,
-    budget=(8, 50, 500),
+    budget=(4, 24, 500),
     scope=Scope(values=ORDINARY, layouts=("contiguous",), max_size=300),
     ways=ways,
     needs=("eager",),

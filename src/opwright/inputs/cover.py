@@ -5,6 +5,7 @@ declaration, and each run is steered towards what is not covered yet. Nothing he
 """
 
 import itertools
+import math
 import random
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -31,6 +32,10 @@ _FIXED: dict[str, list[_Pins]] = {
     "defaults": [{"*argument": OMITTED}],
 }
 _ATTEMPTS = 4
+#: With no case after this many runs, the check is taken not to apply to the operator.
+_PATIENCE = 40
+#: A case grows beyond this many elements only when it is aimed at a size, because large ones cost the most.
+_LIGHT = 4200
 
 
 @dataclass
@@ -50,6 +55,10 @@ class _Coverage:
     keys: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
 
 
+def _elements(size: int | tuple[int, ...]) -> int:
+    return size if isinstance(size, int) else math.prod(size)
+
+
 class _Steered:
     """Answers one run: pinned keys first, else whatever makes the most new pairs."""
 
@@ -57,6 +66,7 @@ class _Steered:
         self.coverage, self.pins = coverage, pins
         self.taken: list[tuple[Axis, str]] = []
         self._aimed_at_size = any(coverage.roles.get(name) in ("shape", "length") for name in pins)
+        self._size = 1
 
     def choose(self, axis: Axis) -> Choice:
         key = self.pins.get(axis.name) or self.pins.get(f"*{axis.role}")
@@ -64,6 +74,8 @@ class _Steered:
             key = self._best(axis)
         assert key is not None
         self.taken.append((axis, key))
+        if axis.role in ("shape", "length"):
+            self._size *= _elements(axis.options[key]) or 1
         return Choice(axis, axis.label(key), axis.options[key])
 
     def _best(self, axis: Axis) -> str:
@@ -74,6 +86,8 @@ class _Steered:
         if axis.role == "length" and self._aimed_at_size:
             # Leave room for the pinned extent, and do not empty the tensor.
             keys = [key for key in keys if 0 < axis.options[key] <= 3] or keys
+        elif axis.role in ("shape", "length"):
+            keys = [key for key in keys if _elements(axis.options[key]) * self._size <= _LIGHT] or keys[:1]
         elif "*values" in self.pins and axis.role == "form":
             return keys[0]  # Mixed dtypes and scalars would narrow the pinned values.
         candidates = {key for key in keys if not coverage.uses[axis.name, key]} or set(keys)
@@ -90,9 +104,13 @@ class _Planner:
         self.op, self.scope, self.ways = op, scope, ways
         self.coverage = _Coverage(random.Random(salt))
         self.seen: set[str] = set()
+        self.runs = 0
 
     def attempt(self, pins: _Pins, target: Sequence[_Option] = ()) -> Recipe | None:
         """Run the declaration once. A run that misses its target, or repeats a case, gives None."""
+        self.runs += 1
+        if self.runs > _PATIENCE and self.ways and not self.seen:
+            return None
         steered = _Steered(self.coverage, pins)
         try:
             recipe = draw_recipe(self.op, steered, self.scope, self.ways)

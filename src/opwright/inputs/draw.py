@@ -2,7 +2,7 @@
 
 import keyword
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -11,8 +11,9 @@ import torch
 
 from opwright._torch import is_inexact
 from opwright.core.call import OMIT
-from opwright.core.case import OMITTED
+from opwright.core.case import OMITTED, Case
 from opwright.core.errors import DeclarationError
+from opwright.core.query import Term
 from opwright.inputs.choices import Axis, Choice, Chooser, Rejected, Role, Scope, label_of
 from opwright.inputs.domain import ANY, Domain
 from opwright.inputs.dtypes import FLOATS
@@ -36,10 +37,16 @@ class Draw:
         self._mutated = mutated
         self._choices: dict[str, Choice] = {}
         self._size = 1
+        #: Narrows the options, for an entry that borrows another's draws.
+        self._terms: tuple[Term, ...] = ()
 
     def _ask(self, axis: Axis) -> Any:
         if axis.name in self._choices:
             raise DeclarationError(f"{axis.name!r} is drawn twice: each draw needs a name of its own")
+        for term in self._terms:
+            if term.name == axis.name:
+                kept = (key for key in axis.options if term.matches(Case({axis.name: axis.label(key)})))
+                axis = axis._replace(options={key: axis.options[key] for key in kept})
         if not axis.options:
             raise Rejected
         choice = self._choices[axis.name] = self._chooser.choose(axis)
@@ -162,6 +169,7 @@ class Draw:
         grad: bool = True,
         structure: Structure | None = None,
         optional: bool = False,
+        contiguous: bool = False,
     ) -> TensorSpec:
         """A tensor, in every layout and with every kind of values that its domain allows.
 
@@ -174,6 +182,7 @@ class Draw:
             grad: False if the operator is not differentiable in this tensor.
             structure: The kind of matrix that the operator assumes. Gradients are checked within that kind.
             optional: The result may be `OMIT`.
+            contiguous: The operator takes no other layout.
         """
         if not name.isidentifier() or keyword.iskeyword(name):
             raise DeclarationError(f"a tensor's name must be a Python identifier, and {name!r} is not")
@@ -185,7 +194,7 @@ class Draw:
         shape = self.shape(name, rank=rank, nonempty=nonempty, max_size=max_size) if shape is None else tuple(shape)
         kinds = ("normal",) if 0 in shape else kinds_for(dtype, domain)
         values = self._ask(_narrowed(f"{name}.values", kinds, "values", self._scope.values))
-        layout = self._layout(name, shape, dtype, overlap=build is None)
+        layout = "contiguous" if contiguous else self._layout(name, shape, dtype, overlap=build is None)
         return TensorSpec(name, shape, dtype, layout, values, domain, build, uses, grad, structure)
 
     def _layout(self, name: str, shape: Shape, dtype: torch.dtype, *, overlap: bool) -> str:

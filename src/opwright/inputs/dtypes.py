@@ -12,4 +12,5 @@ INTEGERS: DTypes = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uin
 BOOL: DTypes = (torch.bool,)
 REAL = FLOATS + INTEGERS
 NUMBERS = REAL + COMPLEX
+INEXACT = FLOATS + COMPLEX
 ALL = NUMBERS + BOOL

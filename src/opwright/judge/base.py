@@ -1,7 +1,7 @@
 """What every judge does: the number, shapes and dtypes of the outputs come first."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -61,6 +61,41 @@ def shapes_match_truth(oracle: Oracle, outputs: Arrays) -> Verdict:
     if verdict.failed and not oracle.judging_eager:
         return Verdict("inconclusive", "eager CPU and the reference disagree on the shape")
     return verdict
+
+
+class _Uninitialised(Judge):
+    random = True
+
+    def compare(self, oracle: Oracle, outputs: Arrays) -> Verdict:
+        return shapes_match_truth(oracle, outputs)
+
+
+#: Only the shape and the dtype are promised.
+uninitialised: Judge = _Uninitialised()
+
+
+class Both(Judge):
+    """`leading` judges the first output, and `whole` all of them together."""
+
+    self_sufficient = True
+
+    def __init__(self, leading: Judge, whole: Judge) -> None:
+        self.leading, self.whole, self.random = leading, whole, leading.random
+
+    def compare(self, oracle: Oracle, outputs: Arrays) -> Verdict:
+        return first_problem([self.leading.compare(oracle, outputs[:1]), self.whole.compare(oracle, outputs)])
+
+
+class Leading(Judge):
+    """Only the first output has a defined shape and values."""
+
+    self_sufficient = True
+
+    def __init__(self, judge: Judge) -> None:
+        self.judge = judge
+
+    def verdict(self, oracle: Oracle, outputs: Sequence[torch.Tensor]) -> Verdict:
+        return self.judge.verdict(replace(oracle, eager=oracle.eager[:1], labels=oracle.labels[:1]), outputs[:1])
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """Which ATen operators an entry really reaches, by recording what is dispatched."""
 
 import itertools
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from opwright._torch import OpOverload, TorchDispatchMode
@@ -25,14 +27,16 @@ class _Recorder(TorchDispatchMode):
         return result
 
 
+def _filled(values: Mapping[str, Any], leaf: Any) -> Any:
+    return values[leaf.name].clone() if isinstance(leaf, TensorSpec) else leaf
+
+
 def dispatched_by(op: OpInfo) -> set[str]:
     """An overload that answers without dispatching, such as `sym_size`, counts once a direct call succeeds."""
     recorder = _Recorder()
     for recipe in itertools.islice(cover(op, Scope(depth="quick", values=("normal",), max_size=300)), _CASES):
         values = make_sample(recipe, 0).values
-        call = recipe.call.map(
-            lambda leaf, values=values: values[leaf.name].clone() if isinstance(leaf, TensorSpec) else leaf
-        )  # type: ignore[misc]
+        call = recipe.call.map(partial(_filled, values))
         with suppress(Exception), recorder:
             call.apply(op.fn)
             if isinstance(op.fn, OpOverload):

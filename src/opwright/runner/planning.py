@@ -54,7 +54,7 @@ def _programs(op: OpInfo, check: Check, scope: Scope, compiles: bool) -> Iterato
         return
     rounds = range(_DEEP_ROUNDS if scope.depth == "deep" else 1)
     recipes = itertools.chain.from_iterable(
-        cover(op, scope, ways=check.ways, crosses=check.crosses, salt=str(salt)) for salt in rounds
+        cover(op, scope, ways=check.ways, first=check.first, crosses=check.crosses, salt=str(salt)) for salt in rounds
     )
     yield from ([recipe] for recipe in itertools.islice(_distinct(recipes), check.budget[level]))
 

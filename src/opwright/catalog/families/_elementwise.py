@@ -1,10 +1,12 @@
 """The families that make an elementwise operator one line."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 
+from opwright.catalog.families._common import Function
 from opwright.core.call import Call, call
 from opwright.core.opinfo import OpInfo
 from opwright.inputs.domain import EXTREME, Domain
@@ -12,8 +14,6 @@ from opwright.inputs.draw import Draw
 from opwright.inputs.dtypes import ALL, BOOL, REAL
 from opwright.judge.base import Judge
 from opwright.judge.bound import pointwise
-
-Function = Callable[..., Any]
 
 NOT_COMPLEX = REAL + BOOL
 
@@ -47,14 +47,18 @@ def binary(
     judge: Judge = pointwise,
     mixed: bool = True,
     scalar: bool = True,
+    first_grad: bool = True,
     invalid: Mapping[str, Call] | None = None,
 ) -> OpInfo:
-    """The second operand may have another dtype (`mixed`) or be a Python `scalar`."""
+    """The second operand may have another dtype (`mixed`) or be a Python `scalar`.
+
+    Without `first_grad`, only the second operand has a derivative.
+    """
 
     def inputs(draw: Draw) -> Call:
         x, y = draw.operands(
             "x", "y", dtypes=dtypes, domain=domain, second_domain=second_domain, mixed=mixed, scalar=scalar
         )
-        return call(x, y)
+        return call(replace(x, grad=first_grad), y)
 
     return OpInfo(fn, inputs, numpy=numpy, judge=judge, invalid=invalid or {})

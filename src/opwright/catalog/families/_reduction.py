@@ -1,11 +1,12 @@
 """The family that makes a reduction one line, and what reductions share with scans and softmax."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from opwright.catalog.families._common import Array, Function
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo
 from opwright.inputs.domain import ANY, Domain
@@ -15,7 +16,6 @@ from opwright.inputs.spec import shaped
 from opwright.judge.base import Judge
 from opwright.judge.bound import close
 
-Function = Callable[..., Any]
 Axes = tuple[int, ...]
 
 REPEATED_DIM = {"repeated dim": call(shaped(2, 3), dim=(1, -1))}
@@ -48,7 +48,7 @@ def keepdim(draw: Draw, dim: object) -> Any:
 def reducing(reduce: Function) -> Function:
     """Gives `reduce(x, axes, keepdims=True, ...)` PyTorch's `dim`, `keepdim` and `dtype`, and its 0-d tensors."""
 
-    def reference(x: np.ndarray, dim: Any = None, keepdim: bool = False, dtype: object = None, **options: Any) -> Any:
+    def reference(x: Array, dim: Any = None, keepdim: bool = False, dtype: object = None, **options: Any) -> Any:
         rows = np.atleast_1d(x)
         axes = (dim,) if isinstance(dim, int) else tuple(dim or range(rows.ndim))
         kept = reduce(rows, axes, keepdims=True, **options)
@@ -86,7 +86,7 @@ def reduction(
     return OpInfo(fn, inputs, numpy=reducing(reduce), judge=judge, invalid=invalid)
 
 
-def log_sum_of_exps(shifted: np.ndarray, axes: int | Axes) -> np.ndarray:
+def log_sum_of_exps(shifted: Array, axes: int | Axes) -> Array:
     """For values less their maximum. The maximum's own 1 stays out of the sum, where it would swallow a small rest."""
     at_peak = shifted == 0
     rest = np.where(at_peak, 0, np.exp(shifted)).sum(axes, keepdims=True)

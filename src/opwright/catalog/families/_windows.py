@@ -1,12 +1,14 @@
 """The geometry of a window that slides over an image, for convolution and pooling."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from opwright.catalog.families._common import Array
 from opwright.core.call import OMIT
 from opwright.inputs.draw import Draw
 from opwright.inputs.layouts import Shape
@@ -29,7 +31,7 @@ class Window:
     dilation: Shape
 
     @staticmethod
-    def of(count: int, kernel: Any, stride: Any, padding: Any = 0, dilation: Any = 1) -> "Window":
+    def of(count: int, kernel: Any, stride: Any = 1, padding: Any = 0, dilation: Any = 1) -> "Window":
         return Window(each(kernel, count), each(stride, count, 1), each(padding, count, 0), each(dilation, count, 1))
 
     @property
@@ -43,17 +45,17 @@ class Window:
         size = (np.array(positions) - 1) * stride + self.reach - 2 * padding + spare * (stride - 1)
         return tuple(np.maximum(size, self.dilation).tolist())
 
-    def padded(self, x: np.ndarray, fill: Any, after: Any = None) -> np.ndarray:
+    def padded(self, x: Array, fill: Any, after: Any = None) -> Array:
         sides = list(zip(self.padding, self.padding if after is None else after, strict=True))
         return np.pad(x, [(0, 0)] * (x.ndim - len(sides)) + sides, constant_values=fill)
 
-    def slide(self, padded: np.ndarray) -> np.ndarray:
+    def slide(self, padded: Array) -> Array:
         """A view indexed by the leading dimensions, the window's position, then the place within the window."""
-        windows = sliding_window_view(padded, self.reach, tuple(range(-len(self.kernel), 0)))  # type: ignore[call-overload]
+        windows = sliding_window_view(padded, self.reach, tuple(range(-len(self.kernel), 0)))
         return windows[(..., *(slice(None, None, step) for step in self.stride + self.dilation))]
 
 
-def adaptive_reduce(reduce: np.ufunc, x: np.ndarray, sizes: Sequence[int | None]) -> np.ndarray:
+def adaptive_reduce(reduce: np.ufunc, x: Array, sizes: Sequence[int | None]) -> Array:
     """Reduce the trailing dimensions to `sizes`, over windows that tile them and overlap where they must."""
     for axis, size in enumerate(sizes, -len(sizes)):
         if size is not None:
@@ -65,5 +67,13 @@ def adaptive_reduce(reduce: np.ufunc, x: np.ndarray, sizes: Sequence[int | None]
     return x
 
 
-def adaptive_mean(x: np.ndarray, sizes: Sequence[int | None]) -> np.ndarray:
+def adaptive_mean(x: Array, sizes: Sequence[int | None]) -> Array:
     return adaptive_reduce(np.add, x, sizes) / adaptive_reduce(np.add, np.ones(x.shape[-len(sizes) :], x.dtype), sizes)
+
+
+def summed_into(shape: Shape, gather: Callable[[Array], Array], values: Array) -> Array:
+    """Add each value to the place that `gather` would read it from. The place -1 is padding."""
+    out = np.zeros(math.prod(shape) + 1, values.dtype)
+    places, values = np.broadcast_arrays(gather(np.arange(math.prod(shape)).reshape(shape)), values)
+    np.add.at(out, places, values)
+    return out[:-1].reshape(shape)

@@ -2,18 +2,20 @@
 
 import math
 import sys
+from dataclasses import replace
 
 import numpy as np
 import scipy.special
 import torch.nn.functional as F
 
+from opwright.catalog.families._common import ANY_FINITE, Array, with_extent
 from opwright.catalog.families._elementwise import unary
 from opwright.catalog.families._reduction import log_sum_of_exps, wider_dtype
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo, opinfo
-from opwright.inputs.domain import ANY, EXTREME, Domain
+from opwright.inputs.domain import ANY, EXTREME, FINITE, Domain
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import COMPLEX, FLOATS, REAL
+from opwright.inputs.dtypes import FLOATS, INEXACT, REAL
 from opwright.inputs.spec import shaped
 from opwright.judge.bound import rounded
 from opwright.judge.exact import exact
@@ -22,26 +24,26 @@ from opwright.judge.exact import exact
 _GATED = Domain(low=-sys.float_info.max, extreme=True)
 
 
-def _gelu(x: np.ndarray, approximate: str = "none") -> np.ndarray:
+def _gelu(x: Array, approximate: str = "none") -> Array:
     if approximate == "tanh":
         # (1 + tanh(u)) / 2 is expit(2 * u), which does not cancel in the tail.
         return x * scipy.special.expit(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
     return x * scipy.special.ndtr(x)
 
 
-def _silu(x: np.ndarray) -> np.ndarray:
+def _silu(x: Array) -> Array:
     return x / (1 + np.exp(-x))
 
 
-def _leaky_relu(x: np.ndarray, negative_slope: float = 0.01) -> np.ndarray:
+def _leaky_relu(x: Array, negative_slope: float = 0.01) -> Array:
     return np.where(x > 0, x, x * negative_slope)
 
 
-def _elu(x: np.ndarray, alpha: float = 1.0) -> np.ndarray:
+def _elu(x: Array, alpha: float = 1.0) -> Array:
     return np.where(x > 0, x, alpha * np.expm1(x))
 
 
-def _softplus(x: np.ndarray, beta: float = 1.0, threshold: float = 20.0) -> np.ndarray:
+def _softplus(x: Array, beta: float = 1.0, threshold: float = 20.0) -> Array:
     return np.where(x * beta > threshold, x, np.logaddexp(0, x * beta) / beta)
 
 
@@ -58,14 +60,14 @@ def hardtanh(draw: Draw) -> Call:
     return call(x, min_val=low, max_val=draw.option("max_val", 1, 6, *[2.5] * fractions))
 
 
-def _log_softmax(x: np.ndarray, dim: int, dtype: object = None) -> np.ndarray:
+def log_softmax_of(x: Array, dim: int, dtype: object = None) -> Array:
     rows = np.atleast_1d(x)
     shifted = rows - rows.max(dim, keepdims=True, initial=-np.inf)
     return (shifted - log_sum_of_exps(shifted, dim)).reshape(x.shape)
 
 
-def _softmax(x: np.ndarray, dim: int, dtype: object = None) -> np.ndarray:
-    return np.exp(_log_softmax(x, dim))
+def softmax_of(x: Array, dim: int, dtype: object = None) -> Array:
+    return np.exp(log_softmax_of(x, dim))
 
 
 def _logits(draw: Draw) -> Call:
@@ -73,14 +75,73 @@ def _logits(draw: Draw) -> Call:
     return call(x, draw.dim("dim", of=x), dtype=wider_dtype(draw, FLOATS))
 
 
+def _relu6(x: Array) -> Array:
+    return np.clip(x, 0, 6)
+
+
+def _selu(x: Array) -> Array:
+    return 1.0507009873554805 * _elu(x, 1.6732632423543772)
+
+
+def _celu(x: Array, alpha: float = 1.0) -> Array:
+    return np.where(x > 0, x, alpha * np.expm1(x / alpha))
+
+
+def _rrelu(x: Array, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False) -> Array:
+    return _leaky_relu(x, (lower + upper) / 2)
+
+
+@opinfo(F.threshold, numpy=lambda x, threshold, value: np.where(x <= threshold, value, x), judge=exact)
+def threshold(draw: Draw) -> Call:
+    x = draw.tensor("x", dtypes=REAL, domain=EXTREME)
+    return call(x, draw.scalar("threshold", optional=False), draw.scalar("value", optional=False))
+
+
+def _prelu(x: Array, weight: Array) -> Array:
+    return np.where(x > 0, x, x * weight.reshape((-1,) + (1,) * (x.ndim - 2))).reshape(x.shape)
+
+
+@opinfo(F.prelu, numpy=_prelu, judge=rounded, invalid={"weights of other channels": call(shaped(2, 3), shaped(2))})
+def prelu(draw: Draw) -> Call:
+    x = draw.tensor("x", dtypes=FLOATS)
+    return call(x, draw.tensor("weight", draw.choice("weight", {"channels": x.shape[1:2], "one": (1,)})))
+
+
+def _glu(x: Array, dim: int = -1) -> Array:
+    value, gate = np.split(x, 2, dim)
+    return value * scipy.special.expit(gate)
+
+
+@opinfo(F.glu, numpy=_glu, invalid={"odd length": call(shaped(2, 3)), "0-d input": call(shaped())})
+def glu(draw: Draw) -> Call:
+    draw.dtype(FLOATS)
+    shape = draw.shape("x", rank=(1, 6))
+    dim = draw.dim("dim", of=len(shape), also=[OMIT])
+    axis = -1 if dim is OMIT else dim
+    # A gate that underflows must not meet an infinite value.
+    return call(draw.tensor("x", with_extent(shape, axis, 2 * shape[axis]), domain=FINITE), dim)
+
+
 OPS = [
     unary(F.relu, lambda x: np.maximum(x, 0), REAL, judge=exact),
     unary(F.leaky_relu, _leaky_relu, FLOATS, judge=rounded, negative_slope=(0.2, 0.0, 1.5, -0.5)),
     unary(F.elu, _elu, FLOATS, alpha=(0.5, 2.0, 0.0, -1.0)),
     unary(F.gelu, _gelu, FLOATS, domain=_GATED, approximate=("none", "tanh")),
-    unary(F.silu, _silu, FLOATS + COMPLEX, domain=_GATED),
+    unary(F.silu, _silu, INEXACT, domain=_GATED),
     unary(F.softplus, _softplus, FLOATS, domain=ANY, beta=(2.0, 0.5, -1.0), threshold=(1.0, 50.0)),
     unary(F.logsigmoid, scipy.special.log_expit, FLOATS),
-    OpInfo(F.softmax, _logits, numpy=_softmax),
-    OpInfo(F.log_softmax, _logits, numpy=_log_softmax),
+    OpInfo(F.softmax, _logits, numpy=softmax_of),
+    OpInfo(F.log_softmax, _logits, numpy=log_softmax_of),
+    OpInfo(F.softmin, _logits, numpy=lambda x, dim, dtype=None: softmax_of(-x, dim)),
+    unary(F.relu6, _relu6, REAL, judge=exact),
+    unary(F.selu, _selu, FLOATS),
+    unary(F.celu, _celu, FLOATS, domain=ANY, alpha=(0.5, 2.0)),
+    unary(F.rrelu, _rrelu, FLOATS, judge=rounded, lower=(0.0, 0.25), upper=(0.5,), training=(False,)),
+    unary(F.mish, lambda x: x * np.tanh(np.logaddexp(0, x)), FLOATS, domain=_GATED),
+    unary(F.hardsigmoid, lambda x: _relu6(x + 3) / 6, FLOATS),
+    unary(F.hardswish, lambda x: x * _relu6(x + 3) / 6, FLOATS, domain=replace(_GATED, extreme=False)),
+    unary(F.hardshrink, lambda x, lambd=0.5: np.where(np.abs(x) <= lambd, 0, x), FLOATS, judge=exact, lambd=(0.0, 2.0)),
+    unary(F.softshrink, lambda x, lambd=0.5: x - np.clip(x, -lambd, lambd), FLOATS, judge=rounded, lambd=(0.0, 2.0)),
+    unary(F.tanhshrink, lambda x: x - np.tanh(x), INEXACT),
+    unary(F.softsign, lambda x: x / (1 + np.abs(x)), INEXACT, domain=ANY_FINITE),
 ]

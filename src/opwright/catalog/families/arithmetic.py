@@ -8,14 +8,15 @@ import numpy as np
 import scipy.special
 import torch
 
+from opwright.catalog.families._common import ANY_FINITE, Array, Function
 from opwright.catalog.families._elementwise import NOT_COMPLEX, binary
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo, opinfo
 from opwright.inputs.domain import ANY, EXTREME, FINITE, Domain
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import ALL, COMPLEX, FLOATS, INTEGERS, NUMBERS, REAL
+from opwright.inputs.dtypes import ALL, COMPLEX, FLOATS, FULL_FLOATS, INEXACT, INTEGERS, NUMBERS, REAL, DTypes
 from opwright.inputs.spec import shaped
-from opwright.judge.base import by_case
+from opwright.judge.base import Judge, by_case
 from opwright.judge.bound import pointwise, rounded
 from opwright.judge.exact import bitwise, exact
 
@@ -60,7 +61,7 @@ def _whole_division(draw: Draw, **options: Any) -> Call:
     return call(*draw.operands("x", "y", dtypes=REAL, domain=dividend, second_domain=divisor), **options)
 
 
-def _div(x: np.ndarray, y: Any, rounding_mode: str | None = None) -> np.ndarray:
+def _div(x: Array, y: Any, rounding_mode: str | None = None) -> Array:
     if rounding_mode == "trunc":
         return np.trunc(x / y) if x.dtype.kind == "f" else (x - np.fmod(x, y)) // y
     return x // y if rounding_mode == "floor" else x / y
@@ -74,7 +75,7 @@ def div(draw: Draw) -> Call:
     return call(*draw.operands("x", "y", dtypes=ALL, domain=EXTREME), rounding_mode=mode)
 
 
-def _pow(x: Any, y: Any) -> np.ndarray:
+def _pow(x: Any, y: Any) -> Array:
     # Whole arrays keep NumPy from its short cuts for scalar exponents, such as sqrt for 0.5.
     base, exponent = (np.array(each, ndmin=1) for each in np.broadcast_arrays(x, y))
     if np.result_type(base, exponent).kind == "i":
@@ -106,7 +107,7 @@ def ldexp(draw: Draw) -> Call:
     return call(x, draw.tensor("exponent", draw.broadcast("exponent", x.shape, grow=True), dtype=dtype, domain=domain))
 
 
-def _clamp(x: np.ndarray, min: Any = None, max: Any = None) -> np.ndarray:
+def _clamp(x: Array, min: Any = None, max: Any = None) -> Array:
     raised = x if min is None else np.maximum(x, min)
     return raised if max is None else np.minimum(raised, max)
 
@@ -120,7 +121,7 @@ def clamp(draw: Draw) -> Call:
     return call(x, **{name: draw.tensor(name, draw.broadcast(name, x.shape), domain=EXTREME) for name in names})
 
 
-def _lerp(start: np.ndarray, end: np.ndarray, weight: Any) -> np.ndarray:
+def _lerp(start: Array, end: Array, weight: Any) -> Array:
     """From the nearer end, so that both ends are exact."""
     return np.where(np.abs(weight) < 0.5, start + weight * (end - start), end - (1 - weight) * (end - start))
 
@@ -128,7 +129,7 @@ def _lerp(start: np.ndarray, end: np.ndarray, weight: Any) -> np.ndarray:
 @opinfo(torch.lerp, numpy=_lerp, judge=pointwise, invalid={"mixed dtypes": call(_FLOAT, _INTEGER, 0.5)})
 def lerp(draw: Draw) -> Call:
     # Which infinities turn into NaN depends on the formula.
-    start, end = draw.operands("start", "end", dtypes=FLOATS + COMPLEX, domain=FINITE, mixed=False, scalar=False)
+    start, end = draw.operands("start", "end", dtypes=INEXACT, domain=FINITE, mixed=False, scalar=False)
     if draw.choice("weight_is", ("number", "tensor")) == "number":
         return call(start, end, draw.choice("weight", (0.25, 0, 0.5, 0.75, 1, 2, -1.25)))
     return call(start, end, draw.tensor("weight", draw.broadcast("weight", start.shape), domain=FINITE))
@@ -141,7 +142,7 @@ def where(draw: Draw) -> Call:
     return call(condition, x, y) if draw.choice("if_true", ("x", "y")) == "x" else call(condition, y, x)
 
 
-def _logaddexp(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+def _logaddexp(x: Array, y: Array) -> Array:
     if not np.iscomplexobj(x):
         return np.logaddexp(x, y)
     larger, smaller = np.where(x.real < y.real, y, x), np.where(x.real < y.real, x, y)
@@ -151,8 +152,45 @@ def _logaddexp(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 @opinfo(torch.logaddexp, numpy=_logaddexp, judge=pointwise)
 def logaddexp(draw: Draw) -> Call:
     # A half tensor with a complex one may promote to complex32, which has no kernel.
-    dtypes = COMPLEX if draw.dtype(FLOATS + COMPLEX) in COMPLEX else FLOATS
+    dtypes = COMPLEX if draw.dtype(INEXACT) in COMPLEX else FLOATS
     return call(*draw.operands("x", "y", dtypes=dtypes, domain=EXTREME, scalar=False))
+
+
+@opinfo(torch.rsub, numpy=lambda x, y, alpha=None: y - _scaled(x, alpha), judge=_SUM_JUDGE)
+def rsub(draw: Draw) -> Call:
+    return _scaled_sum(draw, NUMBERS)
+
+
+def _three_operands(draw: Draw, dtypes: DTypes, last: Domain) -> Call:
+    x = draw.tensor("x", dtypes=dtypes)
+    y = draw.tensor("y", draw.broadcast("y", x.shape, grow=True))
+    return call(x, y, draw.tensor("z", draw.broadcast("z", x.shape), domain=last), value=draw.scalar("value"))
+
+
+@opinfo(torch.addcmul, numpy=lambda x, y, z, value=1: x + value * y * z, judge=pointwise)
+def addcmul(draw: Draw) -> Call:
+    return _three_operands(draw, NUMBERS, ANY)
+
+
+@opinfo(
+    torch.addcdiv,
+    numpy=lambda x, y, z, value=1: x + value * y / z,
+    judge=pointwise,
+    invalid={"integers": call(_INTEGER, _INTEGER, _INTEGER)},
+)
+def addcdiv(draw: Draw) -> Call:
+    return _three_operands(draw, INEXACT, Domain(nonzero=True))
+
+
+def _nextafter(x: Array, y: Array, *, test_dtype: torch.dtype) -> Array:
+    narrow = f"f{test_dtype.itemsize}"
+    return np.nextafter(x.astype(narrow), y.astype(narrow))
+
+
+def _of_one_dtype(
+    fn: Function, numpy: Function, dtypes: DTypes, domain: Domain = EXTREME, judge: Judge = exact
+) -> OpInfo:
+    return binary(fn, numpy, dtypes, domain=domain, judge=judge, mixed=False, scalar=False)
 
 
 OPS = [
@@ -166,4 +204,18 @@ OPS = [
     binary(torch.maximum, np.maximum, NOT_COMPLEX, judge=exact, scalar=False),
     binary(torch.minimum, np.minimum, NOT_COMPLEX, judge=exact, scalar=False),
     binary(torch.copysign, np.copysign, NOT_COMPLEX, judge=bitwise),
+    binary(torch.fmax, np.fmax, NOT_COMPLEX, judge=exact, scalar=False),
+    binary(torch.fmin, np.fmin, NOT_COMPLEX, judge=exact, scalar=False),
+    binary(torch.clamp_min, np.maximum, REAL, judge=exact),
+    binary(torch.clamp_max, np.minimum, REAL, judge=exact),
+    # A multiple that overflows the dtype is undefined.
+    binary(torch.lcm, np.lcm, INTEGERS, domain=Domain(-11, 11), judge=exact, scalar=False),
+    binary(torch.logaddexp2, np.logaddexp2, FLOATS, scalar=False),
+    binary(torch.float_power, _pow, NOT_COMPLEX),
+    _of_one_dtype(torch.heaviside, lambda x, y: np.where(x == 0, y, x > 0), NOT_COMPLEX, ANY_FINITE),
+    _of_one_dtype(torch.nextafter, _nextafter, (*FULL_FLOATS, torch.float16)),
+    _of_one_dtype(torch.complex, lambda x, y: x + 1j * y, FULL_FLOATS, ANY_FINITE),
+    _of_one_dtype(
+        torch.polar, lambda size, angle: size * np.exp(1j * angle), FULL_FLOATS, Domain(low=0, finite=True), pointwise
+    ),
 ]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch.nn.functional as F
 
+from opwright.catalog.families._common import Array
 from opwright.catalog.families._layers import extents
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import opinfo
@@ -16,7 +17,6 @@ from opwright.inputs.dtypes import FLOATS
 from opwright.inputs.layouts import Shape
 from opwright.inputs.spec import shaped
 
-Array = np.ndarray
 #: The domains of query, key and value. A weight that underflows must not meet an infinite value.
 _VARIED = {"scores": (ANY, Domain(moderate=True), FINITE), "value": (MODERATE, MODERATE, ANY)}
 _BIAS = Domain(high=8, moderate=True)
@@ -35,7 +35,7 @@ def _attend(
     if enable_gqa:
         key, value = (part.repeat(query.shape[-3] // part.shape[-3], -3) for part in (key, value))
     scores = query @ key.swapaxes(-1, -2) * (1 / math.sqrt(query.shape[-1]) if scale is None else scale)
-    mask = np.tri(*scores.shape[-2:], dtype=bool) if is_causal else attn_mask
+    mask = np.tri(scores.shape[-2], scores.shape[-1], dtype=bool) if is_causal else attn_mask
     if mask is not None:
         scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
     top = scores.max(-1, keepdims=True)

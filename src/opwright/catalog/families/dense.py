@@ -1,13 +1,12 @@
 """Layers that are inner products of features."""
 
-from typing import Any
-
 import numpy as np
 import torch.nn.functional as F
 
 from opwright.catalog.families._layers import extents
-from opwright.core.call import OMIT, Call, call
+from opwright.core.call import Call, call
 from opwright.core.opinfo import opinfo
+from opwright.inputs.domain import MODERATE
 from opwright.inputs.draw import Draw
 from opwright.inputs.dtypes import FLOATS, NUMBERS
 from opwright.inputs.spec import shaped
@@ -29,16 +28,10 @@ def linear(draw: Draw) -> Call:
     return call(x, draw.tensor("weight", (outputs, inputs)), draw.tensor("bias", (outputs,), optional=True))
 
 
-def _cosine_similarity(x: np.ndarray, y: np.ndarray, dim: int = 1, eps: float = 1e-8) -> Any:
-    x, y = np.broadcast_arrays(*np.atleast_1d(x, y))
-    x, y = (side / np.maximum(np.linalg.norm(side, axis=dim, keepdims=True), eps) for side in (x, y))
-    return (x * y).sum(dim)
-
-
-@opinfo(
-    F.cosine_similarity, numpy=_cosine_similarity, invalid={"negative eps": call(shaped(2, 3), shaped(2, 3), eps=-1.0)}
-)
-def cosine_similarity(draw: Draw) -> Call:
-    x = draw.tensor("x", dtypes=FLOATS)
-    y = draw.tensor("y", draw.broadcast("y", x.shape))
-    return call(x, y, dim=draw.dim("dim", of=x, also=[OMIT] * (x.ndim > 1)), eps=draw.option("eps", 1e-3, 2.0))
+@opinfo(F.bilinear, numpy=lambda x, y, weight, bias=0: np.einsum("...i,oij,...j->...o", x, weight, y) + bias)
+def bilinear(draw: Draw) -> Call:
+    draw.dtype(FLOATS)
+    batch, first, second, outputs = extents(draw, "batch", "first", "second", "outputs", empty=["batch"], longest=67)
+    shapes = {"x": (batch, first), "y": (batch, second), "weight": (outputs, first, second)}
+    tensors = [draw.tensor(name, shape, domain=MODERATE) for name, shape in shapes.items()]
+    return call(*tensors, draw.tensor("bias", (outputs,), optional=True))

@@ -1,14 +1,15 @@
 """Looking rows up in a table."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
+from opwright.catalog.families._common import Array, steering
 from opwright.catalog.families._layers import extents
+from opwright.catalog.families.indexing import INDEX_DTYPES
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import opinfo
 from opwright.inputs.domain import ANY, EXTREME, FINITE, MODERATE, Domain
@@ -20,8 +21,6 @@ from opwright.judge.base import by_case
 from opwright.judge.bound import close
 from opwright.judge.exact import exact
 
-Array = np.ndarray
-_INDICES = (torch.int64, torch.int32)
 #: Options that change the gradient on purpose, or its layout. Finite differences cannot follow them.
 _BACKWARD_OPTIONS = ("scale_grad_by_freq", "sparse")
 
@@ -34,7 +33,7 @@ def _embedding(index: Array, table: Array, max_norm: float | None = None, norm_t
     return table[index]
 
 
-def _embedding_bag(
+def embedding_bag_of(
     index: Array,
     table: Array,
     offsets: Any = None,
@@ -85,10 +84,10 @@ def embedding(draw: Draw) -> Call:
     count, rows, features = extents(draw, "count", "rows", "features", empty=["count"], small=7, longest=4099)
     shape = draw.choice("index_shape", {"1d": (count,), "2d": (2, count), "3d": (count, 1, 2), "0d": ()})
     table, options = _table(draw, (rows, features), EXTREME, _BACKWARD_OPTIONS, skips_padding=False)
-    return call(draw.index("index", shape, below=rows, dtypes=_INDICES), table, **options)
+    return call(draw.index("index", shape, below=rows, dtypes=INDEX_DTYPES), table, **options)
 
 
-def _offsets(draw: Draw, bags: int, index: TensorSpec, closed: bool) -> TensorSpec:
+def bag_offsets(draw: Draw, bags: int, index: TensorSpec, closed: bool) -> TensorSpec:
     """Where each bag starts, and if `closed`, where the last one ends. Some bags are empty."""
 
     def build(shares: torch.Tensor) -> torch.Tensor:
@@ -96,12 +95,12 @@ def _offsets(draw: Draw, bags: int, index: TensorSpec, closed: bool) -> TensorSp
         return torch.cat([starts[:-1], torch.tensor([index.numel])]) if closed else starts
 
     offsets = draw.tensor("offsets", (bags + closed,), dtype=index.dtype, domain=Domain(0, 9), build=build)
-    return replace(offsets, steers=True)
+    return steering(offsets)
 
 
 @opinfo(
     F.embedding_bag,
-    numpy=_embedding_bag,
+    numpy=embedding_bag_of,
     mutates="renormed",
     invalid={
         "no offsets": call(torch.tensor([0, 1]), shaped(3, 2)),
@@ -114,10 +113,10 @@ def embedding_bag(draw: Draw) -> Call:
     mode, ragged = draw.option("mode", "sum", "mean", "max"), draw.choice("ragged", (False, True))
     bags, members, rows, features = extents(draw, "bags", "members", "rows", "features", small=7, longest=4099)
     table, options = _table(draw, (rows, features), ANY, () if mode == "max" else _BACKWARD_OPTIONS, skips_padding=True)
-    index = draw.index("index", (bags * members,) if ragged else (bags, members), below=rows, dtypes=_INDICES)
+    index = draw.index("index", (bags * members,) if ragged else (bags, members), below=rows, dtypes=INDEX_DTYPES)
     if ragged:
         closed = options["include_last_offset"] = draw.flag("include_last_offset")
-        options["offsets"] = _offsets(draw, bags, index, bool(closed))
+        options["offsets"] = bag_offsets(draw, bags, index, bool(closed))
     if mode == "sum":
         options["per_sample_weights"] = draw.tensor("per_sample_weights", index.shape, domain=FINITE, optional=True)
     return call(index, table, mode=mode, **options)

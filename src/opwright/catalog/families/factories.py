@@ -1,25 +1,23 @@
 """Operators that make a tensor from numbers, or from another's shape."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
+from opwright.catalog.families._common import FULL_INEXACT, Array, Function
+from opwright.catalog.families.movement import memory_format
 from opwright.core.call import OMIT, Call, call
-from opwright.core.opinfo import opinfo
+from opwright.core.opinfo import OpInfo, opinfo
 from opwright.inputs.domain import MODERATE
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import ALL, REAL
-from opwright.inputs.spec import TensorSpec, shaped
-from opwright.judge.bound import rounded
+from opwright.inputs.dtypes import ALL, FULL_FLOATS, INTEGERS, REAL, DTypes
+from opwright.inputs.spec import TensorSpec
+from opwright.judge.base import Judge, uninitialised
+from opwright.judge.bound import normwise, rounded
 from opwright.judge.exact import exact
-
-
-def like_options(draw: Draw, x: TensorSpec, dtypes: Sequence[torch.dtype]) -> dict[str, Any]:
-    """The keywords that every `*_like` operator takes."""
-    formats = [torch.preserve_format, torch.contiguous_format, *[torch.channels_last] * (x.ndim == 4)]
-    return {"dtype": draw.option("to", *dtypes), "memory_format": draw.option("memory_format", *formats)}
 
 
 @opinfo(
@@ -42,15 +40,107 @@ def arange(draw: Draw) -> Call:
     return call(*bounds, dtype=OMIT if inferred else dtype)
 
 
-@opinfo(
-    torch.full_like,
-    numpy=lambda x, value, **_: np.full(x.shape, value),
-    judge=exact,
-    invalid={"value overflows": call(shaped(2, dtype=torch.int8), 300)},
-)
-def full_like(draw: Draw) -> Call:
+def like_options(draw: Draw, x: TensorSpec, dtypes: DTypes) -> dict[str, Any]:
+    """The keywords that every `*_like` operator takes."""
+    return {"dtype": draw.option("to", *dtypes), "memory_format": memory_format(draw, x.ndim)}
+
+
+def fill_value(draw: Draw, dtype: torch.dtype) -> Any:
+    values = [2, 0, True, *[-3] * dtype.is_signed, *[0.1, -np.inf, np.nan] * dtype.is_floating_point]
+    return draw.choice("value", values + [1.5 - 2j] * dtype.is_complex)
+
+
+def _like(draw: Draw, *, filled: bool = False) -> Call:
     x = draw.tensor("x", dtypes=ALL, domain=MODERATE, grad=False)
     options = like_options(draw, x, ALL)
-    dtype = options["dtype"] or x.dtype
-    values = [2, 0, True, *[-3] * dtype.is_signed, *[0.1, -np.inf, np.nan] * dtype.is_floating_point]
-    return call(x, draw.choice("value", values + [1.5 - 2j] * dtype.is_complex), **options)
+    return call(x, fill_value(draw, options["dtype"] or x.dtype) if filled else OMIT, **options)
+
+
+def sized(draw: Draw, *, filled: bool = False) -> Call:
+    dtype = draw.dtype(ALL)
+    return call(draw.shape("size"), fill_value(draw, dtype) if filled else OMIT, dtype=dtype)
+
+
+def _constant(fn: Function, fn_like: Function, value: Any, judge: Judge = exact) -> list[OpInfo]:
+    """With no `value`, the caller gives one."""
+    filled = value is None
+    invalid = {"negative size": call((2, -1), *[0] * filled)}
+    return [
+        OpInfo(
+            fn,
+            partial(sized, filled=filled),
+            numpy=lambda size, fill=value, **_: np.full(size, fill),
+            judge=judge,
+            invalid=invalid,
+        ),
+        OpInfo(
+            fn_like, partial(_like, filled=filled), numpy=lambda x, fill=value, **_: np.full(x.shape, fill), judge=judge
+        ),
+    ]
+
+
+@opinfo(torch.eye, numpy=lambda *sizes, dtype: np.eye(*sizes), judge=exact, invalid={"negative size": call(-1)})
+def eye(draw: Draw) -> Call:
+    dtype = draw.dtype(ALL)
+    return call(draw.extent("n", high=129), draw.option("m", 0, 1, 5), dtype=dtype)
+
+
+def _spaced(draw: Draw, **options: Any) -> Call:
+    dtype, ends = draw.dtype(FULL_INEXACT), draw.choice("ends", ((0, 1), (-2, 1.5), (2, -1), (1, 1)))
+    return call(*ends, draw.extent("steps", high=4099), **options, dtype=dtype)
+
+
+@opinfo(
+    torch.logspace,
+    numpy=lambda *span, base=10, dtype: np.logspace(*span, base=base),
+    judge=normwise,
+    invalid={"negative steps": call(0, 1, -1)},
+)
+def logspace(draw: Draw) -> Call:
+    return _spaced(draw, base=draw.option("base", 2.0, 0.5))
+
+
+def _triangle_indices(fn: Function, numpy: Function) -> OpInfo:
+    def inputs(draw: Draw) -> Call:
+        dtype, sides = draw.dtype(INTEGERS[:2]), [draw.extent(name, high=67) for name in ("row", "col")]
+        return call(*sides, draw.option("offset", 0, 1, -1, 5, -70), dtype=dtype)
+
+    return OpInfo(fn, inputs, numpy=lambda row, col, offset=0, *, dtype: np.stack(numpy(row, offset, col)), judge=exact)
+
+
+def _window(fn: Function, symmetric: Function, **options: Sequence[Any]) -> OpInfo:
+    def inputs(draw: Draw) -> Call:
+        dtype, length = draw.dtype(FULL_FLOATS), draw.extent("length", high=4099)
+        periodic = draw.choice("periodic", (True, False))
+        return call(length, periodic, *(draw.choice(name, values) for name, values in options.items()), dtype=dtype)
+
+    def reference(length: int, periodic: bool, *more: float, dtype: object) -> Array:
+        return symmetric(length + (periodic and length > 1), *more)[:length]
+
+    return OpInfo(fn, inputs, numpy=reference, judge=normwise, invalid={"negative length": call(-1)})
+
+
+def _raised_cosine(length: int, alpha: float, beta: float) -> Array:
+    return alpha - beta * np.cos(np.linspace(0, 2 * np.pi, length)) if length > 1 else np.ones(length)
+
+
+OPS = [
+    *_constant(torch.zeros, torch.zeros_like, 0),
+    *_constant(torch.ones, torch.ones_like, 1),
+    *_constant(torch.full, torch.full_like, None),
+    *_constant(torch.empty, torch.empty_like, 0, uninitialised),
+    OpInfo(
+        torch.linspace,
+        _spaced,
+        numpy=lambda *span, dtype: np.linspace(*span),
+        judge=normwise,
+        invalid={"negative steps": call(0, 1, -1)},
+    ),
+    _triangle_indices(torch.tril_indices, np.tril_indices),
+    _triangle_indices(torch.triu_indices, np.triu_indices),
+    _window(torch.hann_window, np.hanning),
+    _window(torch.hamming_window, _raised_cosine, alpha=(0.54, 0.75), beta=(0.46, 0.25)),
+    _window(torch.bartlett_window, np.bartlett),
+    _window(torch.blackman_window, np.blackman),
+    _window(torch.kaiser_window, np.kaiser, beta=(3.0, 0.5)),
+]

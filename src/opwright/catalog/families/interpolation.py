@@ -1,4 +1,4 @@
-"""Resizing images."""
+"""Resizing images, and sampling them on a grid."""
 
 import math
 from typing import Any
@@ -7,11 +7,12 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from opwright.catalog.families._common import Array
 from opwright.catalog.families._layers import extents, spatial
 from opwright.catalog.families._windows import adaptive_mean, each
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import opinfo
-from opwright.inputs.domain import ANY, EXTREME, FINITE
+from opwright.inputs.domain import ANY, EXTREME, FINITE, Domain
 from opwright.inputs.draw import Draw
 from opwright.inputs.dtypes import FLOATS, FULL_FLOATS
 from opwright.inputs.layouts import Shape
@@ -20,7 +21,6 @@ from opwright.judge.base import by_case
 from opwright.judge.bound import close, normwise
 from opwright.judge.exact import exact
 
-Array = np.ndarray
 #: The modes that copy an element, each with the point of an output element that it samples at.
 _NEAREST = {"nearest": 0.0, "nearest-exact": 0.5}
 #: The modes that weigh neighbours, each with its number of dimensions.
@@ -45,7 +45,7 @@ def _weights(old: int, new: int, step: float, mode: str, align_corners: bool, an
     return _filter(taps - source, mode, -0.75) @ np.eye(old)[taps.clip(0, old - 1)]
 
 
-def _interpolate(
+def interpolated(
     x: Array,
     size: Any = None,
     scale_factor: Any = None,
@@ -78,7 +78,7 @@ def _target(draw: Draw, image: Shape) -> dict[str, Any]:
 
 @opinfo(
     F.interpolate,
-    numpy=_interpolate,
+    numpy=interpolated,
     # A rounded coordinate lets in a little of a neighbour, however large that is.
     judge=by_case(
         lambda drawn: normwise if (mode := drawn.get("mode")) in _BLENDING else close if mode == "area" else exact
@@ -105,3 +105,83 @@ def interpolate(draw: Draw) -> Call:
     if mode in ("bilinear", "bicubic") and not options["align_corners"] and draw.dtype() in FULL_FLOATS:
         options["antialias"] = draw.flag("antialias")
     return call(x, mode=mode, **options)
+
+
+def _unnormalised(grid: Array, size: int, align_corners: bool) -> Array:
+    return (grid + 1) / 2 * (size - 1) if align_corners else ((grid + 1) * size - 1) / 2
+
+
+def _brought_inside(place: Array, size: int, padding_mode: str, align_corners: bool) -> Array:
+    if padding_mode == "reflection":
+        low, span = (0, size - 1) if align_corners else (-0.5, size)
+        place = low + span - np.abs((place - low) % (2 * span or 1) - span)
+    return place if padding_mode == "zeros" else place.clip(0, size - 1)
+
+
+def _grid_weights(grid: Array, size: int, mode: str, padding_mode: str, align_corners: bool) -> Array:
+    """How much of each element along one dimension goes into each sample."""
+    place, elements = _unnormalised(grid, size, align_corners)[..., None], np.arange(size)
+    if mode == "bicubic":
+        taps = np.floor(place) + np.arange(-1, 3)
+        hits = _brought_inside(taps, size, padding_mode, align_corners)[..., None] == elements
+        return (_filter(taps - place, mode, -0.75)[..., None] * hits).sum(-2)
+    place = _brought_inside(place, size, padding_mode, align_corners)
+    return np.rint(place) == elements if mode == "nearest" else _filter(place - elements, mode, 0)
+
+
+def grid_sampled(
+    x: Array, grid: Array, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool = False
+) -> Array:
+    points, names = grid.reshape(len(grid), math.prod(grid.shape[1:-1]), grid.shape[-1]), "dhw"[5 - x.ndim :]
+    weights = [
+        _grid_weights(points[..., -1 - i], size, mode, padding_mode, align_corners).astype(x.dtype)
+        for i, size in enumerate(x.shape[2:])
+    ]
+    sampled = np.einsum(f"nc{names},{','.join('np' + name for name in names)}->ncp", x, *weights)
+    return sampled.reshape(*x.shape[:2], *grid.shape[1:-1])
+
+
+@opinfo(
+    F.grid_sample,
+    numpy=grid_sampled,
+    judge=by_case(lambda drawn: exact if drawn.get("mode") == "nearest" else normwise),
+    invalid={"three coordinates": call(shaped(1, 1, 2, 2), shaped(1, 2, 2, 3))},
+)
+def grid_sample(draw: Draw) -> Call:
+    draw.dtype(FULL_FLOATS)
+    mode = draw.option("mode", "bilinear", "nearest", "bicubic")
+    count = 2 if mode == "bicubic" else draw.choice("dims", (2, 3))
+    batch, channels, points, *image = extents(
+        draw, "batch", "channels", "points", *spatial(count), empty=["batch"], longest=17
+    )
+    # Coordinates for `nearest` are exact, so rounding picks no other element.
+    domain = Domain(-2, 2, finite=True, moderate=True, step=0.125 * (mode == "nearest"))
+    x, grid = (
+        draw.tensor("x", (batch, channels, *image), domain=FINITE),
+        draw.tensor("grid", (batch, *[2] * (count - 1), points, count), domain=domain),
+    )
+    return call(
+        x,
+        grid,
+        mode=mode,
+        padding_mode=draw.option("padding_mode", "zeros", "border", "reflection"),
+        align_corners=draw.flag("align_corners"),
+    )
+
+
+def _affine_grid(theta: Array, size: Shape, align_corners: bool = False) -> Array:
+    axes = [np.linspace(-1, 1, n) * (1 if align_corners else (n - 1) / n) for n in size[2:]]
+    points = np.stack([*np.meshgrid(*axes, indexing="ij")[::-1], np.ones(size[2:])], -1)
+    return np.einsum("...k,nik->n...i", points.astype(theta.dtype), theta)
+
+
+@opinfo(
+    F.affine_grid, numpy=_affine_grid, judge=normwise, invalid={"a square matrix": call(shaped(1, 3, 3), (1, 1, 2, 2))}
+)
+def affine_grid(draw: Draw) -> Call:
+    draw.dtype(FULL_FLOATS)
+    count, batch = draw.choice("dims", (2, 3)), draw.extent("batch", 1, 3)
+    size = (batch, 1, *(draw.extent(name, 2, 17) for name in spatial(count)))
+    return call(
+        draw.tensor("theta", (batch, count, count + 1), domain=FINITE), size, align_corners=draw.flag("align_corners")
+    )

@@ -8,15 +8,15 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from opwright.catalog.families._common import Array
 from opwright.catalog.families._layers import extents, spatial
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import opinfo
 from opwright.inputs.domain import ANY, FINITE, MODERATE, Domain
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import COMPLEX, FLOATS, HALVES
+from opwright.inputs.dtypes import FLOATS, FULL_FLOATS, HALVES, INEXACT
 from opwright.inputs.spec import TensorSpec, shaped
 
-Array = np.ndarray
 _VARIANCE = Domain(low=0, finite=True)
 
 
@@ -24,17 +24,17 @@ def _mean(x: Array, axes: Sequence[int]) -> Array:
     return x.sum(tuple(axes), keepdims=True) / math.prod(x.shape[axis] for axis in axes)
 
 
-def _moments(x: Array, axes: Sequence[int]) -> tuple[Array, Array]:
+def moments(x: Array, axes: Sequence[int]) -> tuple[Array, Array]:
     mean = _mean(x, axes)
     return mean, _mean((x - mean) ** 2, axes)
 
 
 def _standardize(x: Array, axes: Sequence[int], eps: float) -> Array:
-    mean, variance = _moments(x, axes)
+    mean, variance = moments(x, axes)
     return (x - mean) / np.sqrt(variance + eps)
 
 
-def _per_channel(values: Any, x: Array) -> Any:
+def per_channel(values: Any, x: Array) -> Any:
     return values.reshape(values.shape + (1,) * (x.ndim - 2)) if isinstance(values, Array) else values
 
 
@@ -57,12 +57,12 @@ def _normalize(x: Array, p: float = 2, dim: Any = 1, eps: float = 1e-12) -> Arra
 @opinfo(F.normalize, numpy=_normalize, invalid={"integers": call(shaped(2, 3, dtype=torch.int64))})
 def normalize(draw: Draw) -> Call:
     p = draw.option("p", 2, 1, math.inf, 1.5, 3)
-    x = draw.tensor("x", dtypes=FLOATS + COMPLEX, nonempty=p == math.inf, domain=MODERATE if p == 3 else ANY)
+    x = draw.tensor("x", dtypes=INEXACT, nonempty=p == math.inf, domain=MODERATE if p == 3 else ANY)
     dim = draw.dims("dim", of=x, also=[OMIT] * (x.ndim > 1))
     return call(x, p=p, dim=dim, eps=draw.option("eps", 1e-3, 2.0))
 
 
-def _batch_norm(
+def batch_norm_of(
     x: Array,
     running_mean: Any,
     running_var: Any,
@@ -72,19 +72,19 @@ def _batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Array:
-    mean, variance = _per_channel(running_mean, x), _per_channel(running_var, x)
+    mean, variance = per_channel(running_mean, x), per_channel(running_var, x)
     if training:
-        mean, variance = _moments(x, (0, *range(2, x.ndim)))
+        mean, variance = moments(x, (0, *range(2, x.ndim)))
     if training and running_mean is not None and x.size:
         count = x.size // x.shape[1]
         running_mean[:] = (1 - momentum) * running_mean + momentum * mean.ravel()
         running_var[:] = (1 - momentum) * running_var + momentum * variance.ravel() * count / (count - 1)
-    return (x - mean) / np.sqrt(variance + eps) * _per_channel(weight, x) + _per_channel(bias, x)
+    return (x - mean) / np.sqrt(variance + eps) * per_channel(weight, x) + per_channel(bias, x)
 
 
 @opinfo(
     F.batch_norm,
-    numpy=_batch_norm,
+    numpy=batch_norm_of,
     mutates=("running_mean", "running_var"),
     invalid={
         "no statistics": call(shaped(2, 3), None, None),
@@ -108,14 +108,14 @@ def batch_norm(draw: Draw) -> Call:
     return call(x, mean, variance, **_affine(draw, shape[1:2], dtype), training=training, **options)
 
 
-def _layer_norm(x: Array, shape: Sequence[int], weight: Any = 1, bias: Any = 0, eps: float = 1e-5) -> Array:
+def layer_norm_of(x: Array, shape: Sequence[int], weight: Any = 1, bias: Any = 0, eps: float = 1e-5) -> Array:
     return _standardize(x, range(-len(shape), 0), eps) * weight + bias
 
 
 _BAD_TRAILING_SHAPES = {"not the trailing shape": call(shaped(2, 3), (2,)), "no dimensions": call(shaped(2, 3), ())}
 
 
-@opinfo(F.layer_norm, numpy=_layer_norm, invalid=_BAD_TRAILING_SHAPES)
+@opinfo(F.layer_norm, numpy=layer_norm_of, invalid=_BAD_TRAILING_SHAPES)
 def layer_norm(draw: Draw) -> Call:
     x = draw.tensor("x", rank=(1, 6))
     shape = x.shape[-draw.integer("dims", 1, x.ndim) :]
@@ -129,7 +129,7 @@ def _rms_norm(x: Array, shape: Sequence[int], weight: Any = 1, eps: Any = None, 
 
 @opinfo(F.rms_norm, numpy=_rms_norm, invalid=_BAD_TRAILING_SHAPES)
 def rms_norm(draw: Draw) -> Call:
-    dtype, eps = draw.dtype(FLOATS + COMPLEX), draw.option("eps", 1e-6, 1e-3, 0.5)
+    dtype, eps = draw.dtype(INEXACT), draw.option("eps", 1e-6, 1e-3, 0.5)
     # The default eps depends on the dtype, so the float64 gradient says nothing of a narrower one.
     grad = eps is not OMIT or dtype in (torch.float64, torch.complex128)
     x = draw.tensor("x", rank=(1, 6), grad=grad)
@@ -137,15 +137,53 @@ def rms_norm(draw: Draw) -> Call:
     return call(x, shape, weight=draw.tensor("weight", shape, domain=MODERATE, grad=grad, optional=True), eps=eps)
 
 
-def _group_norm(x: Array, groups: int, weight: Any = 1, bias: Any = 0, eps: float = 1e-5) -> Array:
+def group_norm_of(x: Array, groups: int, weight: Any = 1, bias: Any = 0, eps: float = 1e-5) -> Array:
     grouped = x.reshape(len(x), groups, math.prod(x.shape[1:]) // groups)
-    return _standardize(grouped, [2], eps).reshape(x.shape) * _per_channel(weight, x) + _per_channel(bias, x)
+    return _standardize(grouped, [2], eps).reshape(x.shape) * per_channel(weight, x) + per_channel(bias, x)
 
 
-@opinfo(F.group_norm, numpy=_group_norm, invalid={"channels do not divide": call(shaped(2, 3, 4), 2)})
+@opinfo(F.group_norm, numpy=group_norm_of, invalid={"channels do not divide": call(shaped(2, 3, 4), 2)})
 def group_norm(draw: Draw) -> Call:
     names = spatial(draw.choice("rank", (2, 3, 4, 5)) - 2)
     batch, groups, members, *rest = extents(draw, "batch", "groups", "members", *names, empty=["batch"])
     draw.require(batch * members * math.prod(rest) != 1)
     x = draw.tensor("x", (batch, groups * members, *rest))
     return call(x, groups, **_affine(draw, x.shape[1:2], _parameter_dtype(draw)), eps=draw.option("eps", 1e-3, 0.5))
+
+
+def _instance_norm(
+    x: Array,
+    running_mean: Any = None,
+    running_var: Any = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    **affine: Any,
+) -> Array:
+    return (
+        group_norm_of(x, x.shape[1], **affine)
+        if use_input_stats
+        else batch_norm_of(x, running_mean, running_var, **affine)
+    )
+
+
+@opinfo(F.instance_norm, numpy=_instance_norm, invalid={"one value an instance": call(shaped(2, 3, 1))})
+def instance_norm(draw: Draw) -> Call:
+    dtype, own = draw.dtype(FLOATS), draw.flag("use_input_stats")
+    shape = extents(draw, "batch", "channels", *spatial(draw.choice("rank", (3, 4, 5)) - 2), longest=4099)
+    draw.require(math.prod(shape[2:]) > 1)
+    domains = {"mean": FINITE, "var": _VARIANCE} if own is False else {}
+    statistics = [draw.tensor(name, shape[1:2], domain=domain, grad=False) for name, domain in domains.items()]
+    options = {"use_input_stats": own, "momentum": draw.option("momentum", 0.0), "eps": draw.option("eps", 1e-3, 0.5)}
+    return call(draw.tensor("x", shape), *statistics, **_affine(draw, shape[1:2], dtype), **options)
+
+
+def _local_response_norm(x: Array, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1) -> Array:
+    squares = np.pad(x * x, [(0, 0), (size // 2, (size - 1) // 2)] + [(0, 0)] * (x.ndim - 2))
+    return x / (k + alpha / size * sum(squares[:, i : i + x.shape[1]] for i in range(size))) ** beta
+
+
+@opinfo(F.local_response_norm, numpy=_local_response_norm, invalid={"a matrix": call(shaped(2, 3), 2)})
+def local_response_norm(draw: Draw) -> Call:
+    x = draw.tensor("x", dtypes=FULL_FLOATS, rank=(3, 5), max_size=4099)
+    options = {"alpha": draw.option("alpha", 0.5), "beta": draw.option("beta", 0.5, 1.0), "k": draw.option("k", 2.0)}
+    return call(x, draw.choice("size", (2, 1, 3, 5)), **options)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from opwright.catalog.families._common import Array
 from opwright.catalog.families._layers import extents, spatial
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import opinfo
@@ -22,14 +23,14 @@ _SIDES = (("left", "right"), ("top", "bottom"), ("front", "back"))
 _AMOUNTS = (1, 0, 2, 4, -1, -2)
 
 
-def _pad(x: np.ndarray, amounts: Sequence[int], mode: str = "constant", value: Any = 0) -> np.ndarray:
+def padded(x: Array, amounts: Sequence[int], mode: str = "constant", value: Any = 0) -> Array:
     pairs = [(0, 0)] * (x.ndim - len(amounts) // 2) + list(zip(amounts[::2], amounts[1::2], strict=True))[::-1]
     kept = x[tuple(slice(max(-low, 0), n + min(high, 0)) for (low, high), n in zip(pairs, x.shape, strict=True))]
     fill = {"constant_values": value} if mode == "constant" else {}
     return np.pad(kept, np.maximum(pairs, 0), _NUMPY_MODES[mode], **fill)  # type: ignore[call-overload]
 
 
-def _amounts(draw: Draw, x: TensorSpec, count: int, mode: str) -> tuple[int, ...]:
+def pad_amounts(draw: Draw, x: TensorSpec, count: int, mode: str) -> tuple[int, ...]:
     """Cropping leaves an element, and padding copies only what cropping left."""
 
     def fits(extent: int, *pair: int) -> bool:
@@ -43,7 +44,7 @@ def _amounts(draw: Draw, x: TensorSpec, count: int, mode: str) -> tuple[int, ...
     return tuple(amounts)
 
 
-def _channels(draw: Draw, count: int, dtypes: Sequence[torch.dtype]) -> TensorSpec:
+def channels_to_pad(draw: Draw, count: int, dtypes: Sequence[torch.dtype]) -> TensorSpec:
     """Channels of `count` dimensions each, with or without a batch."""
     draw.dtype(dtypes)
     names = ["batch"] * draw.choice("batched", (True, False)) + ["channels", *spatial(count)]
@@ -52,7 +53,7 @@ def _channels(draw: Draw, count: int, dtypes: Sequence[torch.dtype]) -> TensorSp
 
 @opinfo(
     F.pad,
-    numpy=_pad,
+    numpy=padded,
     judge=bitwise,
     invalid={
         "odd number of amounts": call(shaped(2, 3), (1,)),
@@ -66,24 +67,8 @@ def _channels(draw: Draw, count: int, dtypes: Sequence[torch.dtype]) -> TensorSp
 def pad(draw: Draw) -> Call:
     mode, count = draw.option("mode", *_NUMPY_MODES), draw.choice("dims", (1, 2, 3))
     if mode not in (OMIT, "constant"):
-        x = _channels(draw, count, ALL if mode == "circular" else NUMBERS)
-        return call(x, _amounts(draw, x, count, mode), mode=mode)
+        x = channels_to_pad(draw, count, ALL if mode == "circular" else NUMBERS)
+        return call(x, pad_amounts(draw, x, count, mode), mode=mode)
     x = draw.tensor("x", dtypes=ALL, rank=(count, 6), max_size=4099, domain=EXTREME)
     value = draw.option("value", 1, 0, *[-1.25, -math.inf, math.nan] * x.dtype.is_floating_point)
-    return call(x, _amounts(draw, x, count, "constant"), mode=mode, value=value)
-
-
-@opinfo(
-    torch.ops.aten.replication_pad3d.default,
-    numpy=lambda x, amounts: _pad(x, amounts, "replicate"),
-    judge=bitwise,
-    invalid={
-        "four amounts": call(shaped(1, 2, 2, 2), (1, 1, 1, 1)),
-        "three dimensions": call(shaped(2, 2, 2), (1,) * 6),
-        "no channels": call(shaped(1, 0, 2, 2, 2), (1,) * 6),
-        "crops everything": call(shaped(1, 2, 2, 2), (-1,) * 6),
-    },
-)
-def replication_pad3d(draw: Draw) -> Call:
-    x = _channels(draw, 3, NUMBERS)
-    return call(x, _amounts(draw, x, 3, "replicate"))
+    return call(x, pad_amounts(draw, x, count, "constant"), mode=mode, value=value)

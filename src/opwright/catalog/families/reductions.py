@@ -1,7 +1,6 @@
-"""Reductions and scans."""
+"""Reductions."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 import torch
 
 from opwright._torch import is_inexact
+from opwright.catalog.families._common import FULL_INEXACT, Array, Function, any_tensor
 from opwright.catalog.families._elementwise import NOT_COMPLEX
 from opwright.catalog.families._reduction import (
     EMPTY_DIM,
@@ -22,73 +22,49 @@ from opwright.catalog.families._reduction import (
 )
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo, opinfo
-from opwright.inputs.domain import ANY, EXTREME, Domain
+from opwright.inputs.domain import ANY, EXTREME, FINITE, Domain
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import ALL, COMPLEX, FLOATS, REAL
+from opwright.inputs.dtypes import ALL, FLOATS, INEXACT, INTEGERS, REAL
 from opwright.inputs.spec import TensorSpec, shaped
 from opwright.judge.exact import exact
 
-_INEXACT = FLOATS + COMPLEX
-_NEAR_ONE = Domain(moderate=True)
-_OF_INTEGERS = {"integer input": call(shaped(3, dtype=torch.int64))}
+NEAR_ONE = Domain(moderate=True)
+OF_INTEGERS = {"integer input": call(shaped(3, dtype=torch.int64))}
 
 
-def _count(x: np.ndarray, axes: Axes) -> int:
+def _count(x: Array, axes: Axes) -> int:
     return math.prod(x.shape[axis] for axis in axes)
 
 
-def _mean(x: np.ndarray, axes: Axes, keepdims: bool) -> np.ndarray:
+def _mean(x: Array, axes: Axes, keepdims: bool) -> Array:
     return x.sum(axes, keepdims=keepdims) / _count(x, axes)
 
 
-def _var(x: np.ndarray, axes: Axes, keepdims: bool, correction: float | None = None, unbiased: bool = True) -> Any:
+def _var(x: Array, axes: Axes, keepdims: bool, correction: float | None = None, unbiased: bool = True) -> Any:
     squares = np.abs(x - _mean(x, axes, keepdims=True)) ** 2
     freedom = _count(x, axes) - (unbiased if correction is None else correction)
     return squares.sum(axes, keepdims=keepdims) / max(freedom, 0)
 
 
-def _std(x: np.ndarray, axes: Axes, **options: Any) -> np.ndarray:
+def _std(x: Array, axes: Axes, **options: Any) -> Array:
     return np.sqrt(_var(x, axes, **options))
 
 
-def _spread(draw: Draw) -> Call:
-    x = draw.tensor("x", dtypes=_INEXACT)
+def _spread(draw: Draw, domain: Domain = ANY) -> Call:
+    x = draw.tensor("x", dtypes=INEXACT, domain=domain)
     dim = draw.dims("dim", of=x, also=(OMIT, None))
     correction = draw.option("correction", 0, 1, 2, 0.5, None)
     unbiased = draw.flag("unbiased") if correction is OMIT else OMIT
     return call(x, dim=dim, correction=correction, unbiased=unbiased, keepdim=keepdim(draw, dim))
 
 
-def _logsumexp(x: np.ndarray, axes: Axes, keepdims: bool) -> np.ndarray:
+def logsumexp_of(x: Array, axes: Axes, keepdims: bool) -> Array:
     peak = x.real.max(axes, keepdims=keepdims, initial=-np.inf)
     peak = np.where(np.isinf(peak), 0, peak)
     return peak + log_sum_of_exps(x - peak, axes)
 
 
-def _vector_norm(x: np.ndarray, axes: Axes, keepdims: bool, ord: float = 2) -> np.ndarray:
-    size = np.abs(x)
-    if ord == 0:
-        return (size != 0).sum(axes, keepdims=keepdims, dtype=size.dtype)
-    if math.isinf(ord):
-        return (np.max if ord > 0 else np.min)(size, axes, keepdims=keepdims)
-    return (size**ord).sum(axes, keepdims=keepdims) ** (1 / ord)
-
-
-@opinfo(
-    torch.linalg.vector_norm,
-    numpy=reducing(_vector_norm),
-    invalid={**REPEATED_DIM, **_OF_INTEGERS, "maximum of nothing": call(shaped(0), ord=math.inf)},
-)
-def vector_norm(draw: Draw) -> Call:
-    order = draw.option("ord", 2, 1, 0, math.inf, -math.inf, 3, 0.5, -1, -2)
-    # The cube of a huge number overflows, and PyTorch does not promise to rescale.
-    x = draw.tensor("x", dtypes=_INEXACT, domain=_NEAR_ONE if order == 3 else ANY)
-    has_identity = order is OMIT or 0 <= order < math.inf
-    dim = draw.dims("dim", of=x, nonempty=not has_identity, also=(OMIT, None))
-    return call(x, ord=order, dim=dim, keepdim=draw.flag("keepdim"), dtype=wider_dtype(draw, _INEXACT))
-
-
-def _position(find: Callable[..., Any]) -> Callable[..., Any]:
+def position(find: Function) -> Function:
     """PyTorch promises the first of several equal extremes, as NumPy does."""
     return reducing(lambda x, axes, keepdims: find(x, axes[0] if len(axes) == 1 else None, keepdims=keepdims))
 
@@ -104,47 +80,64 @@ def _towards_one(values: torch.Tensor, count: int) -> torch.Tensor:
     return torch.where(size.isfinite() & (size > 0), values * size ** (min(1, 6 / max(count, 1)) - 1), values)
 
 
-def _factors(draw: Draw, also: tuple[Any, ...] = ()) -> tuple[TensorSpec, Any]:
+def factors(draw: Draw, also: tuple[Any, ...] = ()) -> tuple[TensorSpec, Any]:
     """A tensor and a dimension along which no partial product overflows, so that every order gives one answer."""
     inexact, shape = is_inexact(draw.dtype(ALL)), draw.shape("x")
     dim = draw.dim("dim", of=len(shape), also=also)
     if not inexact:
-        return draw.tensor("x", shape, domain=_NEAR_ONE), dim
+        return draw.tensor("x", shape, domain=NEAR_ONE), dim
     count = math.prod(shape) if dim is OMIT or not shape else shape[dim]
-    return draw.tensor("x", shape, domain=_NEAR_ONE, build=partial(_towards_one, count=count)), dim
+    return draw.tensor("x", shape, domain=NEAR_ONE, build=partial(_towards_one, count=count)), dim
 
 
 @opinfo(torch.prod, numpy=reducing(np.prod))
 def prod(draw: Draw) -> Call:
-    x, dim = _factors(draw, also=(OMIT,))
+    x, dim = factors(draw, also=(OMIT,))
     return call(x, dim=dim, keepdim=keepdim(draw, dim), dtype=wider_dtype(draw))
 
 
-def _scanning(scan: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda x, dim, dtype=None: scan(np.atleast_1d(x), dim).reshape(x.shape)
+def _with_mean(fn: Function, spread: Function) -> OpInfo:
+    def reference(x: Array, dim: Any = None, keepdim: bool = False, **options: Any) -> tuple[Array, Array]:
+        return reducing(spread)(x, dim, keepdim, **options), reducing(_mean)(x, dim, keepdim)
+
+    # A running mean of an infinity is infinite or NaN, depending on the algorithm.
+    return OpInfo(fn, partial(_spread, domain=FINITE), numpy=reference, invalid=REPEATED_DIM)
 
 
-@opinfo(torch.cumsum, numpy=_scanning(np.cumsum))
-def cumsum(draw: Draw) -> Call:
-    x = draw.tensor("x", dtypes=ALL)
-    return call(x, draw.dim("dim", of=x), dtype=wider_dtype(draw))
+def _nanmean(x: Array, axes: Axes, keepdims: bool) -> Array:
+    return np.nansum(x, axes, keepdims=keepdims) / (x == x).sum(axes, keepdims=keepdims, dtype=x.dtype)
 
 
-@opinfo(torch.cumprod, numpy=_scanning(np.cumprod))
-def cumprod(draw: Draw) -> Call:
-    return call(*_factors(draw), dtype=wider_dtype(draw))
+@opinfo(torch.count_nonzero, numpy=reducing(np.count_nonzero), judge=exact, invalid=REPEATED_DIM)
+def count_nonzero(draw: Draw) -> Call:
+    x = any_tensor(draw)
+    return call(x, dim=draw.dims("dim", of=x, also=(OMIT, None)))
+
+
+def _aminmax(x: Array, **how: Any) -> tuple[Array, Array]:
+    return reducing(np.min)(x, **how), reducing(np.max)(x, **how)
+
+
+@opinfo(torch.trace, numpy=np.trace, invalid={"a vector": call(shaped(3))})
+def trace(draw: Draw) -> Call:
+    return call(draw.tensor("x", dtypes=FULL_INEXACT + INTEGERS, rank=2))
 
 
 OPS = [
     reduction(torch.sum, np.sum, everything=(OMIT, None, ()), widens=True),
-    reduction(torch.mean, _mean, _INEXACT, everything=(OMIT, None, ()), widens=True, invalid=_OF_INTEGERS),
+    reduction(torch.mean, _mean, INEXACT, everything=(OMIT, None, ()), widens=True, invalid=OF_INTEGERS),
     reduction(torch.amax, np.max, NOT_COMPLEX, domain=EXTREME, judge=exact, everything=(OMIT, ()), nonempty=True),
     reduction(torch.amin, np.min, NOT_COMPLEX, domain=EXTREME, judge=exact, everything=(OMIT, ()), nonempty=True),
     reduction(torch.any, np.any, domain=EXTREME, judge=exact),
     reduction(torch.all, np.all, domain=EXTREME, judge=exact),
-    reduction(torch.logsumexp, _logsumexp, everything=()),
-    OpInfo(torch.argmax, _extreme_position, numpy=_position(np.argmax), judge=exact, invalid=EMPTY_DIM),
-    OpInfo(torch.argmin, _extreme_position, numpy=_position(np.argmin), judge=exact, invalid=EMPTY_DIM),
-    OpInfo(torch.var, _spread, numpy=reducing(_var), invalid=REPEATED_DIM | _OF_INTEGERS),
-    OpInfo(torch.std, _spread, numpy=reducing(_std), invalid=REPEATED_DIM | _OF_INTEGERS),
+    reduction(torch.logsumexp, logsumexp_of, everything=()),
+    OpInfo(torch.argmax, _extreme_position, numpy=position(np.argmax), judge=exact, invalid=EMPTY_DIM),
+    OpInfo(torch.argmin, _extreme_position, numpy=position(np.argmin), judge=exact, invalid=EMPTY_DIM),
+    OpInfo(torch.var, _spread, numpy=reducing(_var), invalid=REPEATED_DIM | OF_INTEGERS),
+    OpInfo(torch.std, _spread, numpy=reducing(_std), invalid=REPEATED_DIM | OF_INTEGERS),
+    _with_mean(torch.var_mean, _var),
+    _with_mean(torch.std_mean, _std),
+    reduction(torch.nansum, np.nansum, NOT_COMPLEX, widens=True),
+    reduction(torch.nanmean, _nanmean, FLOATS, widens=True),
+    OpInfo(torch.aminmax, _extreme_position, numpy=_aminmax, judge=exact, invalid=EMPTY_DIM),
 ]

@@ -1,28 +1,34 @@
 """Random operators."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.special
 import torch
+import torch.nn.functional as F
 
+from opwright.catalog.families._common import Array
 from opwright.catalog.families.factories import like_options
 from opwright.core.call import Call, call
-from opwright.core.opinfo import opinfo
-from opwright.inputs.domain import MODERATE, POSITIVE, UNIT
+from opwright.core.opinfo import OpInfo, opinfo
+from opwright.inputs.domain import MODERATE, POSITIVE, UNIT, Domain
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import COMPLEX, FLOATS
+from opwright.inputs.dtypes import FLOATS, FULL_FLOATS, INEXACT, INTEGERS, DTypes
 from opwright.inputs.layouts import Shape
 from opwright.inputs.spec import shaped
+from opwright.judge.base import Both, by_case, uninitialised
 from opwright.judge.distribution import distribution
+from opwright.judge.exact import bitwise
+from opwright.judge.properties import properties
 
 
-def _many(draw: Draw) -> Shape:
+def many(draw: Draw) -> Shape:
     """Enough elements to tell a distribution by, or none."""
     return (*draw.choice("rows", [(), (3,), (2, 1, 2), (0,)]), draw.extent("length", 1000, 4099))
 
 
-def _normal_cdf(points: np.ndarray, mean: Any, std: Any = 1.0) -> np.ndarray:
+def _normal_cdf(points: Array, mean: Any, std: Any = 1.0) -> Array:
     # Each part of a complex number has half the variance.
     return scipy.special.ndtr((points - np.real(mean)) / std * (np.sqrt(2) if np.iscomplexobj(mean) else 1))
 
@@ -33,7 +39,7 @@ def _normal_cdf(points: np.ndarray, mean: Any, std: Any = 1.0) -> np.ndarray:
     invalid={"negative std": call(shaped(3), -1.0), "negative std tensor": call(shaped(3), -torch.ones(3))},
 )
 def normal(draw: Draw) -> Call:
-    dtype, shape = draw.dtype(FLOATS + COMPLEX), _many(draw)
+    dtype, shape = draw.dtype(INEXACT), many(draw)
     tensors = draw.choice("tensors", ("both", "mean", *["std"] * dtype.is_floating_point))
     if tensors == "std":
         return call(draw.choice("mean", (0.0, -2.5)), draw.tensor("std", shape, domain=POSITIVE))
@@ -50,10 +56,108 @@ def normal(draw: Draw) -> Call:
     invalid={"probability above one": call(torch.tensor([0.5, 1.5]))},
 )
 def bernoulli(draw: Draw) -> Call:
-    return call(draw.tensor("p", _many(draw), dtypes=FLOATS, domain=UNIT))
+    return call(draw.tensor("p", many(draw), dtypes=FLOATS, domain=UNIT))
 
 
-@opinfo(torch.rand_like, judge=distribution(lambda points: points.clip(0, 1)))
-def rand_like(draw: Draw) -> Call:
-    x = draw.tensor("x", _many(draw), dtypes=FLOATS + COMPLEX, domain=MODERATE)
-    return call(x, **like_options(draw, x, FLOATS + COMPLEX))
+_UNIFORM = distribution(lambda points: points.clip(0, 1))
+_STANDARD_NORMAL = distribution(scipy.special.ndtr)
+_WHOLE = distribution(lambda points, low, high: ((np.floor(points) - low + 1) / (high - low)).clip(0, 1))
+
+
+def _sized(draw: Draw) -> Call:
+    dtype = draw.dtype(FLOATS)
+    return call(many(draw), dtype=dtype)
+
+
+def _like(draw: Draw, *bounds: int, dtypes: DTypes = FLOATS) -> Call:
+    x = draw.tensor("x", many(draw), dtypes=dtypes, domain=MODERATE)
+    return call(x, *bounds, **like_options(draw, x, dtypes))
+
+
+def _bounds(draw: Draw) -> tuple[int, int]:
+    return draw.choice("low", (0, 3)), draw.choice("high", (10, 5, 100))
+
+
+@opinfo(torch.randint, judge=_WHOLE, invalid={"empty range": call(3, 3, (2,))})
+def randint(draw: Draw) -> Call:
+    dtype = draw.dtype(INTEGERS)
+    return call(*_bounds(draw), many(draw), dtype=dtype)
+
+
+def _permutation_claims(out: list, n: int) -> dict:
+    rises = int((out[0].diff() > 0).sum())
+    return {
+        "each number is there once": (out[0].long().sort().values, torch.arange(n)),
+        # The count of rises has variance n / 12, so this is at least ten standard deviations.
+        "about half of the steps rise": (abs(rises - n / 2) <= 3 * n**0.5, True),
+    }
+
+
+@opinfo(torch.randperm, judge=properties(_permutation_claims), invalid={"negative": call(-1)})
+def randperm(draw: Draw) -> Call:
+    dtype = draw.dtype((*INTEGERS[:3], *FULL_FLOATS))
+    return call(draw.extent("n", high=4099), dtype=dtype)
+
+
+@opinfo(
+    torch.poisson,
+    judge=distribution(lambda points, rate: np.where(points < 0, 0, scipy.special.pdtr(np.floor(points), rate))),
+    invalid={"negative rate": call(-torch.ones(3))},
+)
+def poisson(draw: Draw) -> Call:
+    return call(draw.tensor("rate", many(draw), dtypes=FLOATS, domain=Domain(0.125, 40, finite=True)))
+
+
+def _category_cdf(points: Array, weights: Array) -> Array:
+    shares = np.concatenate([np.zeros_like(weights[..., :1]), weights.cumsum(-1)], -1)
+    return np.take_along_axis(
+        shares / shares[..., -1:], np.floor(points + 1).clip(0, weights.shape[-1]).astype(int), -1
+    )
+
+
+def _distinct_claims(out: list, weights: torch.Tensor) -> dict:
+    inside = (out[0] >= 0) & (out[0] < weights.shape[-1])
+    return {"each draw is a category": (inside, True), "none is drawn twice": (out[0].sort().values.diff() > 0, True)}
+
+
+@opinfo(
+    torch.multinomial,
+    judge=by_case(
+        lambda drawn: (
+            distribution(_category_cdf)
+            if drawn.get("replacement")
+            else Both(uninitialised, properties(_distinct_claims))
+        )
+    ),
+    invalid={"negative weight": call(-torch.ones(3), 1), "too many": call(torch.ones(3), 4)},
+)
+def multinomial(draw: Draw) -> Call:
+    draw.dtype(FULL_FLOATS)
+    shape, replacement = (*draw.choice("rows", [(), (3,)]), draw.extent("categories", 1, 67)), draw.flag("replacement")
+    count = 2000 if replacement else draw.integer("count", 1, shape[-1])
+    return call(draw.tensor("weights", shape, domain=POSITIVE), count, replacement=replacement)
+
+
+def dropout_cdf(points: Array, x: Array, p: float = 0.5) -> Array:
+    return p * (points >= 0) + (1 - p) * (points >= x / (1 - p))
+
+
+@opinfo(
+    F.dropout,
+    numpy=lambda x, **_: x,
+    judge=by_case(lambda drawn: distribution(dropout_cdf) if drawn.get("training", True) else bitwise),
+    view=True,
+    invalid={"beyond one": call(shaped(3), 1.5)},
+)
+def dropout(draw: Draw) -> Call:
+    x = draw.tensor("x", many(draw), dtypes=FLOATS, domain=POSITIVE)
+    return call(x, p=draw.option("p", 0.25, 0.875), training=draw.flag("training"))
+
+
+OPS = [
+    OpInfo(torch.rand, _sized, judge=_UNIFORM),
+    OpInfo(torch.randn, _sized, judge=_STANDARD_NORMAL),
+    OpInfo(torch.rand_like, partial(_like, dtypes=INEXACT), judge=_UNIFORM),
+    OpInfo(torch.randn_like, _like, judge=_STANDARD_NORMAL),
+    OpInfo(torch.randint_like, lambda draw: _like(draw, *_bounds(draw), dtypes=INTEGERS), judge=_WHOLE),
+]

@@ -1,11 +1,12 @@
-"""Sorting, selecting and searching."""
+"""Sorting and selecting."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from opwright.catalog.families._common import ANY_FINITE, Array, Function
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo, opinfo
 from opwright.inputs.domain import EXTREME
@@ -14,10 +15,10 @@ from opwright.inputs.dtypes import BOOL, REAL
 from opwright.inputs.spec import shaped
 from opwright.judge.base import Judge, by_case
 from opwright.judge.exact import exact
-from opwright.judge.properties import selection
+from opwright.judge.properties import properties, selection
 
 
-def _topk(x: np.ndarray, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> np.ndarray:
+def _topk(x: Array, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Array:
     ordered = np.sort(np.atleast_1d(x), dim)
     return (np.flip(ordered, dim) if largest else ordered).take(range(k), dim)
 
@@ -42,7 +43,7 @@ def _sorting(draw: Draw) -> Call:
     )
 
 
-def _argsort(x: np.ndarray, dim: int = -1, descending: bool = False, stable: bool = False) -> np.ndarray:
+def _argsort(x: Array, dim: int = -1, descending: bool = False, stable: bool = False) -> Array:
     rows = np.atleast_1d(x)
     if not descending:
         return rows.argsort(dim, kind="stable").reshape(x.shape)
@@ -50,7 +51,7 @@ def _argsort(x: np.ndarray, dim: int = -1, descending: bool = False, stable: boo
     return (rows.shape[dim] - 1 - np.flip(np.flip(rows, dim).argsort(dim, kind="stable"), dim)).reshape(x.shape)
 
 
-def _sort(x: np.ndarray, dim: int = -1, **how: bool) -> tuple[np.ndarray, np.ndarray]:
+def _sort(x: Array, dim: int = -1, **how: bool) -> tuple[Array, Array]:
     order = _argsort(x, dim, **how)
     return np.take_along_axis(x, order, dim) if x.ndim else x, order
 
@@ -59,11 +60,11 @@ def _any_order_unless_stable(drawn: Mapping[str, Any]) -> Judge:
     return exact if drawn.get("stable") else selection(of="x", along="dim")
 
 
-def _lower_median(x: np.ndarray, dim: int | None, keepdims: bool) -> np.ndarray:
+def _lower_median(x: Array, dim: int | None, keepdims: bool) -> Array:
     return np.quantile(x, 0.5, dim, method="lower", keepdims=keepdims)
 
 
-def _picking(fn: Callable[..., Any], pick: Callable[..., Any], dtypes: Sequence[torch.dtype]) -> OpInfo:
+def _picking(fn: Function, pick: Function, dtypes: Sequence[torch.dtype]) -> OpInfo:
     """A reduction to one of its elements. Along a dimension, it also says which."""
 
     def inputs(draw: Draw) -> Call:
@@ -80,47 +81,45 @@ def _picking(fn: Callable[..., Any], pick: Callable[..., Any], dtypes: Sequence[
     )
 
 
-def _searchsorted(
-    edges: np.ndarray, x: Any, out_int32: bool = False, right: bool = False, side: Any = None, sorter: Any = None
-) -> np.ndarray:
-    side = side or ("right" if right else "left")
-    edges = edges if sorter is None else np.take_along_axis(edges, sorter, -1)
-    found = np.empty(np.shape(x), np.int64)
-    for row in np.ndindex(edges.shape[:-1]):
-        found[row] = np.searchsorted(edges[row], np.asarray(x)[row], side)
-    return found
+def nanmedian_of(x: Array, dim: int | None, keepdims: bool) -> Array:
+    rows, axis = (x.ravel(), 0) if dim is None else (x, dim)
+    middle = np.maximum((rows == rows).sum(axis, keepdims=True) - 1, 0) // 2
+    found = np.take_along_axis(np.sort(rows, axis), middle, axis)
+    return found if keepdims and dim is not None else found.squeeze(axis)
 
 
 @opinfo(
-    torch.searchsorted,
-    numpy=_searchsorted,
-    judge=exact,
-    invalid={
-        "sides conflict": call(torch.arange(3.0), shaped(2), right=True, side="left"),
-        "sorter out of range": call(torch.arange(3.0), shaped(2), sorter=torch.tensor([0, 1, 3])),
-    },
+    torch.kthvalue,
+    numpy=lambda x, k, dim=-1, keepdim=False: np.sort(np.atleast_1d(x), dim).take(k - 1, dim),
+    judge=selection(of="x", along="dim"),
+    invalid={"k too large": call(shaped(3), 4), "k is zero": call(shaped(3), 0)},
 )
-def searchsorted(draw: Draw) -> Call:
-    dtype, shape, presorted = draw.dtype(REAL), draw.shape("edges", rank=(1, 6)), draw.choice("sorted", (True, False))
-    # NaN has no place in a sorted sequence.
-    edges = draw.tensor("edges", shape, domain=EXTREME, build=lambda v: _ordered(v, presorted), grad=False)
-    sorter = OMIT if presorted else draw.tensor("sorter", shape, dtype=torch.int64, build=_order_of, uses=[edges])
-    if len(shape) == 1 and draw.choice("x_is", ("tensor", "scalar")) == "scalar":
-        x = draw.scalar("x", optional=False)
-    else:
-        x = draw.tensor("x", (*shape[:-1], draw.extent("count")) if shape[1:] else None, dtype=dtype, domain=EXTREME)
-    side = draw.option("side", "left", "right")
-    right = OMIT if side else draw.flag("right")
-    return call(edges, x, out_int32=draw.flag("out_int32"), right=right, side=side, sorter=sorter)
+def kthvalue(draw: Draw) -> Call:
+    x = draw.tensor("x", dtypes=REAL, domain=EXTREME)
+    dim = draw.dim("dim", of=x, also=[OMIT])
+    return call(x, draw.integer("k", 1, x.extent(-1 if dim is OMIT else dim)), dim=dim, keepdim=draw.flag("keepdim"))
 
 
-def _ordered(values: torch.Tensor, presorted: bool) -> torch.Tensor:
-    numbers = values.where(values == values, 0)
-    return numbers.sort().values if presorted else numbers
+def _mode_claims(out: list, x: torch.Tensor, dim: int = -1) -> dict:
+    rows = torch.atleast_1d(x).movedim(dim, -1)
+    values, indices = (part.reshape(*rows.shape[:-1], 1) for part in out)
+    counts = (rows[..., None] == rows[..., None, :]).sum(-1)
+    return {
+        "no value is more frequent": ((rows == values).sum(-1), counts.amax(-1)),
+        "each index points at its value": (rows.gather(-1, indices) == values, True),
+    }
 
 
-def _order_of(_: torch.Tensor, edges: torch.Tensor) -> torch.Tensor:
-    return edges.argsort()
+@opinfo(torch.mode, judge=properties(_mode_claims), invalid={"empty dimension": call(shaped(2, 0), 1)})
+def mode(draw: Draw) -> Call:
+    # Any of several most frequent values is right, so there is no one gradient.
+    x = draw.tensor("x", dtypes=REAL + BOOL, nonempty=True, max_size=300, domain=ANY_FINITE, grad=False)
+    return call(x, dim=draw.dim("dim", of=x, also=[OMIT]), keepdim=draw.flag("keepdim"))
+
+
+@opinfo(torch.msort, numpy=lambda x: _sort(x, 0)[0], judge=exact)
+def msort(draw: Draw) -> Call:
+    return call(draw.tensor("x", dtypes=REAL + BOOL, domain=EXTREME))
 
 
 OPS = [
@@ -128,4 +127,6 @@ OPS = [
     OpInfo(torch.argsort, _sorting, numpy=_argsort, judge=by_case(_any_order_unless_stable)),
     _picking(torch.median, _lower_median, REAL),
     _picking(torch.max, np.max, REAL + BOOL),
+    _picking(torch.min, np.min, REAL + BOOL),
+    _picking(torch.nanmedian, nanmedian_of, REAL),
 ]

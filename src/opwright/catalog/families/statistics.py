@@ -1,16 +1,18 @@
 """Statistics of observations."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
 from opwright._torch import is_inexact
+from opwright.catalog.families._common import FULL_INEXACT, Array, Function, steering
 from opwright.core.call import OMIT, Call, call
-from opwright.core.opinfo import opinfo
-from opwright.inputs.domain import Domain
+from opwright.core.opinfo import OpInfo, opinfo
+from opwright.inputs.domain import MODERATE, UNIT, Domain
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import NUMBERS
+from opwright.inputs.dtypes import FULL_FLOATS, NUMBERS
 from opwright.inputs.spec import TensorSpec, shaped
 
 _WEIGHTS = Domain(low=0, high=4, finite=True, moderate=True)
@@ -25,7 +27,7 @@ def _weights(draw: Draw, name: str, count: int, dtype: torch.dtype, *, positive:
     return draw.tensor(name, (count,), dtype=dtype, domain=_WEIGHTS, build=build, optional=True)
 
 
-def _cov(x: np.ndarray, correction: int = 1, fweights: Any = 1, aweights: Any = 1) -> np.ndarray:
+def _cov(x: Array, correction: int = 1, fweights: Any = 1, aweights: Any = 1) -> Array:
     x = np.atleast_2d(x)
     weights = np.ones(x.shape[1], x.real.dtype) * fweights * aweights
     centred = x - (x * weights).sum(1, keepdims=True) / weights.sum()
@@ -55,3 +57,40 @@ def cov(draw: Draw) -> Call:
         draw, "aweights", count, dtype.to_real() if is_inexact(dtype) else torch.float32, positive=fewest
     )
     return call(x, correction=correction, fweights=fweights, aweights=aweights)
+
+
+def _corrcoef(x: Array) -> Array:
+    covariance = np.atleast_2d(_cov(x))
+    spread = np.sqrt(covariance.diagonal().real)
+    return np.squeeze(covariance / spread / spread[:, None])
+
+
+@opinfo(torch.corrcoef, numpy=_corrcoef, invalid={"three dimensions": call(shaped(2, 2, 2))})
+def corrcoef(draw: Draw) -> Call:
+    draw.dtype(FULL_INEXACT)
+    shape = (draw.extent("variables", 1, 17), draw.extent("observations", 3, 4099))
+    # A constant variable has no correlation.
+    return call(draw.tensor("x", shape, domain=MODERATE, build=lambda x: x + 16 * (torch.arange(shape[1]) == 0)))
+
+
+def _quantiles(fn: Function, numpy: Function) -> OpInfo:
+    def inputs(draw: Draw) -> Call:
+        # Between an infinity and its neighbour, the result depends on the formula.
+        x = draw.tensor("x", dtypes=FULL_FLOATS, nonempty=True, max_size=1100, build=lambda x: x.where(~x.isinf(), 9))
+        q = draw.choice("q", (0.5, 0.25, 0.0, 1.0, 0.875, "tensor"))
+        q = steering(draw.tensor("qs", (3,), domain=replace(UNIT, step=0.125))) if q == "tensor" else q
+        how = draw.option("interpolation", "linear", "lower", "higher", "nearest", "midpoint")
+        return call(x, q, dim=draw.dim("dim", of=x, also=[OMIT]), keepdim=draw.flag("keepdim"), interpolation=how)
+
+    def reference(x: Array, q: Any, dim: Any = None, keepdim: bool = False, interpolation: str = "linear") -> Array:
+        return numpy(x, q, dim if x.ndim else None, method=interpolation, keepdims=keepdim)
+
+    return OpInfo(
+        fn, inputs, numpy=reference, invalid={"beyond one": call(shaped(3), 1.5), "no data": call(shaped(0), 0.5)}
+    )
+
+
+OPS = [
+    _quantiles(torch.quantile, np.quantile),
+    _quantiles(torch.nanquantile, np.nanquantile),
+]

@@ -1,11 +1,14 @@
 """Elementwise functions of one operand."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import scipy.special
 import torch
 
+from opwright._torch import is_inexact
+from opwright.catalog.families._common import ANY_FINITE, Array
 from opwright.catalog.families._elementwise import NOT_COMPLEX, unary
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import opinfo
@@ -17,7 +20,7 @@ from opwright.judge.base import by_case
 from opwright.judge.bound import pointwise, rounded
 from opwright.judge.exact import bitwise, exact
 
-_Ufunc = Callable[[np.ndarray], np.ndarray]
+_Ufunc = Callable[[Array], Array]
 
 
 def _by_kind(real: _Ufunc, complex: _Ufunc) -> _Ufunc:
@@ -29,7 +32,7 @@ def _to_whole(rounding: _Ufunc) -> _Ufunc:
     return lambda x: rounding(x) if x.dtype.kind == "f" else x
 
 
-def _lgamma(x: np.ndarray) -> np.ndarray:
+def _lgamma(x: Array) -> Array:
     # SciPy overflows on subnormal numbers, and keeps the sign of an infinity.
     return np.select([np.isinf(x), np.abs(x) < 1e-30], [np.inf, -np.log(np.abs(x))], scipy.special.gammaln(x))
 
@@ -41,11 +44,24 @@ def round_(draw: Draw) -> Call:
     return call(draw.tensor("x", domain=ANY if decimals else EXTREME), decimals=decimals)
 
 
+def _sign(x: Array) -> Array:
+    """Unlike NumPy's, PyTorch's sign of NaN is 0."""
+    return 1 * (x > 0) - (x < 0)
+
+
+def _logit(x: Array, eps: float | None = None) -> Array:
+    return scipy.special.logit(x if eps is None else x.clip(eps, 1 - eps))
+
+
+def _nan_to_num(x: Array, nan: float = 0, posinf: Any = None, neginf: Any = None, *, test_dtype: torch.dtype) -> Array:
+    top = torch.finfo(test_dtype).max if is_inexact(test_dtype) else 0
+    return np.nan_to_num(x, nan=nan, posinf=posinf or top, neginf=neginf or -top)
+
+
 OPS = [
     unary(torch.abs, np.abs, NUMBERS, judge=by_case(lambda drawn: rounded if drawn["dtype"] in COMPLEX else bitwise)),
     unary(torch.neg, np.negative, NUMBERS, judge=bitwise, invalid={"bool input": call(shaped(3, dtype=torch.bool))}),
-    # Unlike NumPy's, PyTorch's sign of NaN is 0.
-    unary(torch.sign, lambda x: 1 * (x > 0) - (x < 0), NOT_COMPLEX, judge=exact),
+    unary(torch.sign, _sign, NOT_COMPLEX, judge=exact),
     unary(torch.floor, _to_whole(np.floor), REAL, judge=bitwise),
     unary(torch.ceil, _to_whole(np.ceil), REAL, judge=bitwise),
     unary(torch.trunc, _to_whole(np.trunc), REAL, judge=bitwise),
@@ -68,4 +84,23 @@ OPS = [
     unary(torch.erf, scipy.special.erf, NOT_COMPLEX),
     unary(torch.erfc, scipy.special.erfc, NOT_COMPLEX),
     unary(torch.lgamma, _lgamma, NOT_COMPLEX),
+    unary(torch.sgn, _by_kind(_sign, lambda x: np.where(x == 0, 0, x / np.abs(x))), judge=rounded),
+    unary(torch.signbit, np.signbit, NOT_COMPLEX, domain=ANY_FINITE, judge=exact),
+    unary(torch.frac, lambda x: x - np.trunc(x), FLOATS, judge=exact),
+    unary(torch.frexp, np.frexp, FLOATS, domain=ANY_FINITE, judge=exact),
+    unary(torch.square, np.square, judge=rounded),
+    unary(torch.angle, _by_kind(lambda x: np.where(np.isnan(x), x, np.pi * (x < 0)), np.angle)),
+    unary(torch.deg2rad, np.deg2rad, NOT_COMPLEX, judge=rounded),
+    unary(torch.rad2deg, np.rad2deg, NOT_COMPLEX, judge=rounded),
+    unary(torch.nan_to_num, _nan_to_num, judge=exact, nan=(0.0, 2.0), posinf=(None, 7.0), neginf=(None, -3.0)),
+    unary(torch.exp2, np.exp2),
+    unary(torch.log10, np.log10),
+    unary(torch.acos, np.arccos),
+    unary(torch.cosh, np.cosh),
+    unary(torch.asinh, np.arcsinh),
+    unary(torch.acosh, np.arccosh),
+    unary(torch.atanh, np.arctanh),
+    unary(torch.sinc, np.sinc, domain=ANY),
+    unary(torch.logit, _logit, NOT_COMPLEX, eps=(None, 0.125, 0.25)),
+    unary(torch.erfinv, scipy.special.erfinv, NOT_COMPLEX),
 ]

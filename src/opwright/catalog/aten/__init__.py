@@ -1,0 +1,1 @@
+"""An entry for each Core ATen overload, which calls it directly."""

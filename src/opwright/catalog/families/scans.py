@@ -1,0 +1,99 @@
+"""Scans, differences and integrals along a dimension."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from opwright.catalog.families._common import Array, Function, with_extent
+from opwright.catalog.families._elementwise import NOT_COMPLEX
+from opwright.catalog.families._reduction import wider_dtype
+from opwright.catalog.families.reductions import factors
+from opwright.core.call import OMIT, Call, call
+from opwright.core.opinfo import OpInfo, opinfo
+from opwright.inputs.domain import ANY, EXTREME, FINITE, MODERATE, Domain
+from opwright.inputs.draw import Draw
+from opwright.inputs.dtypes import ALL, FLOATS, INEXACT, DTypes
+from opwright.inputs.spec import shaped
+from opwright.judge.properties import selection
+
+
+def scanning(scan: Function) -> Function:
+    return lambda x, dim, dtype=None: scan(np.atleast_1d(x), dim).reshape(x.shape)
+
+
+@opinfo(torch.cumsum, numpy=scanning(np.cumsum))
+def cumsum(draw: Draw) -> Call:
+    x = draw.tensor("x", dtypes=ALL)
+    return call(x, draw.dim("dim", of=x), dtype=wider_dtype(draw))
+
+
+@opinfo(torch.cumprod, numpy=scanning(np.cumprod))
+def cumprod(draw: Draw) -> Call:
+    return call(*factors(draw), dtype=wider_dtype(draw))
+
+
+def _along(draw: Draw, dtypes: DTypes, domain: Domain) -> Call:
+    x = draw.tensor("x", dtypes=dtypes, domain=domain)
+    return call(x, draw.dim("dim", of=x))
+
+
+def _running(fn: Function, extreme: np.ufunc) -> OpInfo:
+    inputs = partial(_along, dtypes=NOT_COMPLEX, domain=EXTREME)
+    return OpInfo(fn, inputs, numpy=scanning(extreme.accumulate), judge=selection(of="x", along="dim", distinct=False))
+
+
+@opinfo(torch.logcumsumexp, numpy=scanning(np.logaddexp.accumulate))
+def logcumsumexp(draw: Draw) -> Call:
+    return _along(draw, FLOATS, ANY)
+
+
+def _diff(x: Array, n: int = 1, dim: int = -1, **ends: Array) -> Array:
+    return np.diff(x, n, dim, **ends)
+
+
+@opinfo(torch.diff, numpy=_diff, invalid={"0-d input": call(shaped()), "negative order": call(shaped(3), -1)})
+def diff(draw: Draw) -> Call:
+    x = draw.tensor("x", dtypes=ALL, rank=(1, 6))
+    dim = draw.dim("dim", of=x, also=[OMIT])
+    end = with_extent(x.shape, -1 if dim is OMIT else dim, 2)
+    ends = {name: draw.tensor(name, end, optional=True) for name in ("prepend", "append")}
+    return call(x, n=draw.option("n", 1, 2, 3), dim=dim, **ends)
+
+
+def _areas(y: Array, x: Any = None, dx: float = 1, dim: int = -1) -> Array:
+    """Each trapezium, along the last dimension."""
+    y = np.moveaxis(y, dim, -1)
+    return (y[..., 1:] + y[..., :-1]) / 2 * (dx if x is None else np.diff(x))
+
+
+def _samples(draw: Draw) -> Call:
+    y = draw.tensor("y", dtypes=INEXACT, rank=(1, 6), domain=FINITE)
+    dim = draw.dim("dim", of=y, nonempty=True, also=[OMIT] * bool(y.shape[-1]))
+    x = draw.tensor("x", (y.shape[-1 if dim is OMIT else dim],), domain=MODERATE, optional=True)
+    return call(y, x=x, dx=OMIT if x else draw.option("dx", 2, 0.5), dim=dim)
+
+
+def _cumulative_trapezoid(y: Array, dim: int = -1, **spacing: Any) -> Array:
+    return np.moveaxis(_areas(y, dim=dim, **spacing).cumsum(-1), -1, dim)
+
+
+def _gradient(x: Array, dim: int, spacing: float = 1, edge_order: Any = 1) -> Array:
+    return np.gradient(x, spacing, axis=dim, edge_order=edge_order)
+
+
+@opinfo(torch.gradient, numpy=_gradient, invalid={"too short": call(shaped(2), dim=0, edge_order=2)})
+def gradient(draw: Draw) -> Call:
+    x = draw.tensor("x", dtypes=INEXACT, rank=(1, 6), domain=FINITE)
+    dim, order = draw.dim("dim", of=x), draw.option("edge_order", 1, 2)
+    draw.require(x.shape[dim] > (order or 1))
+    return call(x, dim=dim, spacing=draw.option("spacing", 2.0, 0.5), edge_order=order)
+
+
+OPS = [
+    _running(torch.cummax, np.maximum),
+    _running(torch.cummin, np.minimum),
+    OpInfo(torch.trapezoid, _samples, numpy=lambda y, **how: _areas(y, **how).sum(-1)),
+    OpInfo(torch.cumulative_trapezoid, _samples, numpy=_cumulative_trapezoid),
+]
