@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from opwright._testing.api import check, suite
+    from opwright.catalog.models import from_model
     from opwright.core.backend import Arithmetic, Backend, Compiled, Evidence, stage
     from opwright.core.call import OMIT, call
     from opwright.core.errors import UsageError
@@ -27,12 +28,13 @@ __version__ = "0.1.0"
 __all__ = [
     "ALL", "BOOL", "COMPLEX", "FLOATS", "INTEGERS", "NUMBERS", "OMIT", "REAL",
     "Arithmetic", "Backend", "Compiled", "Domain", "Draw", "Evidence", "OpInfo", "UsageError",
-    "bitwise", "by_case", "call", "check", "close", "distribution", "exact", "normwise", "opinfo", "pointwise",
-    "properties", "rounded", "selection", "shaped", "stage", "suite",
+    "bitwise", "by_case", "call", "check", "close", "distribution", "exact", "from_model", "normwise", "opinfo",
+    "pointwise", "properties", "rounded", "selection", "shaped", "stage", "suite",
 ]  # fmt: skip
 
 _HOMES = {
     "_testing.api": "check suite",
+    "catalog.models": "from_model",
     "core.backend": "Arithmetic Backend Compiled Evidence stage",
     "core.call": "OMIT call",
     "core.errors": "UsageError",

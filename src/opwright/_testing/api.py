@@ -102,7 +102,7 @@ def suite(
 
 
 def check(
-    op: Op,
+    op: Op | list[OpInfo],
     /,
     *,
     impl: Callable[..., Any] | None = None,
@@ -119,7 +119,7 @@ def check(
 
     Args:
         op: A name, glob or query of the built-in catalog, a PyTorch function that it holds, or an OpInfo.
-            With `examples`, any function.
+            With `examples`, any function. A list of OpInfos, as from `from_model`, is checked in one run.
         impl: A function to test in place of `op`, called exactly as `op` is.
         reference: With `examples`: a trusted PyTorch function with the same signature as `op`.
         examples: Tensors, tuples of arguments or `call(...)`s to vary.
@@ -138,10 +138,13 @@ def check(
     if is_unpacking():
         raise UsageError("importing the code under test calls opwright.check")
     if reference is not None or examples is not None:
-        if isinstance(op, (str, OpInfo)) or examples is None:
+        if isinstance(op, (str, OpInfo, list)) or examples is None:
             raise UsageError("give `examples`, with or without a `reference`, only for a function of your own")
         op = OpInfo(op, examples=examples, reference=reference)
-    wanted = suite(op, impl=impl, backend=backend, checks=checks, dtypes=dtypes, depth=depth, seed=seed, expect=expect)
+    ops = op if isinstance(op, list) else [op]
+    wanted = suite(
+        *ops, impl=impl, backend=backend, checks=checks, dtypes=dtypes, depth=depth, seed=seed, expect=expect
+    )
     folder, keep = Path(tempfile.mkdtemp(prefix="opwright-")), False
     try:
         with handed_over(wanted.request, wanted.objects) as (request, crew):

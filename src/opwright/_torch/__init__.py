@@ -158,3 +158,14 @@ def core_aten_overloads() -> list[str]:
     packets = (getattr(torch.ops.aten, name) for name in names if not name.startswith("__"))
     overloads = (getattr(packet, overload) for packet in packets for overload in packet.overloads())
     return sorted(str(op) for op in overloads if torch.Tag.core in op.tags)
+
+
+def next_autograd_number() -> int:
+    """The number that autograd will give to the next node that it creates."""
+    return torch._C._autograd._get_sequence_nr()
+
+
+def running_autograd_number() -> int | None:
+    """The number of the node whose backward is running."""
+    node = torch._C._current_autograd_node()
+    return None if node is None else node._sequence_nr()

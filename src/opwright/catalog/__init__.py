@@ -1,12 +1,14 @@
 """What to test: the built-in declarations, one file a family, or a user's own."""
 
 import importlib
+import importlib.util
 import pkgutil
 from collections.abc import Iterable, Iterator, Sequence
 from types import ModuleType
 
 from opwright.core.errors import UsageError
 from opwright.core.loading import load_module
+from opwright.core.names import OP_DB, RECORDING_SUFFIX
 from opwright.core.opinfo import OpInfo
 
 __all__: list[str] = []
@@ -33,7 +35,11 @@ def by_name(ops: Iterable[OpInfo]) -> dict[str, OpInfo]:
 
 
 def _from_source(source: str) -> list[OpInfo]:
-    ops = list(declared_in(load_module(source, "--catalog")))
+    if source.endswith(RECORDING_SUFFIX):
+        return importlib.import_module(f"{__name__}.models").load_recording(source)
+    if source == OP_DB and not importlib.util.find_spec("expecttest"):
+        raise UsageError("--catalog op_db needs `pip install 'opwright[opdb]'`")
+    ops = list(declared_in(load_module(f"{__name__}.op_db" if source == OP_DB else source, "--catalog")))
     if not ops:
         raise UsageError(f"--catalog: {source} declares no OpInfo at its top level")
     return ops

@@ -21,6 +21,7 @@ from opwright.report.terminal import plain, summary_lines
 from opwright.report.todo import listing, todo_lines, todo_list
 from opwright.runner import run as runner
 from opwright.runner.coverage import core_coverage
+from opwright.runner.models import with_model
 from opwright.runner.settings import Limits, Policy, Selection, Setup
 from opwright.runner.worker import Worker
 
@@ -50,6 +51,11 @@ def run(
     backend: options.BackendName = "cpu",
     impl: options.Impl = None,
     catalog: options.Catalogs = None,
+    from_model: Annotated[
+        Path | None,
+        typer.Option(metavar="M.pt2", help="Check the calls that this exported model makes. Loading it may run code."),
+    ] = None,
+    backward: Annotated[bool, typer.Option("--backward", help="With --from-model: its backward calls too.")] = False,
     imports: options.Imports = None,
     check: options.Checks = None,
     dtype: options.DTypes = None,
@@ -89,11 +95,15 @@ def run(
     """Check operators. Exits 0 if nothing is unexpected, 1 if something is, and 2 on bad usage or a broken set-up."""
     if update_expectations and expect is None:
         raise UsageError("--update-expectations needs the file to write: add --expect FILE")
+    if from_model and catalog:
+        raise UsageError("--from-model and --catalog each name the operators: give one of them")
+    if backward and not from_model:
+        raise UsageError("--backward belongs to --from-model. An operator's gradients are tested by --check grad")
     indices = options.device_indices(devices)
     setup = Setup(
         backend, impl, tuple(catalog or ()), tuple(imports or ()), None, seed, not no_batch, indices, case is not None
     )
-    checks = options.words(check, check_name, "--check") or (CHECKS if case is None else ("values",))
+    checks = options.words(check, check_name, "--check") or (("values",) if case is not None or from_model else CHECKS)
     request = runner.Request(
         setup,
         Selection(options.queries(ops), checks, options.words(dtype, dtype_name, "--dtype"), depth_name(depth), case),
@@ -101,11 +111,15 @@ def run(
         Policy(expect, update_expectations, allow_fallback, strict),
         not no_shrink,
         options.command_line(),
-        options.rerun_flags(setup),
+        [
+            *(["--from-model", str(from_model)] if from_model else []),
+            *["--backward"] * backward,
+            *options.rerun_flags(setup),
+        ],
     )
     try:
-        with showing_progress() as progress:
-            runner.run(request, out, progress)
+        with showing_progress() as progress, with_model(request, from_model, backward) as complete:
+            runner.run(complete, out, progress)
     except runner.Interrupted:
         print_lines(summary_lines(summarise(out), out))
         raise typer.Exit(_INTERRUPTED) from None

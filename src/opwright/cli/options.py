@@ -35,7 +35,9 @@ Impl = Annotated[
 Catalogs = Annotated[
     list[str] | None,
     typer.Option(
-        "--catalog", metavar="FILE.py|MODULE", help="Take the operators from your own OpInfos. May be repeated."
+        "--catalog",
+        metavar="FILE.py|MODULE|op_db",
+        help="Take the operators from your own OpInfos, or from PyTorch's. May be repeated.",
     ),
 ]
 Imports = Annotated[

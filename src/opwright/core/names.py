@@ -18,6 +18,10 @@ DTYPES = (
     "uint16", "uint32", "uint64", "complex32", "float8_e4m3fn", "float8_e5m2",
 )  # fmt: skip
 
+#: The name of PyTorch's own catalog, and how the file of a model's recorded calls ends.
+OP_DB = "op_db"
+RECORDING_SUFFIX = ".opwright-calls"
+
 _DTYPE_ALIASES = {
     "float": "float32", "double": "float64", "half": "float16", "long": "int64", "int": "int32", "short": "int16",
     "cfloat": "complex64", "cdouble": "complex128", "fp32": "float32", "fp64": "float64", "fp16": "float16",

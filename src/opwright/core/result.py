@@ -55,6 +55,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     details: tuple[str, ...] = ()
     #: Likewise for the smallest input that fails in this way. One result of each group has them.
     smallest: tuple[str, ...] = ()
+    #: For a call recorded from a model: the modules that make it.
+    modules: tuple[str, ...] = ()
 
     @property
     def group(self) -> tuple[str, ...]:

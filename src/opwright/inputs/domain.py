@@ -33,7 +33,7 @@ class Domain:
         integral = values.dtype.kind == "i"
         low, high = self.low, self.high
         if integral:
-            low, high = (math.ceil(low) if low > -math.inf else low), (math.floor(high) if high < math.inf else high)
+            low, high = math.ceil(low) if low > -(2**63) else -math.inf, math.floor(high) if high < 2**63 else math.inf
         if low > -math.inf or high < math.inf:
             outside = (values < low) | (values > high)
             size = np.abs(np.maximum(values, -(2**62)) if integral else values)

@@ -44,7 +44,7 @@ def draw_from_examples(op: OpInfo, draw: Draw) -> Call:
             return draw.tensor(name, [extents.get(extent, extent) for extent in leaf.shape], dtype=own_dtype)
         shape, values = tuple(leaf.shape), leaf.detach().cpu()
         spec = TensorSpec(
-            name, shape, own_dtype, build=lambda _: values, steers=leaf.dtype != declared and not is_inexact(leaf.dtype)
+            name, shape, own_dtype, literal=values, steers=leaf.dtype != declared and not is_inexact(leaf.dtype)
         )
         return replace(spec, layout=draw._layout(name, shape, own_dtype, overlap=False))
 

@@ -8,6 +8,7 @@ import torch
 from opwright._torch import negative_view
 
 Shape = tuple[int, ...]
+_EXACT = "strides"
 LAYOUTS = (
     "contiguous",
     "transposed",
@@ -57,6 +58,8 @@ def conform(values: torch.Tensor, layout: str) -> torch.Tensor:
 
 def _strides(shape: Shape, layout: str) -> tuple[Shape, int]:
     """The strides and the storage offset."""
+    if layout.startswith(_EXACT):
+        return tuple(map(int, layout.split()[1:])), 0
     rank = len(shape)
     slowest_first = list(range(rank))
     if layout == "transposed":
@@ -82,6 +85,11 @@ def poison(dtype: torch.dtype) -> float | bool:
     return True if dtype == torch.bool else 113
 
 
+def exact_layout(strides: Shape) -> str:
+    """A layout with these very strides."""
+    return " ".join([_EXACT, *map(str, strides)])
+
+
 def lay_out(values: torch.Tensor, layout: str) -> torch.Tensor:
     """A fresh tensor equal to `values` in the given layout, with poison in any gaps."""
     if layout == "contiguous" or values.numel() == 0:
@@ -97,4 +105,7 @@ def lay_out(values: torch.Tensor, layout: str) -> torch.Tensor:
     span = 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
     margin = 2 if layout in ("offset", "sliced", "stepped") else 0
     storage = torch.full((offset + span + margin,), poison(values.dtype), dtype=values.dtype)
-    return storage.as_strided(shape, strides, offset).copy_(values)
+    once = tuple(slice(None if stride else 1) for stride in strides)
+    view = storage.as_strided(shape, strides, offset)
+    view[once] = values[once]
+    return view

@@ -15,7 +15,7 @@ from opwright.core.opinfo import OpInfo
 from opwright.inputs.choices import Axis, Choice, Chooser, Rejected, Replay, Scope
 from opwright.inputs.draw import Draw
 from opwright.inputs.examples import draw_from_examples
-from opwright.inputs.spec import TensorSpec
+from opwright.inputs.spec import TensorSpec, literal_spec
 
 
 @dataclass(frozen=True)
@@ -72,10 +72,7 @@ def _name_tensors(call: Call) -> tuple[Call, tuple[TensorSpec, ...]]:
             if isinstance(leaf, TensorSpec):
                 specs[id(leaf)] = leaf if leaf.name else replace(leaf, name=name)
             else:
-                steers = not (leaf.is_floating_point() or leaf.is_complex())
-                specs[id(leaf)] = TensorSpec(
-                    name, tuple(leaf.shape), leaf.dtype, build=lambda _: leaf.detach(), steers=steers
-                )
+                specs[id(leaf)] = literal_spec(name, leaf)
         return specs[id(leaf)]
 
     return call.map(describe_leaf), tuple(specs.values())

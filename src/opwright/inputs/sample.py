@@ -64,6 +64,8 @@ def make_sample(recipe: Recipe, seed: int, given: Mapping[str, torch.Tensor] | N
         return values[spec.name]
 
     def generated(spec: TensorSpec) -> torch.Tensor:
+        if spec.literal is not None:
+            return spec.literal.resolve_conj().resolve_neg()
         rng = _stream(seed, data_id, spec.name)
         if spec.values == "uniform":
             raw = torch.as_tensor(rng.random(spec.shape))

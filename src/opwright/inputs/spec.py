@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 
+from opwright._torch import is_inexact
 from opwright.inputs.domain import ANY, Domain
 from opwright.inputs.layouts import Shape
 
@@ -33,6 +34,8 @@ class TensorSpec:
     bound: int | None = None
     #: Indices and masks steer an operator. Their values are never nudged or converted to floats.
     steers: bool = False
+    #: Its values, where they are given and not generated.
+    literal: torch.Tensor | None = None
 
     @property
     def ndim(self) -> int:
@@ -45,6 +48,12 @@ class TensorSpec:
     def extent(self, dim: int) -> int:
         """The size of a dimension. As in PyTorch, a 0-d tensor counts as having one element along dim 0."""
         return self.shape[dim] if self.shape else 1
+
+
+def literal_spec(name: str, values: torch.Tensor, **fields: Any) -> TensorSpec:
+    """A tensor that keeps its values. One that is not inexact may be an index or a mask."""
+    steers = not is_inexact(values.dtype)
+    return TensorSpec(name, tuple(values.shape), values.dtype, steers=steers, literal=values.detach(), **fields)
 
 
 def shaped(*shape: int, dtype: torch.dtype = torch.float32) -> TensorSpec:

@@ -24,8 +24,12 @@ class Group:
     tried: int = 0
     traits: list[str] = field(default_factory=list)
 
+    #: The parts of a model that make the failing calls.
+    modules: dict[str, None] = field(default_factory=dict)
+
     def add(self, result: Result) -> None:
         self.census.add(result)
+        self.modules.update(dict.fromkeys(result.modules))
         if _rank(result) < _rank(self.example):
             self.example = result
 

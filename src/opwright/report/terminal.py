@@ -2,7 +2,7 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from rich.text import Text
@@ -15,6 +15,7 @@ _COLUMNS = (*STATUSES[:7], "known", *STATUSES[7:])
 #: With more operators than this, the table lists only those with something to look at.
 _FULL_TABLE = 40
 _MOST_REMARKS = 8
+_MOST_MODULES = 6
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -55,6 +56,11 @@ def _operators(summary: Summary) -> Iterator[Text]:
     yield from table(["operator", *columns], rows)
 
 
+def _some_of(names: Collection[str]) -> str:
+    rest = f" and {len(names) - _MOST_MODULES} more" * (len(names) > _MOST_MODULES)
+    return ", ".join(sorted(names)[:_MOST_MODULES]) + rest
+
+
 def group_lines(group: Group, info: RunInfo, folder: Path | None) -> Iterator[Text]:
     example, count = group.example, group.census.count
     stage = f" at {example.stage}" if example.stage not in (None, "compare") else ""
@@ -63,6 +69,7 @@ def group_lines(group: Group, info: RunInfo, folder: Path | None) -> Iterator[Te
     )
     yield headline + plain(f"{stage}: {example.cause}") + Text(f"  ({count:,} of {group.tried:,} cases)", "dim")
     lines = [f"shared    {'; '.join(group.traits)}"] if group.traits else []
+    lines += [f"modules   {_some_of(group.modules)}"] * bool(group.modules)
     worst = example.message.removeprefix(example.cause).lstrip(":. ")
     if example.smallest:
         lines += example.smallest
@@ -89,6 +96,8 @@ def _known(summary: Summary) -> Iterator[Text]:
         checks = ", ".join(dict.fromkeys(group.example.check for group in groups))
         count = sum(group.census.count for group in groups)
         yield plain(f"  {op}", "cyan") + plain(f" ({checks}; {count:,}): {reason} {groups[0].example.issue}".rstrip())
+        if modules := {name for group in groups for name in group.modules}:
+            yield plain(f"    in {_some_of(modules)}")
 
 
 def _remarks(summary: Summary) -> Iterator[Text]:

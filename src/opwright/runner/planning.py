@@ -16,6 +16,7 @@ from opwright.inputs.choices import Scope
 from opwright.inputs.cover import cover, with_other_values
 from opwright.inputs.layouts import LAYOUTS
 from opwright.inputs.recipe import Recipe, replay
+from opwright.inputs.recorded import RecordedInputs
 from opwright.runner.settings import Selection
 
 _EAGER_CHUNK = 250
@@ -44,6 +45,10 @@ def _distinct(recipes: Iterable[Recipe]) -> Iterator[Recipe]:
 def _programs(op: OpInfo, check: Check, scope: Scope, compiles: bool) -> Iterator[list[Recipe]]:
     """Lists of recipes that differ only in their values, so that one compiled program serves each list."""
     level = DEPTHS.index(scope.depth)
+    if isinstance(op.inputs, RecordedInputs) and check.ways is None:
+        # No budget may leave out a call that a model makes.
+        yield from ([recipe] for recipe in cover(op, scope))
+        return
     if compiles:
         # A compiler that mishandles the negative bit does so for every operator. Once, under `layout`, is enough.
         layouts = tuple(each for each in scope.layouts or LAYOUTS if each != "neg" or check.name == "layout")

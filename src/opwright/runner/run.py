@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from opwright.core.names import CHECKS
+from opwright.core.names import CHECKS, OP_DB
 from opwright.core.result import DOUBTS, FAILURES, Result, RunInfo, Status
 from opwright.core.store import read_results
 from opwright.runner.chunks import ChunkRunner
@@ -60,6 +60,8 @@ def preload_for(setup: Setup, checks: Sequence[str]) -> None:
         modules.append("torch._dynamo")
     elif set(checks) - {"values", "layout", "dtypes", "errors", "out"}:
         modules.append("torch.fx.experimental.symbolic_shapes")
+    if OP_DB in setup.catalogs:
+        modules.append("opwright._torch.op_db")
     if setup.backend.endswith("inductor"):
         modules.append("torch._inductor.compile_fx")
     preload(modules)

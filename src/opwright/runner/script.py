@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 #: Larger answers are compared at their worst element alone.
 _WHOLE = 20
+#: More inputs than this, as a model's weights can be, make no script worth reading.
+_MOST_ELEMENTS = 1_000_000
 _WIDE = {"f": torch.float64, "c": torch.complex128, "i": torch.int64, "b": torch.bool}
 
 
@@ -69,6 +71,8 @@ def _on_backend(backend: Backend, program: Program, defined: set[str]) -> list[s
 def _preparation(backend: Backend, run: _Run, defined: set[str]) -> tuple[list[str], list[str]]:
     """Statements that set a run up, and those that carry it out and leave its outputs in `out`."""
     program = run.program
+    if sum(tensor.numel() for tensor in run.tensors) > _MOST_ELEMENTS:
+        raise Inexpressible
     text = program.source + "".join(program.wrappers)
     lines = [
         line

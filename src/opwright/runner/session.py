@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -28,6 +29,7 @@ from opwright.core.query import Query
 from opwright.core.result import BROKEN_DECLARATION, FAILURES, INTERNAL_ERROR, Result
 from opwright.core.verdict import NOT_APPLICABLE, PASS, Verdict
 from opwright.inputs.recipe import Recipe
+from opwright.inputs.recorded import modules_of
 from opwright.inputs.sample import Sample, make_sample
 from opwright.runner import planning
 from opwright.runner.batching import Compiler
@@ -148,6 +150,12 @@ class Session:
     def dispatched(self, op: str) -> Iterator[set[str]]:
         yield dispatched_by(self.ops[op])
 
+    def record_model(self, model: Path, backward: bool, file: Path) -> Iterator[None]:
+        from opwright.catalog.models import save_recording
+
+        save_recording(model, backward, file)
+        yield None
+
     def core_aten(self) -> Iterator[list[str]]:
         yield core_aten_overloads()
 
@@ -205,6 +213,7 @@ class Session:
             extent=max((extent for spec in recipe.tensors for extent in spec.shape), default=0),
             empty=recipe.empty,
             details=lines,
+            modules=modules_of(recipe),
         )
 
     def _build_batches(self, check: Check, recipes: list[Recipe]) -> None:

@@ -117,6 +117,7 @@ def _carried(old: Sample, new: Recipe, focus: Shape | None) -> dict[str, torch.T
             continue
         if (
             (spec.build and spec.bound is None)
+            or spec.literal is not None
             or not torch.can_cast(was.dtype, spec.dtype)
             or spec.dtype.itemsize < was.dtype.itemsize
         ):
@@ -173,7 +174,7 @@ class _Shrinker:
             for label in _simpler_labels(recipe.choices[name]):
                 yield from self._with(name, label)
         for spec in recipe.tensors:
-            entangled = spec.build or any(spec in other.uses for other in recipe.tensors)
+            entangled = spec.build or spec.literal is not None or any(spec in other.uses for other in recipe.tensors)
             values = self.best.values[spec.name]
             for array in () if entangled or not spec.numel else _simpler_values(spec, values, self.focus):
                 candidate = make_sample(recipe, self.best.seed, {**self.best.values, spec.name: to_tensor(array)})

@@ -4,13 +4,15 @@ from collections.abc import Collection, Iterator, Sequence
 
 import msgspec
 
-from opwright.core.result import Result, Status, Support
+from opwright.core.result import BROKEN_DECLARATION, Result, Status, Support
 
 _RAN = ("pass", "fallback", "inconclusive", "fail")
 _LOST = ("crash", "timeout")
 
 
 def summarise_probes(probes: Sequence[Result], declared: Collection[str]) -> Iterator[Result]:
+    # A declaration need not be able to build its inputs in a dtype that it never claimed.
+    probes = [probe for probe in probes if probe.dtype in declared or probe.cause != BROKEN_DECLARATION]
     for dtype in dict.fromkeys(probe.dtype for probe in probes):
         summary = _summarise([probe for probe in probes if probe.dtype == dtype], dtype in declared)
         yield msgspec.structs.replace(summary, declared=dtype in declared)

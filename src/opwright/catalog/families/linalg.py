@@ -62,7 +62,7 @@ def matrix_exp(draw: Draw) -> Call:
     invalid={"not square": call(shaped(2, 3), 2)},
 )
 def matrix_power(draw: Draw) -> Call:
-    return call(built_matrix(draw, invertible), draw.choice("n", (2, 0, 1, 3, 5, -1, -2)))
+    return call(built_matrix(draw, invertible), draw.choice("power", (2, 0, 1, 3, 5, -1, -2)))
 
 
 def _rank(a: Array, hermitian: bool = False, **limits: float) -> Array:
