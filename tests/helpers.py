@@ -13,7 +13,7 @@ from opwright.core.names import CHECKS
 from opwright.core.query import Query
 from opwright.core.result import BROKEN_DECLARATION, FAILURES, INTERNAL_ERROR, Result
 from opwright.runner.session import Session
-from opwright.runner.settings import Selection, Setup
+from opwright.runner.settings import Chunk, Selection, Setup
 from opwright.runner.support import summarise_probes
 from opwright.runner.worker import Signals
 
@@ -78,3 +78,19 @@ def cli(*arguments, cwd, env=None):
 
 def run_script(path):
     return subprocess.run([sys.executable, str(path)], capture_output=True, text=True, timeout=600, check=False)
+
+
+def one_case(op, case, check="values", backend="cpu"):
+    """The result of one case, planned or not."""
+    with warnings.catch_warnings():
+        session = Session(Setup(backend=backend), Signals())
+        if not isinstance(op, str):
+            session.ops, op = catalog.by_name([op]), op.name
+        (result,) = session.run(Chunk(op, check, (case,)), False)
+    assert result.cause not in (BROKEN_DECLARATION, INTERNAL_ERROR), result
+    return result
+
+
+def verdict_of(*args, **kwargs):
+    result = one_case(*args, **kwargs)
+    return result.status, result.native

@@ -46,7 +46,12 @@ def _find(spelling: str) -> tuple[object, tuple[str, ...]]:
     if _is_device(spelling.lower()):
         return importlib.import_module(f"{__name__}.eager").Eager, (spelling.lower(),)
     if argument and not argument.isdigit():
-        return load_attribute(spelling, "--backend"), ()
+        source, _, index = spelling.rpartition(":")
+        return (
+            (load_attribute(source, "--backend"), (index,))
+            if index.isdigit()
+            else (load_attribute(spelling, "--backend"), ())
+        )
     raise unknown("backend", spelling, [*_DEVICES, *_BUILT_IN, *plugins.names])
 
 

@@ -23,6 +23,8 @@ _SMOOTH = ("normal", "positive", "negative", "zeros", "ties", "spread", "all", "
 REVERSE_SCOPE = Scope(dtypes=FLOATS + COMPLEX, values=_SMOOTH, max_size=1100)
 # A tangent is stored in its primal's layout, which an expanded one cannot hold.
 _DENSE = ("contiguous", "transposed", "stepped", "offset", "sliced", "permuted", "channels_last", "conj")
+#: PyTorch's nested forward mode hits an internal assert on any view of a conjugate view.
+NESTABLE = _DENSE[:-1]
 FORWARD_SCOPE = replace(REVERSE_SCOPE, layouts=_DENSE, max_size=300)
 _PROJECTIONS = {"hermitian": "({0} + {0}.mH) / 2", "lower": "{0}.tril()", "upper": "{0}.triu()"}
 
@@ -103,7 +105,7 @@ class Differentiable:
         """The positions of the outputs that have a derivative."""
         if self.lower is not None and self.mode == "forward":
             return list(range(len(self.lower.varying)))
-        found = [k for k, out in enumerate(self.eager) if out.requires_grad]
+        found = [k for k, out in enumerate(self.eager) if out.requires_grad and out.layout == torch.strided]
         if not found:
             raise Settled(NOT_APPLICABLE)
         return found
@@ -122,7 +124,8 @@ class Differentiable:
             # An output that is NaN or infinite has no derivative, so nothing flows back from it.
             undefined = ~like.detach().isfinite() if mode == "reverse" else torch.tensor(False)
             offered = list(layouts_for(tuple(like.shape), like.dtype, overlap=not undefined.any()))
-            offered = offered if mode == "reverse" and not self.order else [each for each in offered if each in _DENSE]
+            if mode != "reverse" or self.order:
+                offered = [each for each in offered if each in (NESTABLE if mode == "forward" else _DENSE)]
             rng = sample.rng(f"{name}.layout")
             layout = offered[rng.integers(len(offered))] if rng.random() < 0.5 else "contiguous"
             seeds.append(conform(seed.masked_fill(undefined, 0), layout))

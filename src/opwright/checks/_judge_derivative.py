@@ -16,7 +16,7 @@ from opwright.inputs.layouts import lay_out
 from opwright.inputs.sample import widen
 from opwright.judge.arrays import C, magnitude, precision, to_array, to_tensor
 from opwright.judge.base import same_form
-from opwright.judge.bound import close
+from opwright.judge.bound import close, normwise
 from opwright.judge.differences import Differences
 from opwright.judge.mismatch import EAGER_WRONG_TOO
 from opwright.judge.oracle import Arrays, Oracle
@@ -60,8 +60,6 @@ class DerivativeJudge:
 
     @cached_property
     def eager(self) -> Tensors:
-        if self.trial.judging_eager:
-            return self.trial.run_eagerly(self.derivative.program, self.derivative.values)
         with self.trial.needing_eager("take this derivative"):
             return self.trial.run_eagerly(self.derivative.program, self.derivative.values)
 
@@ -161,6 +159,16 @@ class DerivativeJudge:
         optional = self.derivative.order > 1 or self.derivative.mode != "reverse"
         return optional and not self.trial.is_builtin and not any(answer.any() for answer in answers)
 
+    def _only_loses_digits(self, answers: Arrays) -> bool:
+        """Whether half of the digits of the largest element are right everywhere."""
+        assert self.truth is not None
+        allowed = (precision(self.oracle.coarsest(k)).stored ** 0.5 * self.oracle.scale for k in range(len(answers)))
+        errors = (
+            np.where(np.isfinite(truth), np.abs(answer - truth), 0)
+            for answer, truth in zip(answers, self.truth, strict=True)
+        )
+        return all((error <= limit).all() for error, limit in zip(errors, allowed, strict=True))
+
     def _judge(self, answers: Arrays) -> Verdict:
         derivative, trial = self.derivative, self.trial
         wide = all(value.dtype in _WIDE for value in (*derivative.values, *self.eager) if is_inexact(value.dtype))
@@ -177,7 +185,17 @@ class DerivativeJudge:
                 # The fault is shown in float64, so that call must be the last one made.
                 trial.run(derivative.program, [lay_out(widen(value), "contiguous") for value in derivative.values])
             return self._oracle_verdict
-        verdict = close.compare(self.oracle, answers)
+        # A factorisation or a solver promises no more of its derivatives than of its values.
+        rule = normwise if trial.judge is normwise or trial.judge.invariant else close
+        verdict = rule.compare(self.oracle, answers)
+        if (
+            verdict.failed
+            and trial.judging_eager
+            and trial.is_builtin
+            and not wide
+            and self._only_loses_digits(answers)
+        ):
+            return Verdict("inconclusive", "eager's formula is right in float64, but loses digits in this dtype")
         if verdict.failed:
             return EAGER_WRONG_TOO if self._oracle_verdict.failed else verdict
         if trial.judging_eager and wide:

@@ -20,7 +20,19 @@ _BINARY = {
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _UNARY = {"neg": "-{}", "positive": "+{}", "abs": "abs({})", "bitwise_not": "~{}"}
 #: Methods and in-place functions that share a function's name but not its arguments.
-_DIFFERENT_METHOD = {"where", "polygamma", "stft", "istft", "split", "norm", "unique", "lu", "bernoulli", "normal"}
+_DIFFERENT_METHOD = {
+    "where",
+    "polygamma",
+    "stft",
+    "istft",
+    "split",
+    "norm",
+    "unique",
+    "lu",
+    "bernoulli",
+    "normal",
+    "detach",
+}
 
 _ALIASES = {
     "abs": "absolute", "acos": "arccos", "acosh": "arccosh", "asin": "arcsin", "asinh": "arcsinh", "atan": "arctan",

@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 
 from opwright.checks._check import Check
-from opwright.checks._derivatives import FORWARD_SCOPE, Differentiable, Mode, differentiable_inputs
+from opwright.checks._derivatives import FORWARD_SCOPE, NESTABLE, Differentiable, Mode, differentiable_inputs
 from opwright.checks._judge_derivative import check_derivative
 from opwright.checks._trial import Trial
 from opwright.core.verdict import Verdict
@@ -20,7 +20,10 @@ _MODES: dict[str, tuple[Mode, Mode]] = {
 
 
 def ways(recipe: Recipe) -> list[str]:
-    return list(_MODES) if differentiable_inputs(recipe) else []
+    nestable = all(spec.layout in NESTABLE for spec in recipe.tensors)
+    return [
+        way for way, modes in _MODES.items() if differentiable_inputs(recipe) and (nestable or "forward" not in modes)
+    ]
 
 
 def run(trial: Trial) -> Verdict:

@@ -13,7 +13,7 @@ from opwright.checks._judge_derivative import DerivativeJudge, lacking_derivativ
 from opwright.checks._program import Program, tuple_of
 from opwright.checks._transforms import under_transform
 from opwright.checks._trial import Settled, Tensors, Trial
-from opwright.core.verdict import NOT_APPLICABLE, PASS, Verdict
+from opwright.core.verdict import NOT_APPLICABLE, PASS, Verdict, differs
 from opwright.inputs.choices import Scope
 from opwright.inputs.recipe import Recipe
 from opwright.inputs.sample import make_sample
@@ -27,7 +27,8 @@ def ways(recipe: Recipe) -> list[str]:
     # Tensors built from one another are valid only together, and an unbatched one cannot take batched writes.
     entangled = recipe.mutated or any(spec.uses for spec in recipe.tensors)
     alone = [] if entangled or len(recipe.tensors) == 1 else [spec.name for spec in recipe.tensors]
-    batched = [f"{name}@{end}" for name in ("all", *alone) for end in ("first", "last")]
+    ends = ("first",) if any(spec.only_contiguous for spec in recipe.tensors) else ("first", "last")
+    batched = [f"{name}@{end}" for name in ("all", *alone) for end in ends]
     return batched + ["grad"] * bool(differentiable_inputs(recipe) and not recipe.mutated)
 
 
@@ -95,7 +96,7 @@ def _compare(trial: Trial) -> Verdict:
         looped = [member.run_plain(contiguous=True) for member in members]
         program, inputs = trial.program, [tuple(member.sample.fresh(contiguous=True)) for member in members]
         judges = [member.verdict for member in members]
-    if any([out.shape for out in outputs] != [out.shape for out in looped[0]] for outputs in looped):
+    if len({tuple(t.shape for t in (*given, *outputs)) for given, outputs in zip(inputs, looped, strict=True)}) > 1:
         return NOT_APPLICABLE
     dims = [None if name not in batched else -1 if end == "last" else 0 for name in program.inputs]
 
@@ -107,6 +108,11 @@ def _compare(trial: Trial) -> Verdict:
         ]
 
     outputs = trial.run(_vmapped(program, dims), stacked()).outputs
+    for k, out in enumerate(outputs):
+        if out.shape[:1] != (_BATCH,):
+            return differs(
+                "an output is not batched under vmap", f"list(out[{k}].shape[:1])", list(out.shape[:1]), [_BATCH]
+            )
     verdict = PASS
     for i, member in enumerate(members):
         verdict = member.agree(looped[i], [out[i] for out in outputs], "under vmap", judge=judges[i])

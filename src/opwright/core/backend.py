@@ -29,7 +29,8 @@ LACKING: dict[Capability, str] = {
 
 _REFUSAL = re.compile(
     r"not (yet |currently )?(been )?(implemented|supported)|unsupported|unimplemented|(does not|doesn't|do not|don't)"
-    r" (yet |currently )?support|only support|supports only|is only (implemented|supported)|no support for",
+    r" (yet |currently )?support|only support|supports only|is only (implemented|supported)|no support for"
+    r"|isn't supported|cannot support",
     re.IGNORECASE,
 )
 

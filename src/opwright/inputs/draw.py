@@ -195,7 +195,9 @@ class Draw:
         kinds = ("normal",) if 0 in shape else kinds_for(dtype, domain)
         values = self._ask(_narrowed(f"{name}.values", kinds, "values", self._scope.values))
         layout = "contiguous" if contiguous else self._layout(name, shape, dtype, overlap=build is None)
-        return TensorSpec(name, shape, dtype, layout, values, domain, build, uses, grad, structure)
+        return TensorSpec(
+            name, shape, dtype, layout, values, domain, build, uses, grad, structure, only_contiguous=contiguous
+        )
 
     def _layout(self, name: str, shape: Shape, dtype: torch.dtype, *, overlap: bool) -> str:
         layouts = layouts_for(shape, dtype, overlap=overlap and name not in self._mutated)

@@ -97,7 +97,9 @@ def lay_out(values: torch.Tensor, layout: str) -> torch.Tensor:
     if layout == "conj":
         return values.conj().resolve_conj().contiguous().conj() if values.is_complex() else values.clone()
     if layout == "neg":
-        return negative_view(values.neg().contiguous())
+        # Complex negation would lose the sign of a zero.
+        negated = torch.view_as_complex(-torch.view_as_real(values.contiguous())) if values.is_complex() else -values
+        return negative_view(negated.contiguous())
     shape = tuple(values.shape)
     if layout == "expanded":
         return values.narrow(_expanded_dim(shape), 0, 1).clone(memory_format=torch.contiguous_format).expand(shape)

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from opwright._torch import is_custom_op, written_arguments
+from opwright._torch import written_arguments
 from opwright.core.call import Call
 from opwright.core.case import VIA, Case, default_label
 from opwright.core.errors import DeclarationError, UsageError, describe, unknown
@@ -92,9 +92,8 @@ def draw_recipe(op: OpInfo, chooser: Chooser, scope: Scope, ways: Ways | None = 
     if not isinstance(call, Call):
         raise DeclarationError(f"{op.name}: its inputs function must return call(...), not {type(call).__name__}")
     recipe = Recipe(op, *_name_tensors(call), draw._choices)
-    # PyTorch's own handling of lazy bits breaks on a custom operator that writes to such a tensor.
-    unwritable = ("expanded", "neg", "conj") if recipe.mutated and is_custom_op(op.fn) else ("expanded",)
-    if any(spec.layout in unwritable and spec.name in recipe.mutated for spec in recipe.tensors):
+    # PyTorch's own handling of lazy bits breaks on an operator that writes to such a tensor and returns another.
+    if any(spec.layout in ("expanded", "neg", "conj") and spec.name in recipe.mutated for spec in recipe.tensors):
         raise Rejected
     options = ways(recipe) if ways else ("",)
     if tuple(options) == ("",):

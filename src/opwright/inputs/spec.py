@@ -34,6 +34,8 @@ class TensorSpec:
     bound: int | None = None
     #: Indices and masks steer an operator. Their values are never nudged or converted to floats.
     steers: bool = False
+    #: The operator takes it in no other layout.
+    only_contiguous: bool = False
     #: Its values, where they are given and not generated.
     literal: torch.Tensor | None = None
 

@@ -145,7 +145,7 @@ class Differences:
         return int(elements[0])
 
     def _partial(self, i: int, element: int, cotangents: dict[int, np.ndarray]) -> tuple[complex, float]:
-        value, doubt = 0j, 0.0
+        value, doubt = np.complex128(0), 0.0  # Unlike Python's, its absolute value does not raise on overflow.
         for unit in (1, 1j) if self.point[i].dtype.kind == "c" else (1,):
             direction = np.zeros(self.point[i].shape, self.point[i].dtype)
             direction.flat[element] = unit

@@ -33,7 +33,8 @@ def atan2_out(draw: Draw) -> Call:
 
 OPS = [
     *same("abs neg sign ceil floor trunc sqrt rsqrt reciprocal exp expm1 log log1p log2 log10 erf sigmoid"),
-    *same("sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh relu leaky_relu gelu hardtanh"),
+    *same("sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh relu leaky_relu gelu"),
+    like(aten.hardtanh.default, "hardtanh", invalid={}),
     *same("isinf isnan logical_not logical_and logical_or logical_xor bitwise_not atan2 maximum minimum"),
     *(like(getattr(aten, name).Tensor, f"{name}[y_is!=scalar]") for name in _WITH_SCALARS.split()),
     *(like(getattr(aten, name).Scalar, f"{name}[y_is=scalar]") for name in _WITH_SCALARS.split()),

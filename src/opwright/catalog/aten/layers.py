@@ -60,7 +60,7 @@ def _group_norm(
 
 
 def _group_arguments(x: TensorSpec, groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Call:
-    return call(x, weight, bias, *x.shape[:2], math.prod(x.shape[2:]), groups, eps)
+    return call(replace(x, only_contiguous=True), weight, bias, *x.shape[:2], math.prod(x.shape[2:]), groups, eps)
 
 
 def _batch_norm(
@@ -187,6 +187,7 @@ def _bag_arguments(
     index: TensorSpec, table: TensorSpec, offsets: TensorSpec, mode: str = "mean", **options: Any
 ) -> Call:
     padding = {"padding_idx": options.pop("padding_idx") % table.shape[0]} if "padding_idx" in options else {}
+    index, offsets = (replace(each, only_contiguous=True) for each in (index, offsets))
     return call(table, index, offsets, mode=_BAG_MODES.index(mode), **padding, **options)
 
 
@@ -239,7 +240,7 @@ OPS = [
     # Its other outputs are bookkeeping for its own backward, and differ between kernels.
     like(
         aten._embedding_bag.default,
-        "embedding_bag[renorms=False,ragged=True]",
+        "embedding_bag[renorms=False,ragged=True,index.layout=contiguous,offsets.layout=contiguous]",
         _bag_arguments,
         numpy=_embedding_bag,
         judge=Leading(close),

@@ -1,5 +1,6 @@
 """Reductions, sorting, products, distances and transforms."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -76,5 +77,9 @@ OPS = [
     like(aten._softmax.default, "softmax[to=omitted]", _in_place_of_dtype),
     like(aten._log_softmax.default, "log_softmax[to=omitted]", _in_place_of_dtype),
     like(aten._cdist_forward.default, "cdist", _cdist),
-    like(aten._pdist_forward.default, "pdist[x.layout=contiguous]"),
+    like(
+        aten._pdist_forward.default,
+        "pdist[x.layout=contiguous]",
+        lambda x, **p: call(replace(x, only_contiguous=True), **p),
+    ),
 ]

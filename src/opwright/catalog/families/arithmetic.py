@@ -187,6 +187,12 @@ def _nextafter(x: Array, y: Array, *, test_dtype: torch.dtype) -> Array:
     return np.nextafter(x.astype(narrow), y.astype(narrow))
 
 
+@opinfo(torch.nextafter, numpy=_nextafter, judge=exact)
+def nextafter(draw: Draw) -> Call:
+    x = draw.tensor("x", dtypes=(*FULL_FLOATS, torch.float16), domain=EXTREME, grad=False)
+    return call(x, draw.tensor("y", draw.broadcast("y", x.shape, grow=True), domain=EXTREME, grad=False))
+
+
 def _of_one_dtype(
     fn: Function, numpy: Function, dtypes: DTypes, domain: Domain = EXTREME, judge: Judge = exact
 ) -> OpInfo:
@@ -213,9 +219,12 @@ OPS = [
     binary(torch.logaddexp2, np.logaddexp2, FLOATS, scalar=False),
     binary(torch.float_power, _pow, NOT_COMPLEX),
     _of_one_dtype(torch.heaviside, lambda x, y: np.where(x == 0, y, x > 0), NOT_COMPLEX, ANY_FINITE),
-    _of_one_dtype(torch.nextafter, _nextafter, (*FULL_FLOATS, torch.float16)),
     _of_one_dtype(torch.complex, lambda x, y: x + 1j * y, FULL_FLOATS, ANY_FINITE),
     _of_one_dtype(
-        torch.polar, lambda size, angle: size * np.exp(1j * angle), FULL_FLOATS, Domain(low=0, finite=True), pointwise
+        torch.polar,
+        lambda size, angle: size * np.exp(1j * angle),
+        FULL_FLOATS,
+        Domain(low=0, finite=True, nonzero=True),
+        pointwise,
     ),
 ]

@@ -60,7 +60,7 @@ def bernoulli(draw: Draw) -> Call:
 
 
 _UNIFORM = distribution(lambda points: points.clip(0, 1))
-_STANDARD_NORMAL = distribution(scipy.special.ndtr)
+_STANDARD_NORMAL = distribution(lambda points: scipy.special.ndtr(points))
 _WHOLE = distribution(lambda points, low, high: ((np.floor(points) - low + 1) / (high - low)).clip(0, 1))
 
 

@@ -1,6 +1,7 @@
 """Inverses and solvers."""
 
 import math
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -93,7 +94,8 @@ def _cholesky_inverse(factor: Array, upper: bool = False) -> Array:
 @opinfo(torch.cholesky_inverse, numpy=_cholesky_inverse, judge=normwise, invalid=NOT_SQUARE)
 def cholesky_inverse(draw: Draw) -> Call:
     factor, upper = _cholesky_factor(draw)
-    return call(factor, upper=upper)
+    # A factor's diagonal is real, and finite differences of a complex one would not keep it so.
+    return call(replace(factor, grad=not factor.dtype.is_complex), upper=upper)
 
 
 @opinfo(torch.cholesky_solve, numpy=lambda b, factor, **how: _cholesky_inverse(factor, **how) @ b, judge=normwise)

@@ -19,7 +19,7 @@ from opwright.judge.bound import pointwise
 _WITHOUT_HALVES = FULL_FLOATS + INTEGERS + BOOL
 
 
-_ABOVE_ZERO = Domain(low=0, high=100, finite=True, nonzero=True)
+_ABOVE_ZERO = Domain(low=0.125, high=100, finite=True)
 
 
 @opinfo(

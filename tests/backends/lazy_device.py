@@ -1,0 +1,5 @@
+"""Stands where a vendor's plugin would: importing it brings up PyTorch's own `lazy` device, which has a CPU fallback."""
+
+import torch._lazy.ts_backend
+
+torch._lazy.ts_backend.init()

@@ -1,0 +1,57 @@
+import pytest
+import torch
+from helpers import results_of, statuses
+
+from opwright import Backend, Compiled, Evidence
+
+
+class Counting(Backend):
+    """Counts its compiles. It refuses int8, and gets `neg` wrong in float16."""
+
+    compiled = 0
+
+    def compile(self, fn, inputs):
+        Counting.compiled += 1
+        if any(tensor.dtype == torch.int8 for tensor in inputs):
+            raise NotImplementedError("int8")
+
+        def run(*tensors):
+            return [out.abs() if out.dtype == torch.float16 else out for out in fn(*tensors)]
+
+        return Compiled(run, Evidence(native=True))
+
+
+class Fusing(Backend):
+    """Wrong only when programs share a graph."""
+
+    def compile(self, fn, inputs):
+        return Compiled(lambda *tensors: [out + (len(tensors) > 1) for out in fn(*tensors)], Evidence(native=True))
+
+
+def verdicts(results):
+    return [(result.case, result.status, result.native, result.cause) for result in results]
+
+
+def test_one_compile_serves_many_cases():
+    Counting.compiled = 0
+    results = results_of("neg", backend=f"{__file__}:Counting", dtypes=["float32", "float64"], depth="standard")
+    assert statuses(results) == {"pass": len(results)} and len(results) > 50 * Counting.compiled > 0
+
+
+def test_a_batch_that_fails_is_bisected_and_only_the_culprits_are_blamed():
+    batched, alone = (results_of("neg", backend=f"{__file__}:Counting", batch=batch) for batch in (True, False))
+    assert verdicts(batched) == verdicts(alone)
+    assert {(result.dtype, result.status) for result in batched if result.status != "pass"} == {
+        ("int8", "unsupported"),
+        ("float16", "fail"),
+    }
+
+
+def test_a_failure_is_confirmed_alone():
+    assert set(statuses(results_of("neg", backend=f"{__file__}:Fusing"))) == {"pass"}
+
+
+@pytest.mark.parametrize(("backend", "op", "dtypes"), [("onnxruntime", "amax", ["float32", "int64"]), ("torchax", "fmod", ["float32", "float64"]), ("inductor", "remainder", ["float32"])])
+def test_batching_changes_no_verdict_on_a_real_bug(backend, op, dtypes):
+    batched, alone = (results_of(op, backend=backend, dtypes=dtypes, batch=batch) for batch in (True, False))
+    assert verdicts(batched) == verdicts(alone) and {"pass", "fail"} <= set(statuses(batched))
