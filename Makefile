@@ -7,9 +7,9 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 # The last command finds real bugs in Inductor. Its exit code 1 says so, and is the point.
 run: $(VENV)/.installed
-	$(BIN)/opwright run matmul normalize masked.mean batch_norm aten.replication_pad3d --out opwright-results/cpu
-	$(BIN)/opwright run softmax --impl examples/my_softmax.py:softmax --out opwright-results/softmax
-	$(BIN)/opwright run remainder amin --backend inductor --out opwright-results/inductor || [ $$? -eq 1 ]
+	$(BIN)/opwright run matmul normalize masked.mean batch_norm aten.replication_pad3d --out build/results/cpu
+	$(BIN)/opwright run softmax --impl examples/my_softmax.py:softmax --out build/results/softmax
+	$(BIN)/opwright run remainder amin --backend inductor --out build/results/inductor || [ $$? -eq 1 ]
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -n auto --dist worksteal -q

@@ -1,11 +1,14 @@
 """Ways for tests to run opwright: in this process, which is cheap, or as the real command."""
 
 import json
+import multiprocessing
 import subprocess
 import sys
 import warnings
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import cache, wraps
 from pathlib import Path
 
 from opwright import catalog
@@ -40,6 +43,28 @@ def each_result(
                     yield result
 
 
+@cache
+def _other_process():
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def _apart_on_torchax(function):
+    """Importing torchax registers a device, after which torch.compile no longer works in that process."""
+
+    @wraps(function)
+    def run(*args, **kwargs):
+        if kwargs.get("backend") == "torchax":
+            return _other_process().submit(_call_here, function.__name__, args, kwargs).result()
+        return function(*args, **kwargs)
+
+    return run
+
+
+def _call_here(name, args, kwargs):
+    return globals()[name].__wrapped__(*args, **kwargs)
+
+
+@_apart_on_torchax
 def results_of(*args, **kwargs):
     return list(each_result(*args, **kwargs))
 
@@ -80,7 +105,8 @@ def run_script(path):
     return subprocess.run([sys.executable, str(path)], capture_output=True, text=True, timeout=600, check=False)
 
 
-def one_case(op, case, check="values", backend="cpu"):
+@_apart_on_torchax
+def one_case(op, case, check="values", *, backend="cpu"):
     """The result of one case, planned or not."""
     with warnings.catch_warnings():
         session = Session(Setup(backend=backend), Signals())

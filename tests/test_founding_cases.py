@@ -39,7 +39,10 @@ def test_a_masked_mean_that_poisons_gradients_or_inverts_its_mask(tmp_path):
     (tmp_path / "means.py").write_text(MEANS)
     flags = ("--dtype", "float32,float64", "--no-shrink")
     run = cli("run", "masked.mean", "--impl", "means.py:by_multiplying", "--check", "values,grad", *flags, cwd=tmp_path)
-    assert {("values", "NaN where there should be none"), ("grad", "NaN where there should be none in the gradient of x")} <= failing(run)
+    assert {
+        ("values", "NaN where there should be none"),
+        ("grad", "NaN where there should be none in the gradient of x"),
+    } <= failing(run)
     run = cli("run", "masked.mean", "--impl", "means.py:true_excludes", "--check", "values", *flags, cwd=tmp_path)
     assert ("values", "wrong values") in failing(run)
 
@@ -75,7 +78,17 @@ def matmul(x, y, out=None):
 
 def test_a_matmul_with_a_partial_dtype_a_silent_resize_and_a_wrong_complex_gradient(tmp_path):
     (tmp_path / "kernel.py").write_text(MATMUL)
-    run = cli("run", "matmul", "--impl", "kernel.py:matmul", "--check", "dtypes,out,grad", "--dtype", "float32,int16,complex128", cwd=tmp_path)
+    run = cli(
+        "run",
+        "matmul",
+        "--impl",
+        "kernel.py:matmul",
+        "--check",
+        "dtypes,out,grad",
+        "--dtype",
+        "float32,int16,complex128",
+        cwd=tmp_path,
+    )
     assert run.code == 1
     assert {("dtypes", "the dtype is partly supported"), ("out", "out= is resized without a warning")} <= failing(run)
     wrong = [result for result in run.results if (result["check"], result["status"]) == ("grad", "fail")]

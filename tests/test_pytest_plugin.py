@@ -17,7 +17,7 @@ def tanh(x):
 
 test_tanh = opwright.suite("tanh", impl=tanh, checks="values", dtypes="float32,float16,float64", depth="quick", expect="known.toml")
 """
-KNOWN = '[[expect]]\nop = "tanh"\ndtype = "{}"\nstatus = "fail"\ndepth = "quick"\nreason = "It cancels <near> zero"\n'
+KNOWN = '[[expect]]\nop = "tanh"\ncheck = "values"\ndtype = "{}"\nstatus = "fail"\ndepth = "quick"\nreason = "It cancels <near> zero"\n'
 
 
 def pytest_in(folder, *arguments):
@@ -26,7 +26,9 @@ def pytest_in(folder, *arguments):
 
 
 def test_items_have_readable_ids_and_work_with_xdist_junit_and_last_failed(tmp_path):
-    (tmp_path / "test_mine.py").write_text(SUITE.replace("2 * torch.sigmoid(2 * x.double()) - 1", "x.sinh().atan().sin() * 1.001"))
+    (tmp_path / "test_mine.py").write_text(
+        SUITE.replace("2 * torch.sigmoid(2 * x.double()) - 1", "x.sinh().atan().sin() * 1.001")
+    )
     (tmp_path / "known.toml").write_text(KNOWN.format("float64") + KNOWN.format("float32"))
     pytest_in(tmp_path, "-n", "2", "--junitxml", "report.xml")
     cases = ElementTree.parse(tmp_path / "report.xml").iter("testcase")

@@ -25,7 +25,9 @@ class Fusing(Backend):
     """Wrong only when programs share a graph."""
 
     def compile(self, fn, inputs):
-        return Compiled(lambda *tensors: [out + (len(tensors) > 1) for out in fn(*tensors)], Evidence(native=True))
+        return Compiled(
+            lambda *tensors: [out + 1 if len(tensors) > 1 else out for out in fn(*tensors)], Evidence(native=True)
+        )
 
 
 def verdicts(results):
@@ -51,7 +53,14 @@ def test_a_failure_is_confirmed_alone():
     assert set(statuses(results_of("neg", backend=f"{__file__}:Fusing"))) == {"pass"}
 
 
-@pytest.mark.parametrize(("backend", "op", "dtypes"), [("onnxruntime", "amax", ["float32", "int64"]), ("torchax", "fmod", ["float32", "float64"]), ("inductor", "remainder", ["float32"])])
+@pytest.mark.parametrize(
+    ("backend", "op", "dtypes"),
+    [
+        ("onnxruntime", "amax", ["float32", "int64"]),
+        ("torchax", "fmod", ["float32", "float64"]),
+        ("inductor", "remainder", ["float32"]),
+    ],
+)
 def test_batching_changes_no_verdict_on_a_real_bug(backend, op, dtypes):
     batched, alone = (results_of(op, backend=backend, dtypes=dtypes, batch=batch) for batch in (True, False))
     assert verdicts(batched) == verdicts(alone) and {"pass", "fail"} <= set(statuses(batched))

@@ -12,7 +12,16 @@ ALONG = f"{MATRIX},dim=1"
 
 @pytest.mark.parametrize(
     "backend",
-    ["inductor", "compile:aot_eager", "export", "torchscript", "torchscript:trace", "onnxruntime", "executorch", "torchax"],
+    [
+        "inductor",
+        "compile:aot_eager",
+        "export",
+        "torchscript",
+        "torchscript:trace",
+        "onnxruntime",
+        "executorch",
+        "torchax",
+    ],
 )
 def test_a_lowered_operator_is_native(backend):
     assert verdict_of("sigmoid", MATRIX, backend=backend) == ("pass", True)
@@ -43,7 +52,7 @@ def test_torchscript_calling_back_into_python_is_a_fallback():
 
 @pytest.mark.parametrize("backend", ["inductor", "compile:aot_eager", "export", "torchscript", "torchax"])
 def test_gradients_run_through_the_backend(backend):
-    assert verdict_of("sigmoid", MATRIX, "grad", backend) == ("pass", True)
+    assert verdict_of("sigmoid", MATRIX, "grad", backend=backend) == ("pass", True)
 
 
 @pytest.mark.parametrize("backend", ["onnxruntime", "executorch"])
@@ -53,7 +62,7 @@ def test_a_check_that_the_backend_cannot_do_is_skipped_with_the_reason(backend):
 
 
 def test_torchscript_checks_the_aliasing_of_a_composite():
-    assert verdict_of("normalize", MATRIX, "aliasing", "torchscript") == ("pass", True)
+    assert verdict_of("normalize", MATRIX, "aliasing", backend="torchscript") == ("pass", True)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +79,9 @@ def test_a_clean_refusal_is_unsupported_and_names_its_stage(backend, op, case, s
 
 
 def test_a_wrong_answer_is_caught_and_its_script_runs_without_opwright(tmp_path):
-    run = cli("run", "amax", "--backend", "onnxruntime", "--case", "dtype=float32,x=67,x.values=nan", cwd=tmp_path)
+    run = cli(
+        "run", "amax", "--backend", "onnxruntime", "--case", "dtype=float32,x=67,x.values=nan,dim=0", cwd=tmp_path
+    )
     (result,) = run.results
     assert (run.code, result["status"], result["stage"]) == (1, "fail", "compare")
     script = run.folder / result["repro"]

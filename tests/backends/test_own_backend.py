@@ -24,7 +24,11 @@ def test_an_entry_point_gets_its_to_do_list(tmp_path):
     env = {**os.environ, "PYTHONPATH": os.pathsep.join([str(tmp_path), str(ROOT / "examples")])}
     flags = ("--backend", "vendor", "--dtype", "float32,int32", "--json")
     todo = json.loads(cli("coverage", "exp", "gelu", "gcd", *flags, cwd=tmp_path, env=env).stdout)["operators"]
-    assert {name: ops for name, ops in todo.items() if ops} == {"partial": ["exp"], "fallback": ["gelu"], "missing": ["gcd"]}
+    assert {name: ops for name, ops in todo.items() if ops} == {
+        "partial": ["exp"],
+        "fallback": ["gelu"],
+        "missing": ["gcd"],
+    }
 
 
 def test_allow_fallback_turns_a_run_green(tmp_path):

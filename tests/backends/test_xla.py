@@ -26,7 +26,18 @@ def test_founding_case_replication_pad3d_is_native(tmp_path):
 
 
 def test_the_summary_says_when_addmm_falls_back(tmp_path):
-    run = cli("run", "addmm", "--backend", "xla", "--dtype", "float32,float64", "--check", "values", "--no-shrink", cwd=tmp_path)
+    run = cli(
+        "run",
+        "addmm",
+        "--backend",
+        "xla",
+        "--dtype",
+        "float32,float64",
+        "--check",
+        "values",
+        "--no-shrink",
+        cwd=tmp_path,
+    )
     assert {("pass", True), ("fallback", False)} <= outcomes(run)
     assert "alpha is not 1|omitted" in run.stdout and "beta is not 1|omitted" in run.stdout
 

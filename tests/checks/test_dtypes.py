@@ -4,7 +4,7 @@ from helpers import results_of
 
 
 def support_of(kernel, *dtypes):
-    return {result.dtype: result for result in results_of(SIN, "dtypes", impl=kernel, dtypes=dtypes)}
+    return {result.dtype: result for result in results_of(SIN, "dtypes", impl=kernel, dtypes=dtypes, depth="standard")}
 
 
 def refusing(refused, error=NotImplementedError):

@@ -13,7 +13,7 @@ def same_values_no_gradient_for_y(x, y):
 
 
 def test_every_spelling_is_found_without_being_declared():
-    ways = {result.case.rpartition("via=")[2] for result in passes(MUL, "variants")}
+    ways = {result.case.rpartition("via=")[2] for result in passes(MUL, "variants", depth="standard")}
     assert ways == {form + grad for form in ("method", "operator", "in_place", "multiply") for grad in ("", "+grad")}
 
 

@@ -47,13 +47,13 @@ def wrong_with_y_alone(x, y, x_dim, y_dim):
 
 
 def failing_ways(op):
-    failed = [result for result in results_of(op, "vmap") if result.status == "fail"]
+    failed = [result for result in results_of(op, "vmap", depth="standard") if result.status == "fail"]
     assert all("under vmap" in result.cause for result in failed)
     return {result.case.rpartition("via=")[2] for result in failed}
 
 
 def test_a_right_rule_passes_in_every_way():
-    ways = {result.case.rpartition("via=")[2] for result in passes(product(right_rule), "vmap")}
+    ways = {result.case.rpartition("via=")[2] for result in passes(product(right_rule), "vmap", depth="standard")}
     assert ways == {"grad", *(f"{name}@{end}" for name in ("all", "x", "y") for end in ("first", "last"))}
 
 

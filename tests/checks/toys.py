@@ -36,7 +36,7 @@ def sine(x):
 
 
 def caught(op, check, words, *, status="fail", **options):
-    result = first_failure(op, check, **options)
+    result = first_failure(op, check, **{"depth": "standard", **options})
     assert result is not None, "the fault was missed"
     assert result.status == status and words in result.message, result
     return result

@@ -61,7 +61,9 @@ def test_a_typo_names_its_line_and_the_nearest_word(old, new, words):
         parse(FILE.replace(old, new), "known.toml")
 
 
-@pytest.mark.parametrize(("mark", "encoding"), [(b"", "utf-8"), (codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_LE, "utf-16-le")])
+@pytest.mark.parametrize(
+    ("mark", "encoding"), [(b"", "utf-8"), (codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_LE, "utf-16-le")]
+)
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_an_update_keeps_comments_order_and_encoding(tmp_path, mark, encoding, newline):
     path = tmp_path / "déjà vu.toml"
@@ -71,7 +73,10 @@ def test_an_update_keeps_comments_order_and_encoding(tmp_path, mark, encoding, n
     text = path.read_bytes().removeprefix(mark).decode(encoding)
     assert text.startswith(FILE.partition('[[expect]]\nop = "topk"')[0].replace("\n", newline))
     assert path.read_bytes().startswith(mark) and text.count("\n") == text.count(newline)
-    assert [(entry.statuses, entry.untriaged) for entry in read_file(path).entries] == [(first.statuses, False), (("crash",), True)]
+    assert [(entry.statuses, entry.untriaged) for entry in read_file(path).entries] == [
+        (first.statuses, False),
+        (("crash",), True),
+    ]
     assert [each.name for each in tmp_path.iterdir()] == [path.name]
 
 

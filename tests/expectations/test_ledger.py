@@ -63,10 +63,17 @@ def test_an_entry_is_stale_only_if_all_of_its_cases_ran(selection, stale):
     assert bool(book.suspects(selection)) == stale
 
 
-@pytest.mark.parametrize(("torch", "capability", "stale"), [("2.13.0", "AVX512", True), ("2.14.0", "AVX512", False), ("2.13.0", "SVE256", False)])
+@pytest.mark.parametrize(
+    ("torch", "capability", "stale"),
+    [("2.13.0", "AVX512", True), ("2.14.0", "AVX512", False), ("2.13.0", "SVE256", False)],
+)
 def test_shipped_entries_apply_anywhere_but_go_stale_only_where_they_were_recorded(torch, capability, stale):
     machine = {**MACHINE, "cpu_capability": capability}
-    book = Ledger(replace(FOUND, backend="cpu", builtin=frozenset({"gcd"}), versions={"torch": torch}, machine=machine), None, Setup())
+    book = Ledger(
+        replace(FOUND, backend="cpu", builtin=frozenset({"gcd"}), versions={"torch": torch}, machine=machine),
+        None,
+        Setup(),
+    )
     book.apply(result("pass"))
     assert bool(book.suspects(Selection())) == stale
     assert book.apply(result("fail")).expected
@@ -83,7 +90,18 @@ def test_a_teams_day(tmp_path):
     known, kernel = tmp_path / "known.toml", tmp_path / "kernel.py"
     kernel.write_text(KERNEL)
     known.write_text("# Ours\n")
-    command = ("run", "neg", "--impl", "kernel.py:neg", "--check", "values", "--dtype", "int32,int64", "--depth", "quick")
+    command = (
+        "run",
+        "neg",
+        "--impl",
+        "kernel.py:neg",
+        "--check",
+        "values",
+        "--dtype",
+        "int32,int64",
+        "--depth",
+        "quick",
+    )
     command += ("--expect", "known.toml", "--no-shrink")
 
     assert cli(*command, "--update-expectations", cwd=tmp_path).code == 0

@@ -209,9 +209,7 @@ plant(
     where="x.layout=transposed",
     load=lambda x: k.load(x.as_strided([x.numel()], [1]).view(x.shape)),
 )
-plant(
-    "offset ignored", "sin", k.elementwise(np.sin), NEW_NAN, load=lambda x: k.load(x.as_strided(x.shape, x.stride(), 0))
-)
+plant("offset ignored", "sin", k.elementwise(np.sin), "", load=lambda x: k.load(x.as_strided(x.shape, x.stride(), 0)))
 plant("conjugate bit ignored", "fft.fft", k.fft, load=lambda x: k.load(x.conj() if x.is_conj() else x))
 plant("norm ignored", "fft.fft", k.fft, scaling=lambda norm: None)
 

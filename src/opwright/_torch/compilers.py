@@ -132,7 +132,8 @@ def core_aten_evidence_source() -> str:
 
 def python_calls(function: Any) -> list[str]:
     """The Python functions that a TorchScript function calls back into."""
-    return sorted({node.pyname() for node in function.inlined_graph.findAllNodes("prim::PythonOp")})
+    graph = function.inlined_graph  # Its nodes die with it.
+    return sorted({node.pyname() for node in graph.findAllNodes("prim::PythonOp")})
 
 
 def forget_graphs() -> None:

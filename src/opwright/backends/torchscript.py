@@ -74,7 +74,10 @@ class TorchScript(Backend):
         )
 
     def script_evidence(self) -> tuple[str, str]:
-        return "", "[node.pyname() for node in captured.inlined_graph.findAllNodes('prim::PythonOp')]"
+        return (
+            "",
+            "[node.pyname() for graph in [captured.inlined_graph] for node in graph.findAllNodes('prim::PythonOp')]",
+        )
 
 
 def _copies(inputs: Tensors) -> list[torch.Tensor]:

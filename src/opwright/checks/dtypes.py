@@ -22,7 +22,7 @@ def run(trial: Trial) -> Verdict:
 CHECK = Check(
     "dtypes",
     run,
-    budget=(3, 10, 80),
+    budget=(4, 12, 80),
     scope=Scope(values=("normal",), layouts=("contiguous",), max_size=300),
     programs=(2, 4, 12),
     each_dtype=True,

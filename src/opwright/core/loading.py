@@ -4,6 +4,7 @@ import importlib
 import importlib.machinery
 import importlib.util
 import sys
+import sysconfig
 import traceback
 from functools import reduce
 from pathlib import Path
@@ -11,6 +12,9 @@ from types import ModuleType
 from typing import Any
 
 from opwright.core.errors import UsageError, describe, unknown
+
+#: The folders of installed packages. A module anywhere else is the user's own.
+INSTALLED = tuple({sysconfig.get_path(name) for name in ("purelib", "platlib", "stdlib")})
 
 
 def _import_file(path: Path) -> ModuleType:

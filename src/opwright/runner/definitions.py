@@ -5,7 +5,6 @@ import inspect
 import keyword
 import math
 import sys
-import sysconfig
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
@@ -15,11 +14,11 @@ import torch
 
 from opwright._torch import NEGATIVE_VIEW_SOURCE, is_custom_op, public_path, registered_op, whole_storage
 from opwright.checks._program import literal
+from opwright.core.loading import INSTALLED
 from opwright.inputs.layouts import poison
 from opwright.judge.arrays import round_to, same, to_array
 from opwright.judge.properties import source_of
 
-_INSTALLED = tuple({sysconfig.get_path(name) for name in ("purelib", "platlib", "stdlib")})
 _SPARSE = 8
 
 
@@ -91,7 +90,7 @@ def _uses_opwright(module: ModuleType) -> bool:
 def _import_lines(module: ModuleType) -> tuple[list[str], str]:
     """Statements that make a module importable, and the name to import it by."""
     file, name = getattr(module, "__file__", None), module.__name__
-    if file is None or file.startswith(_INSTALLED):
+    if file is None or file.startswith(INSTALLED):
         return [], name
     path = Path(file).resolve()
     parts = name.split(".")
@@ -119,7 +118,7 @@ def _holders(value: Any) -> list[tuple[ModuleType, str]]:
         if isinstance(module, ModuleType)
         and name not in ("__main__", "__mp_main__")
         and name.partition(".")[0] != "opwright"
-        if name == home or not (vars(module).get("__file__") or _INSTALLED[0]).startswith(_INSTALLED)
+        if name == home or not (vars(module).get("__file__") or INSTALLED[0]).startswith(INSTALLED)
         for key, candidate in list(vars(module).items())
         if candidate is value
     ]

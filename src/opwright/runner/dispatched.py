@@ -40,5 +40,6 @@ def dispatched_by(op: OpInfo) -> set[str]:
         with suppress(Exception), recorder:
             call.apply(op.fn)
             if isinstance(op.fn, OpOverload):
-                recorder.seen.add(str(op.fn))
+                # Every call of an overload reaches the same one.
+                return recorder.seen | {str(op.fn)}
     return recorder.seen

@@ -9,49 +9,12 @@ from torch.overrides import TorchFunctionMode
 from opwright._torch import name_of, tree_leaves
 
 #: Calls that return a tensor without computing anything.
-_PLUMBING = frozenset(
-    [
-        "__get__",
-        "__getitem__",
-        "as_strided",
-        "bfloat16",
-        "clone",
-        "contiguous",
-        "copy",
-        "cpu",
-        "cuda",
-        "detach",
-        "double",
-        "empty",
-        "empty_like",
-        "expand",
-        "expand_as",
-        "flatten",
-        "float",
-        "half",
-        "movedim",
-        "permute",
-        "reshape",
-        "reshape_as",
-        "resolve_conj",
-        "resolve_neg",
-        "squeeze",
-        "t",
-        "to",
-        "transpose",
-        "type",
-        "type_as",
-        "unflatten",
-        "unsqueeze",
-        "view",
-        "view_as",
-        "__setitem__",
-        "as_tensor",
-        "tensor",
-        "result_type",
-        "broadcast_tensors",
-    ]
-)
+_PLUMBING = frozenset({
+    "__get__", "__getitem__", "__setitem__", "as_strided", "as_tensor", "bfloat16", "broadcast_tensors", "clone",
+    "contiguous", "copy", "cpu", "cuda", "detach", "double", "empty", "empty_like", "expand", "expand_as", "flatten",
+    "float", "half", "movedim", "permute", "reshape", "reshape_as", "resolve_conj", "resolve_neg", "result_type",
+    "squeeze", "t", "tensor", "to", "transpose", "type", "type_as", "unflatten", "unsqueeze", "view", "view_as",
+})  # fmt: skip
 _OPERATORS = {"truediv": "div", "floordiv": "floor_divide", "mod": "remainder", "invert": "bitwise_not"}
 
 

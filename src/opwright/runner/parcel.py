@@ -5,10 +5,10 @@ import importlib
 import importlib.util
 import io
 import linecache
+import marshal
 import os
 import pickle
 import sys
-import sysconfig
 from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -17,9 +17,9 @@ import cloudpickle
 import torch
 
 from opwright._torch import is_custom_op, public_path
+from opwright.core.loading import INSTALLED
 from opwright.core.opinfo import OpInfo
 
-_INSTALLED = tuple({sysconfig.get_path(name) for name in ("purelib", "platlib", "stdlib")})
 _unpacking = False
 
 
@@ -33,7 +33,7 @@ def _users_module(name: object) -> ModuleType | None:
     if not isinstance(name, str) or name.partition(".")[0] in ("__main__", "__mp_main__", "opwright", "torch"):
         return None
     file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
-    return sys.modules[name] if isinstance(file, str) and not file.startswith(_INSTALLED) else None
+    return sys.modules[name] if isinstance(file, str) and not file.startswith(INSTALLED) else None
 
 
 def _home(value: object) -> str | None:
@@ -92,9 +92,11 @@ class _Packer(cloudpickle.Pickler):
                 raise pickle.PicklingError(f"{value.co_name} may use torch.ops that only this process has registered")
             if value.co_filename in linecache.cache and not os.path.exists(value.co_filename):
                 self.cells[value.co_filename] = (0, None, linecache.getlines(value.co_filename), value.co_filename)
-        elif callable(value) and is_custom_op(value):
+            # Some versions of cloudpickle drop the file's name, without which a script cannot quote the code.
+            return marshal.loads, (marshal.dumps(value),)
+        if callable(value) and is_custom_op(value):
             raise pickle.PicklingError(f"{public_path(value)} is not at the top level of a module that can be imported")
-        elif callable(value) and not isinstance(value, type) and (path := public_path(value)):
+        if callable(value) and not isinstance(value, type) and (path := public_path(value)):
             return _attribute, tuple(path.split(".", 1))
         reduced = super().reducer_override(value)
         if reduced is NotImplemented:

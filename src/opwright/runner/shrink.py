@@ -31,6 +31,9 @@ if TYPE_CHECKING:
     from opwright.runner.session import Session
 
 
+_EDGES = (1, 2, 3, 4, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129, 257, 1025, 2049)
+
+
 def freeze(sample: Sample) -> bytes:
     """A sample as bytes, which the parent holds on to in case the worker is lost."""
     return pickle.dumps((sample.recipe.case.id, {name: to_array(values) for name, values in sample.values.items()}))
@@ -43,28 +46,7 @@ def thaw(op: OpInfo, check: Check, seed: int, case: str, frozen: bytes | None) -
 
 def _smaller_extents(extent: int) -> list[int]:
     """Small ones first, then those at vector and tile edges, then a gentle step."""
-    edges = (
-        1,
-        2,
-        3,
-        4,
-        8,
-        9,
-        16,
-        17,
-        32,
-        33,
-        64,
-        65,
-        128,
-        129,
-        257,
-        1025,
-        2049,
-        extent // 2,
-        extent * 3 // 4,
-        extent - 1,
-    )
+    edges = (*_EDGES, extent // 2, extent * 3 // 4, extent - 1)
     return sorted({edge for edge in edges if 0 < edge < extent})
 
 

@@ -1,0 +1,86 @@
+"""What batching saves, beside one compile for each case, and whether a worker's memory stays bounded.
+
+python benchmarks/batching.py [BACKEND ...] [--memory]
+
+Each side runs in a new process with empty caches, after one warm-up compile of another operator. Compiling every
+case alone takes too long, so that side runs an evenly spaced sample, on which the verdicts are compared too.
+"""
+
+import multiprocessing
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+
+import psutil
+
+from opwright.runner.settings import Chunk, Selection, Setup
+
+BACKENDS = ("onnxruntime", "export", "inductor")
+OPS = ("softmax", "add", "mean")
+SELECTION = Selection(dtypes=("float32", "float64"))
+SAMPLE = 24
+MEMORY_CASES = 10_000
+
+
+def started(backend: str):
+    from opwright.runner.preload import start_session
+    from opwright.runner.worker import Signals
+
+    session = start_session(Setup(backend=backend), Signals(), 0)
+    list(session.run(Chunk("tanh", "values", ("dtype=float32,x=67",)), False))
+    return session
+
+
+def planned(session, ops) -> Iterator[Chunk]:
+    return (chunk for op in ops for chunk in list(session.plan(op, "values", SELECTION)))
+
+
+def timed(backend: str, batch: bool) -> tuple[float, dict[tuple[str, str], str]]:
+    """Seconds for each case, and each case's status."""
+    with tempfile.TemporaryDirectory() as os.environ["TORCHINDUCTOR_CACHE_DIR"]:
+        session = started(backend)
+        chunks = list(planned(session, OPS))
+        if not batch:
+            singles = [replace(chunk, cases=(case,)) for chunk in chunks for case in chunk.cases]
+            chunks = singles[:: len(singles) // SAMPLE]
+        before = time.perf_counter()
+        statuses = {(r.op, r.case): r.status for chunk in chunks for r in session.run(chunk, batch)}
+        return (time.perf_counter() - before) / len(statuses), statuses
+
+
+def memory(backend: str) -> str:
+    session, marks, count = started(backend), [], 0
+    for chunk in planned(session, list(session.ops)):
+        count += sum(1 for _ in session.run(chunk, True))
+        if count >= (len(marks) + 1) * MEMORY_CASES / 5:
+            marks.append(f"{psutil.Process().memory_info().rss / 1e6:.0f} MB at {count:,}")
+        if count >= MEMORY_CASES:
+            break
+    return ", ".join(marks)
+
+
+def in_new_process(job, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(job, *arguments).result()
+
+
+def main() -> None:
+    for backend in [word for word in sys.argv[1:] if word != "--memory"] or BACKENDS:
+        if "--memory" in sys.argv:
+            print(f"{backend}: {in_new_process(memory, backend)}", flush=True)
+            continue
+        (batched, statuses), (alone, sampled) = (in_new_process(timed, backend, batch) for batch in (True, False))
+        agree = sum(statuses[case] == status for case, status in sampled.items())
+        print(
+            f"{backend:<12} {batched * 1e3:.1f} ms a case over {len(statuses):,}, against {alone * 1e3:.0f} ms alone:"
+            f" {alone / batched:.1f}x. The verdicts agree on {agree} of {len(sampled)}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,22 @@
+import sys
+
+from helpers import cli
+
+KERNEL = "import torch\ndef tanh(x):\n    return x.nan_to_num().double().tanh().to(x.dtype)\n"
+
+
+def test_pytorchs_samples_run_through_our_checks_with_our_layouts(tmp_path):
+    ops = ("addmm", "batch_norm", "sort", "linalg.svd", "dropout", "as_strided")
+    run = cli("run", *ops, "--catalog", "op_db", "--depth", "quick", "--check", "values,layout,grad", cwd=tmp_path)
+    assert run.code == 0, run.stdout + run.stderr
+    passed = [result for result in run.results if result["status"] == "pass"]
+    assert {result["op"] for result in passed} == set(ops) and any("layout=transposed" in r["case"] for r in passed)
+    assert "torch.testing._internal.common_methods_invocations" not in sys.modules
+
+
+def test_our_special_values_catch_what_its_samples_miss(tmp_path):
+    (tmp_path / "kernel.py").write_text(KERNEL)
+    flags = ("--catalog", "op_db", "--impl", "kernel.py:tanh", "--check", "values", "--dtype", "float32")
+    run = cli("run", "tanh", *flags, cwd=tmp_path)
+    failed = [result for result in run.results if result["status"] == "fail"]
+    assert failed and all("values=nan" in result["case"] and result["repro"] for result in failed)
