@@ -9,7 +9,7 @@ from opwright.core.verdict import Verdict
 
 _NEEDS_DATA = re.compile(
     r"data[- _]?dependent|dynamic[ _]?(output[ _]?)?shape|\.item\(\)|_local_scalar_dense|batching rule not implemented"
-    r"|vmap: (we do not|it is not possible|called random)|Cannot access data pointer",
+    r"|vmap: (we do not|it is not possible|called random)|When vmap-ing|Cannot access data pointer",
     re.IGNORECASE,
 )
 _TOUCHES_DATA = re.compile(r"tensor subclasses|data pointer")

@@ -235,7 +235,14 @@ class Draw:
                 n for n in numbers if second_domain.low <= n <= second_domain.high and (n or not second_domain.nonzero)
             ]
             return x, self.choice(second, inside)
-        return x, self.tensor(second, self.broadcast(second, x.shape, grow=True), dtype=other, domain=second_domain)
+        y = self.tensor(second, self.broadcast(second, x.shape, grow=True), dtype=other, domain=second_domain)
+        # A 0-d complex operand would promote a float16 one to complex32, which few operators take.
+        self.require(
+            not any(
+                a.dtype == torch.float16 and a.shape and b.dtype.is_complex and not b.shape for a, b in ((x, y), (y, x))
+            )
+        )
+        return x, y
 
     def index(
         self,

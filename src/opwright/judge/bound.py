@@ -117,6 +117,8 @@ class _Output:
         if self.rule.conditioned:
             stored = precision(self.coarsest).stored
             error = error + stored * self.oracle.scale
+            # A sum rounds at the size of its result, even if that comes from a constant and not from the inputs.
+            error = error + (self.root_n - 1) * precision(self.dtype).working * magnitude(self.truth)
             if stored > self.oracle.working_unit:
                 error = error + self.oracle.stored_movement(self.k)
         return C * error

@@ -15,6 +15,8 @@ _STEP = 2.0**-17
 _JITTER = 2.0**-11
 #: A slope counts as measured if its uncertainty is this far below its size.
 _SHARP = 1e-3
+#: An error this small may come from cancellation inside the function, which its outputs do not show.
+_NOISE = 2.0**-21
 _SINGLES = 4
 
 
@@ -62,6 +64,17 @@ class Differences:
             if centre is not None:
                 yield Differences(self.evaluate, point, centre, self.rng, self.slack)
 
+    def _not_linear(self, moving: Sequence[int]) -> Arrays:
+        """Where slopes do not add up. The median of equal elements is so, though no one direction shows a kink."""
+        found = [np.zeros(centre.shape, bool) for centre in self.centre]
+        for _ in range(3):
+            first, second = ({i: self._direction(self.point[i]) for i in moving} for _ in range(2))
+            both = {i: first[i] + second[i] for i in moving}
+            (a, a_doubt), (b, b_doubt), (c, c_doubt) = map(self.slope, (first, second, both))
+            for k, part in enumerate(found):
+                part |= np.abs(a[k] + b[k] - c[k]) > a_doubt[k] + b_doubt[k] + c_doubt[k] + _SHARP
+        return found
+
     def _direction(self, like: np.ndarray) -> np.ndarray:
         phase = (
             np.exp(2j * np.pi * self.rng.random(like.shape))
@@ -79,14 +92,16 @@ class Differences:
         for position, (k, answer) in enumerate(zip(of, answers, strict=True)):
             sharp = doubts[k] <= _SHARP * (magnitude(slopes[k]) + 1)
             error = np.abs(answer - slopes[k])
-            wrong = sharp & ((error > doubts[k]) & np.isfinite(answer) if self.tolerates_nan else ~(error <= doubts[k]))
+            right = error <= doubts[k] + _NOISE * (magnitude(slopes[k]) + 1)
+            wrong = sharp & ~right & (np.isfinite(answer) | (not self.tolerates_nan))
             if wrong.any():
+                wrong &= ~self._not_linear(list(tangents))[k]
                 for other in self._nearby(list(tangents)):
                     wrong &= np.abs(other.slope(tangents)[0][k] - slopes[k]) < _tolerated_drift(error, slopes[k])
             if wrong.any():
                 expected, allowed = np.where(sharp, slopes[k], answer), np.where(wrong, doubts[k], np.inf)
                 return wrong_elements(f"out[{position}]", answer, expected, wrong, allowed, label=labels[position])
-            measured |= bool((sharp & (error <= doubts[k])).any()) or not answer.size
+            measured |= bool((sharp & right).any()) or not answer.size
         return PASS if measured else AT_A_KINK
 
     def _weighted(self, i: int, direction: np.ndarray, cotangents: dict[int, np.ndarray]) -> tuple[float, float]:
@@ -167,8 +182,11 @@ class Differences:
         error = np.abs(answer.flat[element] - value)
         if not doubt <= _SHARP * (abs(value) + 1):
             return AT_A_KINK
-        if error <= doubt:
+        if error <= doubt + _NOISE * (abs(value) + 1):
             return PASS
+        tied = (self.point[i] == self.point[i].flat[element]).sum() > 1
+        if tied and any(part.any() for part in self._not_linear([i])):
+            return AT_A_KINK
         if (
             not np.isfinite(error)
             and abs(value) <= doubt

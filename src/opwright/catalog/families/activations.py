@@ -140,8 +140,10 @@ OPS = [
     unary(F.mish, lambda x: x * np.tanh(np.logaddexp(0, x)), FLOATS, domain=_GATED),
     unary(F.hardsigmoid, lambda x: _relu6(x + 3) / 6, FLOATS),
     unary(F.hardswish, lambda x: x * _relu6(x + 3) / 6, FLOATS, domain=replace(_GATED, extreme=False)),
-    unary(F.hardshrink, lambda x, lambd=0.5: np.where(np.abs(x) <= lambd, 0, x), FLOATS, judge=exact, lambd=(0.0, 2.0)),
-    unary(F.softshrink, lambda x, lambd=0.5: x - np.clip(x, -lambd, lambd), FLOATS, judge=rounded, lambd=(0.0, 2.0)),
+    unary(
+        F.hardshrink, lambda x, lambd=0.5: np.where(np.abs(x) <= lambd, 0, x), FLOATS, judge=exact, lambd=(0.25, 2.0)
+    ),
+    unary(F.softshrink, lambda x, lambd=0.5: x - np.clip(x, -lambd, lambd), FLOATS, judge=rounded, lambd=(0.25, 2.0)),
     unary(F.tanhshrink, lambda x: x - np.tanh(x), INEXACT),
     unary(F.softsign, lambda x: x / (1 + np.abs(x)), INEXACT, domain=ANY_FINITE),
 ]

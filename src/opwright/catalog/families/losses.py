@@ -158,6 +158,7 @@ def _cosine_embedding(x: Array, y: Array, target: Array, margin: float = 0) -> A
 @opinfo(F.cosine_embedding_loss, numpy=reducing_losses(_cosine_embedding))
 def cosine_embedding_loss(draw: Draw) -> Call:
     x, y = _rows(draw, "x", "y")
+    draw.require(x.shape[-1] > 1)  # The cosine of two numbers is constant, and its derivatives are rounding noise.
     return call(x, y, _signs(draw, x.shape[:-1]), margin=draw.option("margin", 0.5, -0.25), **loss_reduction(draw))
 
 

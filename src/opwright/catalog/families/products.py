@@ -124,6 +124,7 @@ _EQUATIONS = {
 @opinfo(
     torch.einsum,
     numpy=np.einsum,
+    view=True,
     invalid={"unknown output": call("i->j", shaped(3)), "wrong rank": call("ij", shaped(3))},
 )
 def einsum(draw: Draw) -> Call:
