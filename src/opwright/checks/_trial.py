@@ -20,7 +20,7 @@ from opwright.inputs.examples import EXAMPLE, is_as_given
 from opwright.inputs.sample import Sample
 from opwright.inputs.spec import TensorSpec
 from opwright.judge.arrays import distance, identical, magnitude, precision, to_array, to_tensor
-from opwright.judge.base import Judge, same_form
+from opwright.judge.base import Judge, Leading, same_form
 from opwright.judge.bound import close
 from opwright.judge.mismatch import wrong_elements
 from opwright.judge.oracle import Arrays, Oracle
@@ -320,8 +320,11 @@ class Trial:
         self, plain: Tensors, other: Tensors, how: str, *, judge: Callable[[Tensors], Verdict] | None = None
     ) -> Verdict:
         """Whether two ways to make one call give the same answer. An error that they share is for `values`."""
+        labels = self.labels if len(self.labels) == len(plain) else [""] * len(plain)
+        if judge is None and isinstance(self.judge, Leading):
+            plain, other, labels = plain[:1], other[:1], labels[:1]
         judge = judge or self.verdict
-        form = same_form(other, plain, self.labels if len(self.labels) == len(plain) else [""] * len(plain))
+        form = same_form(other, plain, labels)
         if form.failed:
             return explained(form, how)
         if all(map(identical, plain, other)):

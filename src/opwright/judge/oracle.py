@@ -74,7 +74,7 @@ class Oracle:
         largest = max((float(magnitude(array).max(initial=0)) for array in self._data_arrays()), default=1.0)
         if self.derivative:
             return max([largest, *(float(magnitude(truth).max(initial=0)) for truth in self.truth)])
-        return min(1.0, largest)
+        return min(1.0, largest) or 1.0
 
     def _data_arrays(self) -> Arrays:
         return [array for name, array in zip(self.inputs, self.arrays, strict=True) if name in self.data]
