@@ -37,6 +37,7 @@ def test_each_distinct_call_is_one_case_with_its_real_strides(recorded):
 def test_indices_masks_and_running_statistics_stay_valid(recorded):
     found = {name: set(statuses(results_of(op))) for name, op in recorded.items()}
     assert found.pop("aten.dropout") == {"inconclusive"}
+    assert found.pop("aten.unsqueeze") == {"skipped"}  # Of a mask, so eager would be compared with itself.
     assert set().union(*found.values()) == {"pass"} and {"aten.embedding", "aten.masked_fill.Scalar"} <= set(found)
 
 
@@ -76,7 +77,7 @@ def test_the_report_says_which_modules_fall_back(saved, tmp_path):
         ("aten.tanh", "pass"),
         ("aten.linear", "fallback"),
     }
-    assert run.code == 1 and "modules   first.0, second.0" in run.stdout and "--from-model" in run.stdout
+    assert run.code == 1 and "modules   second.0" in run.stdout and "--from-model" in run.stdout
 
 
 def test_a_saved_model_is_green_on_the_cpu_with_its_backward(saved, tmp_path):

@@ -28,7 +28,19 @@ NOT_AN_ENTRYS = {
     "_stacklevel",
 }
 #: Parameters that an entry holds to one value, each for a reason.
-NEVER_VARIED = {}
+NEVER_VARIED = {
+    **dict.fromkeys(["mm", "bmm", "addmm", "baddbmm"], "out_dtype"),  # Only CUDA has it.
+    **dict.fromkeys(["linalg.svd", "linalg.svdvals"], "driver"),  # Likewise.
+    **dict.fromkeys(["aten._softmax", "aten._log_softmax"], "half_to_float"),  # Likewise.
+    **dict.fromkeys(["expand", "aten.expand"], "implicit"),  # A note for tracers, with no effect.
+    "aten._native_batch_norm_legit": "training",  # Its `no_training` overload is the other mode.
+    "aten._native_batch_norm_legit.no_stats": "training",  # There is nothing to evaluate with.
+    "aten.sym_is_contiguous": "memory_format",  # A reference sees values, not strides.
+    "bernoulli": "p",  # An undocumented form.
+    "linalg.matrix_rank": "tol",  # A deprecated name for atol.
+    "linalg.pinv": "rcond",  # A deprecated name for rtol.
+    "sort": "reverse",  # TorchScript's sort of a list.
+}
 
 
 def signatures(fn):
@@ -68,9 +80,7 @@ def never_varied(op):
 @pytest.mark.parametrize("part", range(4))
 def test_every_option_is_drawn(part):
     names = sorted(OPS)[part::4]
-    found = {name: " ".join(sorted(fixed)) for name in names if (fixed := never_varied(OPS[name]))}
-    excused = {name: set(NEVER_VARIED.get(name, ("",))[0].split()) for name in found}
-    assert {name: fixed for name, fixed in found.items() if not set(fixed.split()) <= excused[name]} == {}
+    assert {name: fixed for name in names if (fixed := never_varied(OPS[name]) - {NEVER_VARIED.get(name)})} == {}
 
 
 def test_an_option_that_is_never_drawn_is_listed():

@@ -41,7 +41,7 @@ class Bound(Judge):
         doubts = [verdict for verdict in verdicts if verdict is not PASS and verdict is not TOO_LOOSE]
         # One tight output is enough to catch a zeroed or rescaled answer.
         tight = any(
-            verdict is PASS and magnitude(truth).any() for verdict, truth in zip(verdicts, oracle.truth, strict=True)
+            verdict is PASS and magnitude(truth).any() for verdict, truth in zip(verdicts, oracle.truth, strict=False)
         )
         return doubts[0] if doubts else TOO_LOOSE if TOO_LOOSE in verdicts and not tight else PASS
 

@@ -1,6 +1,6 @@
 """Derivatives against finite differences in float64, with an error estimate that also finds kinks."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,15 +64,18 @@ class Differences:
             if centre is not None:
                 yield Differences(self.evaluate, point, centre, self.rng, self.slack)
 
-    def _not_linear(self, moving: Sequence[int]) -> Arrays:
-        """Where slopes do not add up. The median of equal elements is so, though no one direction shows a kink."""
+    def _not_smooth(self, moving: Mapping[int, np.ndarray | bool]) -> Arrays:
+        """Where slopes jump or do not add up when the marked elements of some inputs move together.
+
+        The median of equal elements is so, though moving any one of them shows no kink.
+        """
         found = [np.zeros(centre.shape, bool) for centre in self.centre]
-        for _ in range(3):
-            first, second = ({i: self._direction(self.point[i]) for i in moving} for _ in range(2))
+        for _attempt in range(3):
+            first, second = ({i: marked * self._direction(self.point[i]) for i, marked in moving.items()} for _ in "ab")
             both = {i: first[i] + second[i] for i in moving}
-            (a, a_doubt), (b, b_doubt), (c, c_doubt) = map(self.slope, (first, second, both))
+            (a, doubts), (b, _), (c, _) = map(self.slope, (first, second, both))
             for k, part in enumerate(found):
-                part |= np.abs(a[k] + b[k] - c[k]) > a_doubt[k] + b_doubt[k] + c_doubt[k] + _SHARP
+                part |= np.abs(a[k] + b[k] - c[k]) + doubts[k] > 4 * _SHARP * (magnitude(a[k]) + magnitude(b[k]) + 1)
         return found
 
     def _direction(self, like: np.ndarray) -> np.ndarray:
@@ -95,7 +98,7 @@ class Differences:
             right = error <= doubts[k] + _NOISE * (magnitude(slopes[k]) + 1)
             wrong = sharp & ~right & (np.isfinite(answer) | (not self.tolerates_nan))
             if wrong.any():
-                wrong &= ~self._not_linear(list(tangents))[k]
+                wrong &= ~self._not_smooth(dict.fromkeys(tangents, True))[k]
                 for other in self._nearby(list(tangents)):
                     wrong &= np.abs(other.slope(tangents)[0][k] - slopes[k]) < _tolerated_drift(error, slopes[k])
             if wrong.any():
@@ -184,8 +187,8 @@ class Differences:
             return AT_A_KINK
         if error <= doubt + _NOISE * (abs(value) + 1):
             return PASS
-        tied = (self.point[i] == self.point[i].flat[element]).sum() > 1
-        if tied and any(part.any() for part in self._not_linear([i])):
+        tied = self.point[i] == self.point[i].flat[element]
+        if tied.sum() > 1 and any(part.any() for part in self._not_smooth({i: tied})):
             return AT_A_KINK
         if (
             not np.isfinite(error)

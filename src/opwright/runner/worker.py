@@ -247,6 +247,9 @@ def _serve(
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)
     faulthandler.enable(2)
     os.environ.update(environment)
+    if sys.platform == "linux":
+        # Else a lock that a library creates gets a name, and is reported as leaked when this worker is killed.
+        multiprocessing.set_start_method("fork", force=True)
     try:
         from opwright.runner.preload import start_session
 

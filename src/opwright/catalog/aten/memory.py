@@ -8,7 +8,7 @@ import torch
 
 from opwright.catalog.aten._borrowing import aten, like, same
 from opwright.catalog.families._common import Array, Function, any_tensor, as_tuple
-from opwright.catalog.families.factories import fill_value, sized
+from opwright.catalog.families.factories import fill_value
 from opwright.catalog.families.movement import conversion, converted, memory_format
 from opwright.catalog.families.padding import channels_to_pad, pad_amounts, padded
 from opwright.catalog.families.scatters import slice_options
@@ -84,13 +84,6 @@ def scalar_tensor(draw: Draw) -> Call:
     return call(fill_value(draw, draw.dtype(ALL)), dtype=draw.dtype())
 
 
-@opinfo(aten.empty.memory_format, numpy=lambda size, **_: np.empty(size), judge=uninitialised)
-def empty(draw: Draw) -> Call:
-    drawn = sized(draw)
-    formats = [torch.contiguous_format, *[torch.channels_last] * (len(drawn.args[0]) == 4)]
-    return call(*drawn.args, **drawn.kwargs, memory_format=draw.option("memory_format", *formats))
-
-
 @opinfo(
     aten.empty_strided.default,
     numpy=lambda size, stride, dtype: np.empty(size),
@@ -134,7 +127,7 @@ def local_scalar_dense(draw: Draw) -> Call:
 OPS = [
     *same("as_strided view permute expand diagonal unsqueeze select.int clone cat flip repeat"),
     *same("gather index_select index_put scatter_add scatter_reduce.two masked_scatter select_scatter slice_scatter"),
-    *same("full full_like rand randn randperm"),
+    *same("empty.memory_format full full_like rand randn randperm"),
     like(aten.alias.default, "resolve_conj"),
     like(aten.squeeze.dim, "squeeze[dim!=omitted|(*)]"),
     like(aten.squeeze.dims, "squeeze[dim=(*)]"),

@@ -15,7 +15,7 @@ from opwright.inputs.domain import MODERATE
 from opwright.inputs.draw import Draw
 from opwright.inputs.dtypes import ALL, FULL_FLOATS, INTEGERS, REAL, DTypes
 from opwright.inputs.spec import TensorSpec
-from opwright.judge.base import Judge, uninitialised
+from opwright.judge.base import uninitialised
 from opwright.judge.bound import normwise, rounded
 from opwright.judge.exact import exact
 
@@ -56,27 +56,36 @@ def _like(draw: Draw, *, filled: bool = False) -> Call:
     return call(x, fill_value(draw, options["dtype"] or x.dtype) if filled else OMIT, **options)
 
 
-def sized(draw: Draw, *, filled: bool = False) -> Call:
+def _sized(draw: Draw, *, filled: bool = False) -> Call:
     dtype = draw.dtype(ALL)
     return call(draw.shape("size"), fill_value(draw, dtype) if filled else OMIT, dtype=dtype)
 
 
-def _constant(fn: Function, fn_like: Function, value: Any, judge: Judge = exact) -> list[OpInfo]:
+def _constant(fn: Function, fn_like: Function, value: Any) -> list[OpInfo]:
     """With no `value`, the caller gives one."""
     filled = value is None
     invalid = {"negative size": call((2, -1), *[0] * filled)}
     return [
         OpInfo(
             fn,
-            partial(sized, filled=filled),
+            partial(_sized, filled=filled),
             numpy=lambda size, fill=value, **_: np.full(size, fill),
-            judge=judge,
+            judge=exact,
             invalid=invalid,
         ),
         OpInfo(
-            fn_like, partial(_like, filled=filled), numpy=lambda x, fill=value, **_: np.full(x.shape, fill), judge=judge
+            fn_like, partial(_like, filled=filled), numpy=lambda x, fill=value, **_: np.full(x.shape, fill), judge=exact
         ),
     ]
+
+
+@opinfo(
+    torch.empty, numpy=lambda size, **_: np.empty(size), judge=uninitialised, invalid={"negative size": call((-1,))}
+)
+def empty(draw: Draw) -> Call:
+    dtype, size = draw.dtype(ALL), draw.shape("size")
+    formats = [torch.contiguous_format, *[torch.channels_last] * (len(size) == 4)]
+    return call(size, dtype=dtype, memory_format=draw.option("memory_format", *formats))
 
 
 @opinfo(torch.eye, numpy=lambda *sizes, dtype: np.eye(*sizes), judge=exact, invalid={"negative size": call(-1)})
@@ -128,7 +137,7 @@ OPS = [
     *_constant(torch.zeros, torch.zeros_like, 0),
     *_constant(torch.ones, torch.ones_like, 1),
     *_constant(torch.full, torch.full_like, None),
-    *_constant(torch.empty, torch.empty_like, 0, uninitialised),
+    OpInfo(torch.empty_like, _like, numpy=lambda x, **_: x, judge=uninitialised),
     OpInfo(
         torch.linspace,
         _spaced,

@@ -38,16 +38,14 @@ def binary_cross_entropy_with_logits(draw: Draw) -> Call:
     return call(x, target, **weights, **loss_reduction(draw))
 
 
-def _loss(
-    fn: Function, losses: Function, x: Domain, target: Domain, *, legacy: bool = True, **options: Sequence[Any]
-) -> OpInfo:
-    """A loss of each element and its target. `legacy` ones also take `size_average` and `reduce`."""
+def _loss(fn: Function, losses: Function, x: Domain, target: Domain, **options: Sequence[Any]) -> OpInfo:
+    """A loss of each element and its target."""
 
     def inputs(draw: Draw) -> Call:
         first = draw.tensor("x", dtypes=FLOATS, domain=x)
         second = _signs(draw, first.shape) if target is _SIGNS else draw.tensor("target", first.shape, domain=target)
         drawn = {name: draw.option(name, *values) for name, values in options.items()}
-        return call(first, second, **drawn, **loss_reduction(draw, legacy))
+        return call(first, second, **drawn, **loss_reduction(draw))
 
     return OpInfo(fn, inputs, numpy=reducing_losses(losses))
 
@@ -74,6 +72,13 @@ def _weighted_loss(fn: Function, losses: Function) -> OpInfo:
 def _huber(x: Array, target: Array, delta: float = 1) -> Array:
     gap = np.abs(x - target)
     return np.where(gap < delta, gap**2 / 2, delta * (gap - delta / 2))
+
+
+@opinfo(F.huber_loss, numpy=reducing_losses(lambda x, target, weight=1, delta=1: weight * _huber(x, target, delta)))
+def huber_loss(draw: Draw) -> Call:
+    x = draw.tensor("x", dtypes=FLOATS)
+    target, weight = draw.tensor("target", x.shape), draw.tensor("weight", x.shape, domain=POSITIVE, optional=True)
+    return call(x, target, weight=weight, delta=draw.option("delta", 0.5, 2.0), **loss_reduction(draw, legacy=False))
 
 
 def _smooth_l1(x: Array, target: Array, beta: float = 1) -> Array:
@@ -216,5 +221,4 @@ OPS = [
     ),
     _weighted_loss(F.mse_loss, lambda x, target: (x - target) ** 2),
     _weighted_loss(F.l1_loss, lambda x, target: np.abs(x - target)),
-    _loss(F.huber_loss, _huber, ANY, ANY, legacy=False, delta=(0.5, 2.0)),
 ]
