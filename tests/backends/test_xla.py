@@ -31,8 +31,6 @@ def test_the_summary_says_when_addmm_falls_back(tmp_path):
         "addmm",
         "--backend",
         "xla",
-        "--dtype",
-        "float32,float64",
         "--check",
         "values",
         "--no-shrink",

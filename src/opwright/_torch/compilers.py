@@ -1,6 +1,5 @@
 """The private parts of Dynamo, Inductor, export and TorchScript that their backends need."""
 
-import inspect
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -57,7 +56,7 @@ def cpp_compiler() -> str:
     return get_compiler_version_info(get_cpp_compiler()).split("_Copyright")[0].replace("_", " ").strip()
 
 
-def left_to_eager(nodes):  # type: ignore[no-untyped-def]  # Repro scripts quote this function.
+def left_to_eager(nodes: Any) -> set[str]:
     """The operators among Inductor's scheduled nodes that it calls in eager for want of a lowering."""
     from torch._inductor import ir
 
@@ -68,11 +67,10 @@ def left_to_eager(nodes):  # type: ignore[no-untyped-def]  # Repro scripts quote
     return {name for name in names if not (name.startswith("aten.") and any(part in name for part in deliberate))}
 
 
-#: Statements for a repro script, after which `fell_back` holds what Inductor leaves to eager.
+#: Statements for a repro script, after which `fell_back` holds what Inductor leaves to eager. They need `left_to_eager`.
 def inductor_evidence_source() -> str:
     return (
-        re.sub(r":  #.*", ":", inspect.getsource(left_to_eager), count=1)
-        + "import torch._inductor.config\n"
+        "import torch._inductor.config\n"
         + "fell_back = set()\n"
         + "observe = lambda nodes: fell_back.update(left_to_eager(nodes)) or nodes\n"
         + "torch._inductor.config.fx_graph_cache = False\n"
@@ -116,7 +114,7 @@ def is_data_dependent(error: BaseException) -> bool:
     return isinstance(error, (GuardOnDataDependentSymNode, DataDependentOutputException, DynamicOutputShapeException))
 
 
-def outside_core_aten(exported):  # type: ignore[no-untyped-def]  # Repro scripts quote this function.
+def outside_core_aten(exported: Any) -> list[str]:
     """The operators in an exported program that are not in Core ATen. Its run-time assertions are not counted."""
     graphs = [module.graph for module in exported.graph_module.modules() if hasattr(module, "graph")]
     calls = [(node.target, *node.args[:1]) for graph in graphs for node in graph.nodes]
@@ -124,10 +122,6 @@ def outside_core_aten(exported):  # type: ignore[no-untyped-def]  # Repro script
     ops = {op for call in calls for op in call if isinstance(op, torch._ops.OpOverload)}
     names = {str(op) for op in ops if torch.Tag.core not in op.tags}
     return sorted(name for name in names if not name.startswith(("aten._assert", "aten.sym_constrain")))
-
-
-def core_aten_evidence_source() -> str:
-    return re.sub(r":  #.*", ":", inspect.getsource(outside_core_aten), count=1)
 
 
 def python_calls(function: Any) -> list[str]:

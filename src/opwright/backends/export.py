@@ -7,6 +7,7 @@ import torch
 
 from opwright._torch import compilers
 from opwright.backends._capture import capture, capture_source
+from opwright.backends._standalone import quoted
 from opwright.core.backend import Backend, Compiled, Evidence, TensorFunction, stage
 
 
@@ -40,7 +41,7 @@ class Export(Backend):
         )
 
     def script_evidence(self) -> tuple[str, str]:
-        return compilers.core_aten_evidence_source(), "outside_core_aten(exported)"
+        return quoted(compilers.outside_core_aten), "outside_core_aten(exported)"
 
     def reset(self) -> None:
         compilers.forget_graphs()

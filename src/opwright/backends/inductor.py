@@ -3,6 +3,7 @@
 from functools import partial
 
 from opwright._torch import compilers
+from opwright.backends._standalone import quoted
 from opwright.backends.dynamo import Compile, record_fallbacks, staged
 from opwright.core.backend import Evidence
 from opwright.core.errors import UsageError, describe
@@ -22,7 +23,7 @@ class Inductor(Compile):
         return compilers.inductor(partial(record_fallbacks, evidence), _raise_staged)
 
     def script_evidence(self) -> tuple[str, str]:
-        return compilers.inductor_evidence_source(), "sorted(fell_back)"
+        return quoted(compilers.left_to_eager) + compilers.inductor_evidence_source(), "sorted(fell_back)"
 
     def describe(self) -> dict[str, str]:
         return super().describe() | self._toolchain

@@ -23,17 +23,21 @@ def _judge(name: str, drawn: Mapping[str, Any]) -> Judge:
     return judge_for(name, random=drawn["call"].random)
 
 
+def _overload(name: str) -> Any:
+    return reduce(getattr, name.split("."), torch.ops)
+
+
 def _declared(recording: Recording) -> list[OpInfo]:
     if not recording:
         raise UsageError("the model calls no operator")
     return [
         OpInfo(
-            reduce(getattr, name.split("."), torch.ops),
+            _overload(name),
             RecordedInputs(calls),
             judge=by_case(partial(_judge, name)),
             mutates=WRITTEN,
             view=True,
-        )  # type: ignore[arg-type]
+        )
         for name, calls in sorted(recording.items())
     ]
 

@@ -41,6 +41,7 @@ _ALIASES = {
     "div": "divide", "erf": "special.erf", "erfc": "special.erfc", "erfinv": "special.erfinv", "exp2": "special.exp2",
     "expm1": "special.expm1", "ge": "greater_equal", "gt": "greater", "i0": "special.i0", "igamma": "special.gammainc",
     "igammac": "special.gammaincc", "le": "less_equal", "lgamma": "special.gammaln", "linalg.det": "det",
+    "linalg.slogdet": "slogdet",
     "linalg.inv": "inverse", "linalg.matrix_exp": "matrix_exp", "linalg.matrix_power": "matrix_power",
     "log1p": "special.log1p", "logit": "special.logit", "logsumexp": "special.logsumexp", "lt": "less",
     "matmul": "linalg.matmul", "movedim": "moveaxis", "mul": "multiply", "ne": "not_equal", "neg": "negative",

@@ -22,11 +22,15 @@ class Census:
     extents: Counter[int] = field(default_factory=Counter)
     sizes: Counter[int] = field(default_factory=Counter)
 
+    #: Cases that differ only in their values are one piece of evidence about anything else.
+    programs: set[int] = field(default_factory=set)
+
     def add(self, result: Result) -> None:
         self.count += 1
         self.extents[0 if result.empty else result.extent] += 1
         self.sizes[0 if result.empty else result.size] += 1
         params = Case.parse(result.case).params
+        self.programs.add(hash(tuple(item for item in params.items() if not item[0].endswith(".values"))))
         for name, label in params.items():
             self.labels[name][label] += 1
         self.labels["*layout"]["strided" if any(name.endswith(".layout") for name in params) else "contiguous"] += 1
@@ -59,10 +63,10 @@ def shared_traits(failing: Census, tried: Census) -> list[str]:
     """`tried` counts every case of the same operator and check, the failing ones included."""
     candidates: list[tuple[float, str]] = []
 
-    def consider(matching: int, phrase: str, ways: int = 1) -> None:
+    def consider(matching: int, phrase: str, ways: int = 1, *, of_values: bool = False) -> None:
         """`matching` of the tried cases have the trait. There were `ways` to pick a trait like it."""
         share = matching / tried.count
-        if share < 1 and ways * share**failing.count < _CHANCE:
+        if share < 1 and ways * share ** (failing.count if of_values else len(failing.programs)) < _CHANCE:
             candidates.append((share, phrase))
 
     for name in tried.labels:
@@ -70,7 +74,8 @@ def shared_traits(failing: Census, tried: Census) -> list[str]:
         # That a second operand is a plain tensor of the same dtype goes without saying.
         unremarkable = values == [default_label(name)] and name.endswith(("_is", ".dtype"))
         if len(values) <= (_MOST_DTYPES if name == "dtype" else _MOST_VALUES) and not unremarkable:
-            consider(sum(known[value] for value in values), _phrase(name, values), math.comb(len(known), len(values)))
+            matching, ways = sum(known[value] for value in values), math.comb(len(known), len(values))
+            consider(matching, _phrase(name, values), ways, of_values=name.endswith(".values"))
     if max(failing.extents) == 0:
         consider(tried.extents[0], "only empty inputs")
     else:
@@ -85,7 +90,7 @@ def shared_traits(failing: Census, tried: Census) -> list[str]:
 
 def _what_avoids_it(failing: Census, tried: Census) -> list[str]:
     """A failure with several triggers shares no trait, but the cases that escape it do."""
-    escaped = tried.count - failing.count
+    escaped = len(tried.programs - failing.programs)
     triggers = []
     for name in tried.labels:
         known = tried.of(name)

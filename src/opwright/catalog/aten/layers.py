@@ -229,7 +229,7 @@ OPS = [
         aten._native_batch_norm_legit_no_training.default,
         "batch_norm[length!=0,training=omitted]",
         partial(_batch_arguments, says_mode=False),
-        numpy=lambda *arguments: _batch_norm(*arguments[:5], False, *arguments[5:]),
+        numpy=lambda x, weight, bias, mean, var, *options: _batch_norm(x, weight, bias, mean, var, False, *options),
     ),
     like(
         aten.embedding.default,

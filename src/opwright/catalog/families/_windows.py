@@ -51,7 +51,7 @@ class Window:
 
     def slide(self, padded: Array) -> Array:
         """A view indexed by the leading dimensions, the window's position, then the place within the window."""
-        windows = sliding_window_view(padded, self.reach, tuple(range(-len(self.kernel), 0)))
+        windows: Any = sliding_window_view(padded, self.reach, tuple(range(-len(self.kernel), 0)))
         return windows[(..., *(slice(None, None, step) for step in self.stride + self.dilation))]
 
 

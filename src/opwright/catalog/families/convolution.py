@@ -62,7 +62,7 @@ def convolve_transposed(
     stamps = weight.reshape(groups, members, -1).swapaxes(1, 2) @ x.reshape(*batch, groups, members, math.prod(image))
     stamps = stamps.reshape(*batch, outputs, *window.kernel, *image)
     spans = (np.array(image) - 1) * np.array(window.stride) + 1
-    out = np.zeros((*batch, outputs, *(spans + window.reach - 1 + each(output_padding, count))), x.dtype)
+    out: Any = np.zeros((*batch, outputs, *(spans + window.reach - 1 + each(output_padding, count))), x.dtype)
     for place in np.ndindex(window.kernel):
         starts = np.multiply(place, window.dilation)
         out[(..., *map(slice, starts, starts + spans, window.stride))] += stamps[(..., *place, *[slice(None)] * count)]

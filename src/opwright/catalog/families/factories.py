@@ -101,7 +101,7 @@ def _spaced(draw: Draw, **options: Any) -> Call:
 
 @opinfo(
     torch.logspace,
-    numpy=lambda *span, base=10, dtype: np.logspace(*span, base=base),
+    numpy=lambda *span, base=10, dtype: base ** np.linspace(*span),
     judge=normwise,
     invalid={"negative steps": call(0, 1, -1)},
 )

@@ -185,7 +185,10 @@ def _diagonalisable(a: torch.Tensor) -> torch.Tensor:
 def eig_claims(out: Tensors, a: torch.Tensor) -> Claims:
     values, vectors = out
     return {
-        "V L is A V": (vectors * values[..., None, :] + a.norm() * vectors, a.cdouble() @ vectors + a.norm() * vectors),
+        "V L is A V": (
+            vectors * values[..., None, :] + a.norm() * vectors,
+            a.to(vectors) @ vectors + a.norm() * vectors,
+        ),
         "each vector has length 1": (vectors.norm(dim=-2), torch.ones(a.shape[-1])),
     }
 
@@ -202,7 +205,7 @@ def eig(draw: Draw) -> Call:
 
 def eigvals_claims(out: Tensors, a: torch.Tensor) -> Claims:
     ordered = out[0].gather(-1, out[0].real.argsort())
-    return {"they are the eigenvalues that A was built from": (ordered, torch.linspace(-1, 2, a.shape[-1]).cdouble())}
+    return {"they are the eigenvalues that A was built from": (ordered, torch.linspace(-1, 2, a.shape[-1]).to(ordered))}
 
 
 def eigvals_in_order(out: Tensors) -> Tensors:

@@ -33,7 +33,7 @@ def det(draw: Draw) -> Call:
     return call(built_matrix(draw, invertible))
 
 
-@opinfo(torch.linalg.slogdet, numpy=np.linalg.slogdet, aliases=[torch.slogdet], invalid=NOT_SQUARE)
+@opinfo(torch.linalg.slogdet, numpy=np.linalg.slogdet, invalid=NOT_SQUARE)
 def slogdet(draw: Draw) -> Call:
     return call(built_matrix(draw, invertible))
 

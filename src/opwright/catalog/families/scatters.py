@@ -193,7 +193,7 @@ def index_copy(draw: Draw) -> Call:
 def index_fill(draw: Draw) -> Call:
     x = any_tensor(draw)
     dim, scalar = draw.dim("dim", of=x), draw.choice("value_is", ("scalar", "tensor")) == "scalar"
-    index = list_index(draw, x, dim, [torch.int64])
+    index = list_index(draw, x, dim, (torch.int64,))
     return call(x, dim, index, draw.scalar("value", optional=False) if scalar else draw.tensor("value", ()))
 
 

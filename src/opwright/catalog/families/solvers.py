@@ -193,7 +193,7 @@ def pinverse(draw: Draw) -> Call:
 
 
 def _least_squares_claims(out: Tensors, a: torch.Tensor) -> Claims:
-    return {"a rank that is given is full": (out[2], min(a.shape[-2:]))}
+    return {"a rank that is given is full": (out[2], torch.tensor(min(a.shape[-2:])))}
 
 
 @opinfo(

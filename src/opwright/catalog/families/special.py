@@ -1,6 +1,7 @@
 """Special functions."""
 
 import math
+from typing import Any
 
 import numpy as np
 import scipy.special
@@ -29,7 +30,7 @@ def polygamma(draw: Draw) -> Call:
     return call(draw.choice("n", (1, 0, 2, 3)), draw.tensor("x", dtypes=NOT_COMPLEX, domain=_ABOVE_ZERO))
 
 
-def _mvlgamma(x: Array, p: int) -> Array:
+def _mvlgamma(x: Array, p: int) -> Any:
     return sum(scipy.special.gammaln(x - i / 2) for i in range(p)) + p * (p - 1) / 4 * math.log(math.pi)
 
 
