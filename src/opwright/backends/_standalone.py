@@ -1,8 +1,6 @@
-"""What adapters of outside runtimes share: their optional packages, and functions that repro scripts quote."""
+"""What adapters of outside runtimes share: their optional packages, and plain inputs."""
 
-import ast
-import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -20,17 +18,6 @@ def needing_extra(extra: str, backend: str) -> Iterator[None]:
         raise UsageError(
             f"the backend {backend!r} needs `pip install 'opwright[{extra}]'`: {describe(error, 200)}"
         ) from error
-
-
-def quoted(*functions: Callable[..., Any]) -> str:
-    """Source for a script, which then runs the adapter's own code. The functions may name only torch and each other."""
-    tree = ast.parse("\n".join(map(inspect.getsource, functions)))
-    for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef):
-            node.returns = None
-        elif isinstance(node, ast.arg):
-            node.annotation = None
-    return ast.unparse(tree) + "\n"
 
 
 def dense_copies(tensors: Any) -> list[torch.Tensor]:

@@ -8,10 +8,11 @@ from typing import Any
 import torch
 
 from opwright._torch import reset_dynamo
+from opwright._torch.compilers import explain
 from opwright.backends._devices import arithmetic_of, hardware_of, keeps_strides
-from opwright.backends._standalone import quoted
-from opwright.core.backend import Backend, Compiled, Evidence, TensorFunction, stage
+from opwright.core.backend import Backend, Compiled, Evidence, StageError, TensorFunction
 from opwright.core.errors import UsageError, describe
+from opwright.core.quoting import quoted
 
 
 def fallbacks(profile: Any) -> list[str]:
@@ -85,8 +86,10 @@ class Eager(Backend):
             nonlocal calls
             calls += 1
             if calls == 1:
-                with stage("capture"):
+                try:
                     return compiled(*tensors)
+                except Exception as error:
+                    raise StageError(*(explain(error) or ("capture", error))) from error
             try:
                 with torch.compiler.set_stance("fail_on_recompile"):
                     return compiled(*tensors)

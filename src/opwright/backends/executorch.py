@@ -8,8 +8,9 @@ import torch
 
 from opwright._torch import compilers
 from opwright.backends._capture import capture, capture_source
-from opwright.backends._standalone import dense_copies, needing_extra, quoted
+from opwright.backends._standalone import dense_copies, needing_extra
 from opwright.core.backend import Arithmetic, Backend, Compiled, Evidence, TensorFunction, stage
+from opwright.core.quoting import quoted
 
 _REFUSAL = re.compile(
     r"Missing (out variants|operator)|is not (in )?(Core )?Aten (Canonical|opset)|Unhandled dtype|mismatched dtypes",

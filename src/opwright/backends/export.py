@@ -7,8 +7,8 @@ import torch
 
 from opwright._torch import compilers
 from opwright.backends._capture import capture, capture_source
-from opwright.backends._standalone import quoted
 from opwright.core.backend import Backend, Compiled, Evidence, TensorFunction, stage
+from opwright.core.quoting import quoted
 
 
 class Export(Backend):

@@ -3,10 +3,10 @@
 from functools import partial
 
 from opwright._torch import compilers
-from opwright.backends._standalone import quoted
 from opwright.backends.dynamo import Compile, record_fallbacks, staged
 from opwright.core.backend import Evidence
 from opwright.core.errors import UsageError, describe
+from opwright.core.quoting import quoted
 
 
 class Inductor(Compile):

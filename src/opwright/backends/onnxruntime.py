@@ -9,9 +9,10 @@ import torch
 from opwright._torch import compilers
 from opwright._torch.devices import reusing_onnx_registry
 from opwright.backends._capture import capture, capture_source
-from opwright.backends._standalone import dense_copies, needing_extra, quoted
+from opwright.backends._standalone import dense_copies, needing_extra
 from opwright.core.backend import Arithmetic, Backend, Compiled, Evidence, StageError, TensorFunction, stage
 from opwright.core.errors import UsageError, unknown
+from opwright.core.quoting import quoted
 
 _SUFFIX = "ExecutionProvider"
 _TF32_BY_DEFAULT = ("CUDA", "Tensorrt")

@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 
-from opwright.backends._standalone import needing_extra, quoted
+from opwright.backends._standalone import needing_extra
 from opwright.backends.eager import Eager
 from opwright.core.backend import Arithmetic, Evidence, stage
 from opwright.core.errors import UsageError
+from opwright.core.quoting import quoted
 
 
 def import_torch_xla() -> Any:

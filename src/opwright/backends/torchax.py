@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 
-from opwright.backends._standalone import dense_copies, needing_extra, quoted
+from opwright.backends._standalone import dense_copies, needing_extra
 from opwright.core.backend import Arithmetic, Backend, Compiled, Evidence, TensorFunction, stage
+from opwright.core.quoting import quoted
 
 _RESET_AFTER = 100
 

@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +11,7 @@ import torch
 
 from opwright._torch import is_inexact
 from opwright.core.errors import DeclarationError, describe
+from opwright.core.quoting import quoted
 from opwright.core.verdict import PASS, Verdict, first_problem
 from opwright.judge.arrays import C, distance, magnitude, precision, same, to_array, to_tensor
 from opwright.judge.base import Judge
@@ -164,20 +164,13 @@ class _Properties(_PropertyJudge):
             )
         if not wrong.any():
             return PASS
-        helpers = _WIDE + source_of(self.claims) if expected_probe else ""
+        helpers = _WIDE + quoted(self.claims) if expected_probe else ""
         return wrong_elements(
             probe, actual, expected, wrong, allowed, cause=cause, expected_probe=expected_probe, helpers=helpers
         )
 
 
 _WIDE = "def wide(t):\n    return t.cdouble() if t.is_complex() else t.double() if t.is_floating_point() else t\n"
-
-
-def source_of(fn: Callable[..., Any]) -> str:
-    try:
-        return textwrap.dedent(inspect.getsource(fn))
-    except (OSError, TypeError):
-        return ""
 
 
 def properties(

@@ -3,7 +3,6 @@
 import ast
 import inspect
 import keyword
-import math
 import sys
 from pathlib import Path
 from types import FunctionType, ModuleType
@@ -15,9 +14,9 @@ import torch
 from opwright._torch import NEGATIVE_VIEW_SOURCE, is_custom_op, public_path, registered_op, whole_storage
 from opwright.checks._program import literal
 from opwright.core.loading import INSTALLED
+from opwright.core.quoting import quoted
 from opwright.inputs.layouts import poison
 from opwright.judge.arrays import round_to, same, to_array
-from opwright.judge.properties import source_of
 
 _SPARSE = 8
 
@@ -31,7 +30,8 @@ def _number(value: Any, dtype: torch.dtype) -> str:
     if isinstance(value, complex):
         part = torch.float64 if dtype == torch.complex128 else torch.float32
         return f"complex({_number(value.real, part)}, {_number(value.imag, part)})"
-    if isinstance(value, float) and math.isfinite(value) and dtype != torch.float64:
+    # The short form of the largest number lies just beyond it, and `torch.full` refuses that.
+    if isinstance(value, float) and dtype != torch.float64 and abs(value) < torch.finfo(dtype).max * 0.99:
         for digits in range(1, 5) if dtype.itemsize < 4 else ():
             short = float(f"{value:.{digits}g}")
             if round_to(np.array(short), dtype) == value:
@@ -195,7 +195,7 @@ def _registering_modules(op: Any) -> list[str]:
 def _inlined(name: str, fn: FunctionType, defined: set[str]) -> list[str]:
     """A function's own source, after that of whatever it refers to."""
     cells = {key: cell.cell_contents for key, cell in zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True)}
-    source = f"{name} = {_lambda_source(fn)}" if fn.__name__ == "<lambda>" else source_of(fn).rstrip()
+    source = f"{name} = {_lambda_source(fn)}" if fn.__name__ == "<lambda>" else quoted(fn).rstrip()
     if not source:
         raise Inexpressible
     defined.add(fn.__name__)

@@ -122,7 +122,7 @@ def _comparison(mismatch: Mismatch) -> list[str]:
     if wide.is_floating_point or wide.is_complex:
         right += " | (actual.isnan() & expected.isnan())"
     if wide != torch.bool and allowed.any():
-        short = np.array([float(f"{value:.2g}") for value in allowed.ravel() * 1.05]).reshape(allowed.shape)
+        short = np.array([float(f"{value:.3g}") for value in allowed.ravel() * 1.005]).reshape(allowed.shape)
         lines.append(f"allowed = {values_source(short, torch.float64)}")
         right += (
             " | ((actual - expected).abs() <= allowed) | allowed.isinf()"
