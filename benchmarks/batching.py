@@ -1,6 +1,6 @@
 """What batching saves, beside one compile for each case, and whether a worker's memory stays bounded.
 
-python benchmarks/batching.py [BACKEND ...] [--memory]
+python benchmarks/batching.py [BACKEND ...] [mixed|plain|memory ...]
 
 Each side runs in a new process with empty caches, after one warm-up compile of another operator. Compiling every
 case alone takes too long, so that side runs an evenly spaced sample, on which the verdicts are compared too.
@@ -20,7 +20,8 @@ import psutil
 from opwright.runner.settings import Chunk, Selection, Setup
 
 BACKENDS = ("onnxruntime", "export", "inductor")
-OPS = ("softmax", "add", "mean")
+#: Each failure is compiled again alone, so the saving depends on how much of an operator a backend gets wrong.
+OPS = {"mixed": ("softmax", "add", "mean"), "plain": ("mul", "sigmoid", "transpose")}
 SELECTION = Selection(dtypes=("float32", "float64"))
 SAMPLE = 24
 MEMORY_CASES = 10_000
@@ -39,11 +40,11 @@ def planned(session, ops) -> Iterator[Chunk]:
     return (chunk for op in ops for chunk in list(session.plan(op, "values", SELECTION)))
 
 
-def timed(backend: str, batch: bool) -> tuple[float, dict[tuple[str, str], str]]:
+def timed(backend: str, ops: str, batch: bool) -> tuple[float, dict[tuple[str, str], str]]:
     """Seconds for each case, and each case's status."""
     with tempfile.TemporaryDirectory() as os.environ["TORCHINDUCTOR_CACHE_DIR"]:
         session = started(backend)
-        chunks = list(planned(session, OPS))
+        chunks = list(planned(session, OPS[ops]))
         if not batch:
             singles = [replace(chunk, cases=(case,)) for chunk in chunks for case in chunk.cases]
             chunks = singles[:: len(singles) // SAMPLE]
@@ -54,7 +55,7 @@ def timed(backend: str, batch: bool) -> tuple[float, dict[tuple[str, str], str]]
 
 def memory(backend: str) -> str:
     session, marks, count = started(backend), [], 0
-    for chunk in planned(session, list(session.ops)):
+    for chunk in planned(session, [op for op in session.ops if op.startswith("aten.")]):
         count += sum(1 for _ in session.run(chunk, True))
         if count >= (len(marks) + 1) * MEMORY_CASES / 5:
             marks.append(f"{psutil.Process().memory_info().rss / 1e6:.0f} MB at {count:,}")
@@ -68,18 +69,22 @@ def in_new_process(job, *arguments):
         return pool.submit(job, *arguments).result()
 
 
+def saving(backend: str, ops: str) -> str:
+    (batched, statuses), (alone, sampled) = (in_new_process(timed, backend, ops, batch) for batch in (True, False))
+    agree = sum(statuses[case] == status for case, status in sampled.items())
+    confirmed = sum(status not in ("pass", "inconclusive") for status in statuses.values())
+    return (
+        f"{batched * 1e3:.1f} ms a case over {len(statuses):,} ({confirmed} confirmed alone), against"
+        f" {alone * 1e3:.0f} ms: {alone / batched:.1f}x. The verdicts agree on {agree} of {len(sampled)}"
+    )
+
+
 def main() -> None:
-    for backend in [word for word in sys.argv[1:] if word != "--memory"] or BACKENDS:
-        if "--memory" in sys.argv:
-            print(f"{backend}: {in_new_process(memory, backend)}", flush=True)
-            continue
-        (batched, statuses), (alone, sampled) = (in_new_process(timed, backend, batch) for batch in (True, False))
-        agree = sum(statuses[case] == status for case, status in sampled.items())
-        print(
-            f"{backend:<12} {batched * 1e3:.1f} ms a case over {len(statuses):,}, against {alone * 1e3:.0f} ms alone:"
-            f" {alone / batched:.1f}x. The verdicts agree on {agree} of {len(sampled)}",
-            flush=True,
-        )
+    parts = [word for word in sys.argv[1:] if word in (*OPS, "memory")]
+    for backend in [word for word in sys.argv[1:] if word not in parts] or BACKENDS:
+        for part in parts or OPS:
+            found = in_new_process(memory, backend) if part == "memory" else saving(backend, part)
+            print(f"{backend:<12} {part:<7} {found}", flush=True)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,8 @@ import typer.main
 from helpers import ROOT, run_script
 
 from opwright.cli.app import app
+from opwright.runner.expectations.ledger import shipped
+from opwright.runner.expectations.reading import parse
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -55,3 +57,13 @@ def test_links_lead_somewhere(page):
         re.sub(r"```.*?```|`.*?`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL),
     )
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_every_shipped_bug_is_on_the_page():
+    page = (ROOT / "docs" / "upstream-bugs.md").read_text(encoding="utf-8").replace("\\", "")
+    assert [entry.reason for file in shipped() for entry in file.entries if entry.reason not in page] == []
+
+
+def test_the_example_expectations_are_valid():
+    (example,) = blocks(ROOT / "docs" / "expectations.md", "toml")
+    assert len(parse(example, "expectations.md").entries) == 1

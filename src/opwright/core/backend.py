@@ -30,7 +30,7 @@ LACKING: dict[Capability, str] = {
 _REFUSAL = re.compile(
     r"not (yet |currently )?(been )?(implemented|supported)|unsupported|unimplemented|(does not|doesn't|do not|don't)"
     r" (yet |currently )?support|only support|supports only|is only (implemented|supported)|no support for"
-    r"|isn't supported|cannot support",
+    r"|isn't supported|cannot support|only [^.]{1,60} (is|are) supported",
     re.IGNORECASE,
 )
 
