@@ -58,7 +58,7 @@ def test_a_failure_is_confirmed_alone():
     [
         ("onnxruntime", "amax", ["float32", "int64"]),
         ("torchax", "fmod", ["float32", "float64"]),
-        ("inductor", "remainder", ["float32"]),
+        ("inductor", "aten.remainder.Tensor", ["float16"]),
     ],
 )
 def test_batching_changes_no_verdict_on_a_real_bug(backend, op, dtypes):

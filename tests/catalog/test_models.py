@@ -37,8 +37,9 @@ def test_each_distinct_call_is_one_case_with_its_real_strides(recorded):
 def test_indices_masks_and_running_statistics_stay_valid(recorded):
     found = {name: set(statuses(results_of(op))) for name, op in recorded.items()}
     assert found.pop("aten.dropout") == {"inconclusive"}
-    assert found.pop("aten.unsqueeze") == {"skipped"}  # Of a mask, so eager would be compared with itself.
-    assert set().union(*found.values()) == {"pass"} and {"aten.embedding", "aten.masked_fill.Scalar"} <= set(found)
+    assert found["aten.embedding"] == found["aten.masked_fill.Scalar"] == found["aten.batch_norm"] == {"pass"}
+    # A call on masks or integers alone is skipped, since eager would be compared with itself.
+    assert set().union(*found.values()) == {"pass", "skipped"}
 
 
 def test_backward_calls_belong_to_their_modules(recorded):

@@ -39,6 +39,9 @@ NEVER_VARIED = {
     "bernoulli": "p",  # An undocumented form.
     "linalg.matrix_rank": "tol",  # A deprecated name for atol.
     "linalg.pinv": "rcond",  # A deprecated name for rtol.
+    "normal": "size dtype",  # Of the form that takes no tensor, which is `randn` scaled.
+    "scatter": "reduce",  # Deprecated for scatter_reduce.
+    "stft": "return_complex align_to_window",  # A deprecated form, and one that the reference lacks.
     "sort": "reverse",  # TorchScript's sort of a list.
 }
 
@@ -77,10 +80,14 @@ def never_varied(op):
     return {name for name, values in seen.items() if len(values) == 1} - NOT_AN_ENTRYS
 
 
+def excused(name):
+    return set(NEVER_VARIED.get(name, "").split())
+
+
 @pytest.mark.parametrize("part", range(4))
 def test_every_option_is_drawn(part):
     names = sorted(OPS)[part::4]
-    assert {name: fixed for name in names if (fixed := never_varied(OPS[name]) - {NEVER_VARIED.get(name)})} == {}
+    assert {name: fixed for name in names if (fixed := never_varied(OPS[name]) - excused(name))} == {}
 
 
 def test_an_option_that_is_never_drawn_is_listed():

@@ -8,8 +8,11 @@ STRIDES = "when the strides change"
 
 
 def test_a_kernel_that_assumes_contiguous_memory():
-    result = caught(SIN, "layout", STRIDES, impl=lambda x: sine(x.as_strided([x.numel()], [1])).view(x.shape))
-    assert "x.layout" in result.case
+    def kernel(x):
+        return sine(x.as_strided([x.numel()], [1])).view(x.shape)
+
+    # An expanded tensor has too little memory for this kernel, which then raises.
+    assert "x.layout" in caught(SIN, "layout", STRIDES, impl=kernel, where="x.layout!=expanded").case
 
 
 def test_a_kernel_that_reads_from_the_start_of_the_storage():

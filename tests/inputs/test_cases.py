@@ -94,3 +94,11 @@ def test_a_wrong_case_id_names_the_nearest_valid_word():
 def test_a_declaration_that_raises_is_named():
     with pytest.raises(UsageError, match="abs: 'x' is drawn twice"):
         next(cover(OpInfo(torch.abs, lambda draw: call(draw.tensor("x"), draw.tensor("x"))), Scope()))
+
+
+def test_an_argument_that_empties_the_input_does_not_take_over_the_plan():
+    def inputs(draw):
+        return call(draw.tensor("x", (*draw.choice("batch", [(), (3,), (0,)]), draw.extent("n", 1))))
+
+    recipes = list(itertools.islice(cover(OpInfo(torch.neg, inputs), Scope()), 100))
+    assert 0 < sum(recipe.empty for recipe in recipes) < 20

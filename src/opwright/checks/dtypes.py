@@ -24,6 +24,7 @@ CHECK = Check(
     run,
     budget=(4, 12, 80),
     scope=Scope(values=("normal",), layouts=("contiguous",), max_size=300),
+    first=(("rank",),),
     programs=(2, 4, 12),
     each_dtype=True,
 )

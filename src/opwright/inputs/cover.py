@@ -15,13 +15,13 @@ from opwright.core.case import OMITTED
 from opwright.core.opinfo import OpInfo
 from opwright.inputs.choices import Axis, Choice, Rejected, Replay, Role, Scope
 from opwright.inputs.recipe import Recipe, Ways, draw_recipe
-from opwright.inputs.shapes import LONG, RAGGED
+from opwright.inputs.shapes import LONG, RAGGED, parse_shape
 
 #: An axis's name and one of its keys.
 _Option = tuple[str, str]
 #: Keys to take where they are on offer, by axis name, or by "*role" for every axis of a role.
 _Pins = Mapping[str, str]
-#: Roles whose options are crossed fully, or a key of `_LENGTH_SETS` or `_FIXED`.
+#: Roles whose options are crossed fully, "rank" for one shape of each rank, or a key of `_LENGTH_SETS` or `_FIXED`.
 Cross = tuple[str, ...]
 
 _LENGTH_SETS = {"ragged": (str(RAGGED),), "long": (str(LONG),), "edge": (str(RAGGED), str(LONG)), "length": None}
@@ -51,6 +51,8 @@ class _Coverage:
         default_factory=lambda: defaultdict(dict)
     )
     roles: dict[str, Role] = field(default_factory=dict)
+    #: How often an option was in a case that was empty although no drawn size was, as with a batch of `(0,)`.
+    emptied: Counter[_Option] = field(default_factory=Counter)
     #: The keys of `offered`, by axis.
     keys: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
 
@@ -90,6 +92,8 @@ class _Steered:
             keys = [key for key in keys if _elements(axis.options[key]) * self._size <= _LIGHT] or keys[:1]
         elif "*values" in self.pins and axis.role == "form":
             return keys[0]  # Mixed dtypes and scalars would narrow the pinned values.
+        # An option that always empties the case never counts as used, so it would be chosen for ever.
+        keys = [key for key in keys if coverage.uses[axis.name, key] or coverage.emptied[axis.name, key] < 2] or keys
         candidates = {key for key in keys if not coverage.uses[axis.name, key]} or set(keys)
         start = coverage.rng.randrange(len(self.taken) or 1)
         for earlier, key in self.taken[start:] + self.taken[:start]:
@@ -148,6 +152,8 @@ class _Planner:
 
     def _note_covered(self, taken: list[tuple[Axis, str]], empty: bool) -> None:
         """An empty tensor exercises no values, so it covers only what it is paired with through its shape."""
+        if empty and all(_elements(axis.options[key]) for axis, key in taken if axis.role in ("shape", "length")):
+            self.coverage.emptied.update((axis.name, key) for axis, key in taken)
         for position, (axis, key) in enumerate(taken):
             sized = axis.role in ("shape", "length")
             self.coverage.uses[axis.name, key] += sized or not empty
@@ -185,10 +191,15 @@ class _Planner:
     def _pins_for(self, role: str) -> list[_Pins]:
         if role in _FIXED:
             return _FIXED[role]
-        roles = ("shape", "length") if role in _LENGTH_SETS else (role,)
+        roles = ("shape", "length") if role in _LENGTH_SETS else ("shape",) if role == "rank" else (role,)
         options = [option for option in self.coverage.offered if self.coverage.roles[option[0]] in roles]
         if role == "values":
             return [{"*values": key} for key in dict.fromkeys(key for _, key in options)] or [{}]
+        if role == "rank":
+            plainest: dict[tuple[str, int], _Option] = {}
+            for name, key in options:
+                plainest.setdefault((name, len(parse_shape(key))), (name, key))
+            options = list(plainest.values())
         if role in _LENGTH_SETS:
             options = self._lengths(options, _LENGTH_SETS[role])
         return [{name: key} for name, key in options] or [{}]

@@ -138,7 +138,8 @@ class _Properties(_PropertyJudge):
         )
         for claim, pair in claims.items():
             actual, expected = (to_array(side) for side in torch.broadcast_tensors(*map(torch.as_tensor, pair)))
-            probe = f"{self.claims.__name__}([wide(part) for part in out], {spelt})[{claim!r}]"
+            pair_source = f"{self.claims.__name__}([wide(part) for part in out], {spelt})[{claim!r}]"
+            probe = f"torch.broadcast_tensors(*map(torch.as_tensor, {pair_source}))"
             yield self._near(oracle, f"it is not true that {claim}", f"{probe}[0]", actual, expected, f"{probe}[1]")
 
     def _near(
