@@ -20,13 +20,15 @@ from opwright.runner.worker import Signals
 
 OPWRIGHT = (sys.executable, "-m", "opwright")
 PEER_IMPORT = (sys.executable, "-c", "import torch.testing._internal.common_methods_invocations")
-REPEATS = 5
+REPEATS = 3
+#: Results are timed on every so many operators.
+STRIDE = 5
 
 
 def our_result_times() -> list[float]:
     """One whole result: rebuilding the case from its id, its data, eager, the reference and the judge."""
     session, times = Session(Setup(), Signals()), []
-    for op in session.ops:
+    for op in sorted(session.ops)[::STRIDE]:
         for chunk in session.plan(op, "values", Selection(depth="quick")):
             before = time.perf_counter()
             for _ in session.run(chunk, batch=False):
@@ -39,7 +41,7 @@ def peer_result_times() -> list[float]:
     """PyTorch's suite on the same operators: a sample, eager in two dtypes, and assert_close."""
     from torch.testing._internal.common_methods_invocations import op_db
 
-    ours, times = set(Session(Setup(), Signals()).ops), []
+    ours, times = set(sorted(Session(Setup(), Signals()).ops)[::STRIDE]), []
     for op in op_db:
         if op.name.removeprefix("nn.functional.") not in ours or not op.supports_dtype(torch.float32, "cpu"):
             continue
@@ -89,7 +91,7 @@ def main() -> None:
             [sys.executable, "-X", "importtime", *OPWRIGHT[1:], "--help"], capture_output=True, text=True
         )
         print("--help imports torch:", any(line.endswith(" torch") for line in imports.stderr.splitlines()))
-        for depth in ("quick", "deep"):
+        for depth in ("quick", "standard"):
             count, peak = parent_peak(
                 ["tanh", "exp", "mul", "sum", "--check", "values,layout", "--depth", depth], folder
             )

@@ -24,7 +24,7 @@ from opwright.catalog.families._matrices import (
 )
 from opwright.core.call import Call, call
 from opwright.core.opinfo import OpInfo, opinfo
-from opwright.inputs.domain import FINITE, Domain
+from opwright.inputs.domain import FINITE, MODERATE, Domain
 from opwright.inputs.draw import Draw
 from opwright.inputs.layouts import Shape
 from opwright.inputs.spec import TensorSpec, shaped
@@ -33,10 +33,10 @@ from opwright.judge.exact import exact
 from opwright.judge.properties import properties
 
 
-def _to_factorise(draw: Draw, shape: Shape, distinct: Build, **more: Any) -> TensorSpec:
+def _to_factorise(draw: Draw, shape: Shape, distinct: Build, domain: Domain = FINITE, **more: Any) -> TensorSpec:
     """Any finite matrix has factors, but they have derivatives only if its spectrum is distinct."""
     if draw.choice("spectrum", ("distinct", "any")) == "any":
-        return draw.tensor("a", shape, domain=FINITE, grad=False)
+        return draw.tensor("a", shape, domain=domain, grad=False)
     return built_matrix(draw, distinct, shape, **more)
 
 
@@ -200,7 +200,8 @@ def eig_without_order(out: Tensors) -> Tensors:
 
 @opinfo(torch.linalg.eig, judge=properties(eig_claims, invariant=eig_without_order), invalid=NOT_SQUARE)
 def eig(draw: Draw) -> Call:
-    return call(_to_factorise(draw, matrix_shape(draw, high=17), _diagonalisable))
+    # Balancing a badly scaled matrix gives up the normwise accuracy that the claims ask for.
+    return call(_to_factorise(draw, matrix_shape(draw, high=17), _diagonalisable, MODERATE))
 
 
 def eigvals_claims(out: Tensors, a: torch.Tensor) -> Claims:
