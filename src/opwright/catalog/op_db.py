@@ -37,9 +37,13 @@ class _Sample:
     plain: bool
 
 
+def _is_seeded(fn: Callable[..., Any]) -> bool:
+    return "wrapper_set_seed" in getattr(getattr(fn, "__code__", None), "co_names", ())
+
+
 def _function(entry: Any) -> Callable[..., Any]:
     """Random operators come wrapped in a fixed seed, which would hide that they are random."""
-    if "wrapper_set_seed" in getattr(getattr(entry.op, "__code__", None), "co_names", ()):
+    if _is_seeded(entry.op):
         with suppress(AttributeError):
             return reduce(getattr, entry.name.split("."), torch)  # type: ignore[return-value]
     return entry.op
@@ -78,7 +82,8 @@ def _tried(name: str, dtype: torch.dtype, number: int) -> _Sample | None:
     after = [leaf for leaf in copied.leaves() if isinstance(leaf, torch.Tensor)]
     written = tuple(k for k, pair in enumerate(zip(before, after, strict=True)) if not identical(*pair))
     plain = "SampleInput." in getattr(sample.output_process_fn_grad, "__qualname__", "")
-    return _Sample(call, written, not torch.equal(state, torch.get_rng_state()), plain)
+    random = _is_seeded(_function(_ENTRIES[name])) or not torch.equal(state, torch.get_rng_state())
+    return _Sample(call, written, random, plain)
 
 
 def _free_values(entry: Any) -> Domain | None:
