@@ -13,11 +13,27 @@ import opwright
 def tanh(x):
     if x.dtype == torch.float16 and x.numel() > 60:
         os.abort()
-    return (2 * torch.sigmoid(2 * x.double()) - 1 if x.dtype == torch.float64 else x.double().sinh().atan().sin()).to(x.dtype)
+    return (x.double().sinh().atan().sin() * (1.001 if x.dtype == torch.float64 else 1)).to(x.dtype)
 
-test_tanh = opwright.suite("tanh", impl=tanh, checks="values", dtypes="float32,float16,float64", depth="quick", expect="known.toml")
+test_tanh = opwright.suite(
+    "tanh", impl=tanh, checks="values", dtypes="float32,float16,float64", depth="quick", expect="known.toml"
+)
 """
-KNOWN = '[[expect]]\nop = "tanh"\ncheck = "values"\ndtype = "{}"\nstatus = "fail"\ndepth = "quick"\nreason = "It cancels <near> zero"\n'
+KNOWN = """
+[[expect]]
+op = "tanh"
+check = "values"
+dtype = "{}"
+status = "fail"
+depth = "quick"
+reason = "It cancels <near> zero"
+"""
+UNUSED = """
+import sys
+
+def test_it():
+    assert "opwright.pytest_plugin" in sys.modules and "torch" not in sys.modules
+"""
 
 
 def pytest_in(folder, *arguments):
@@ -26,9 +42,7 @@ def pytest_in(folder, *arguments):
 
 
 def test_items_have_readable_ids_and_work_with_xdist_junit_and_last_failed(tmp_path):
-    (tmp_path / "test_mine.py").write_text(
-        SUITE.replace("2 * torch.sigmoid(2 * x.double()) - 1", "x.sinh().atan().sin() * 1.001")
-    )
+    (tmp_path / "test_mine.py").write_text(SUITE)
     (tmp_path / "known.toml").write_text(KNOWN.format("float64") + KNOWN.format("float32"))
     pytest_in(tmp_path, "-n", "2", "--junitxml", "report.xml")
     cases = ElementTree.parse(tmp_path / "report.xml").iter("testcase")
@@ -49,6 +63,5 @@ def test_the_example_custom_operator_passes(tmp_path):
 
 
 def test_installed_but_unused_it_imports_no_torch(tmp_path):
-    test = "import sys\n\ndef test_it():\n    assert 'opwright.pytest_plugin' in sys.modules and 'torch' not in sys.modules\n"
-    (tmp_path / "test_other.py").write_text(test)
+    (tmp_path / "test_other.py").write_text(UNUSED)
     assert pytest_in(tmp_path).returncode == 0

@@ -1,4 +1,4 @@
-"""Stands where a vendor's plugin would: importing it brings up PyTorch's own `lazy` device, which has a CPU fallback."""
+"""Like a vendor's plugin: importing it brings up PyTorch's own `lazy` device, which has a CPU fallback."""
 
 import torch._lazy.ts_backend
 

@@ -67,7 +67,7 @@ def left_to_eager(nodes: Any) -> set[str]:
     return {name for name in names if not (name.startswith("aten.") and any(part in name for part in deliberate))}
 
 
-#: Statements for a repro script, after which `fell_back` holds what Inductor leaves to eager. They need `left_to_eager`.
+#: Source for a repro script, after which `fell_back` holds what Inductor leaves to eager. It needs `left_to_eager`.
 def inductor_evidence_source() -> str:
     return (
         "import torch._inductor.config\n"
