@@ -87,7 +87,9 @@ def test_what_opcheck_finds_we_find(fault):
     parts, theirs, check, status, words = FAULTS[fault]
     op = custom_op(**parts)
     x = torch.randn(2, 3, requires_grad=theirs != SCHEMA)
-    assert torch.library.opcheck(op, (x,), test_utils=theirs, raise_exception=False)[theirs] != "SUCCESS"
+    missed = torch.library.opcheck(op, (x,), test_utils=theirs, raise_exception=False)[theirs] == "SUCCESS"
+    # The opcheck of torch 2.9 does not compare strides.
+    assert not missed or (fault == "fake strides" and torch.__version__ < "2.10")
     caught(OpInfo(op, one_matrix), check, words, status=status)
 
 

@@ -108,13 +108,16 @@ def summarise_results(info: RunInfo, results: Callable[[], Iterable[Result]]) ->
     for result in results():
         summary._add(result)
     tried = {(group.example.op, group.example.check): Census() for group in summary.groups.values()}
+    passed = {key: Census() for key in tried}
     for result in results() if tried else ():
         if (result.op, result.check) in tried and result.status != "skipped":
             tried[result.op, result.check].add(result)
+            if result.status == "pass":
+                passed[result.op, result.check].add(result)
     summary.groups = dict(sorted(summary.groups.items()))
     for group in summary.groups.values():
-        census = tried[group.example.op, group.example.check]
-        group.tried, group.traits = census.count, shared_traits(group.census, census)
+        key = group.example.op, group.example.check
+        group.tried, group.traits = tried[key].count, shared_traits(group.census, passed[key], tried[key])
     return summary
 
 

@@ -59,7 +59,7 @@ def _thresholds(failing: Counter[int], tried: Counter[int], unit: str) -> list[t
     return [(larger, f"only above {below} {unit}"), (smaller, f"only up to {high} {unit}")]
 
 
-def shared_traits(failing: Census, tried: Census) -> list[str]:
+def shared_traits(failing: Census, passed: Census, tried: Census) -> list[str]:
     """`tried` counts every case of the same operator and check, the failing ones included."""
     candidates: list[tuple[float, str]] = []
 
@@ -85,21 +85,17 @@ def shared_traits(failing: Census, tried: Census) -> list[str]:
         )
         for thresholds in zip(*(_thresholds(*measure) for measure in measures), strict=True):
             consider(*min(thresholds, key=lambda threshold: threshold[0]))
-    return [phrase for _, phrase in sorted(candidates)[:4]] or _what_avoids_it(failing, tried)
+    return [phrase for _, phrase in sorted(candidates)[:4]] or _what_avoids_it(passed, tried)
 
 
-def _what_avoids_it(failing: Census, tried: Census) -> list[str]:
-    """A failure with several triggers shares no trait, but the cases that escape it do."""
-    escaped = len(tried.programs - failing.programs)
-    triggers = []
+def _what_avoids_it(passed: Census, tried: Census) -> list[str]:
+    """A failure with several triggers shares no trait, but the cases that pass do."""
+    triggers, chance = [], 1.0
     for name in tried.labels:
-        known = tried.of(name)
-        safe = sorted(known - failing.of(name))
+        known, safe = tried.of(name), sorted(passed.of(name))
         share = sum(known[value] for value in safe) / tried.count
-        if (
-            0 < len(safe) <= _MOST_VALUES
-            and name != "*layout"
-            and math.comb(len(known), len(safe)) * share**escaped < _CHANCE
-        ):
+        alone = math.comb(len(known), len(safe)) * share ** len(passed.programs)
+        if 0 < len(safe) <= _MOST_VALUES and name != "*layout" and alone < 10 * _CHANCE:
             triggers.append(f"{name} is not {'|'.join(safe)}")
-    return [f"only if {' or '.join(triggers)}"] if triggers else []
+            chance *= alone
+    return [f"only if {' or '.join(triggers)}"] if chance < _CHANCE else []
