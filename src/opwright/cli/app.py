@@ -161,13 +161,7 @@ def dtypes(
 ) -> None:
     """Show which dtypes each operator supports: natively, by falling back, partly, wrongly or not at all."""
     setup = Setup(backend, impl, tuple(catalog or ()), tuple(imports or ()))
-    selection = Selection(
-        options.queries(ops),
-        ("dtypes",),
-        options.words(dtype, dtype_name, "--dtype"),
-        depth_name(depth),
-        judge_support=True,
-    )
+    selection = _probes(ops, dtype, depth)
     print_lines(matrix_lines(_support(setup, selection, options.limits(jobs, timeout))))
 
 
@@ -187,13 +181,7 @@ def coverage(
 ) -> None:
     """Show how much of Core ATen the operators reach and, for a backend, what is left to do."""
     setup, limits = Setup(catalogs=tuple(catalog or ()), imports=tuple(imports or ())), options.limits(jobs, timeout)
-    selection = Selection(
-        options.queries(ops),
-        ("dtypes",),
-        options.words(dtype, dtype_name, "--dtype"),
-        depth_name(depth),
-        judge_support=True,
-    )
+    selection = _probes(ops, dtype, depth)
     todo = todo_list(_support(replace(setup, backend=backend), selection, limits)) if backend else {}
     runner.preload_for(setup, ("fake",))
     core = core_coverage(setup, selection, limits)
@@ -212,6 +200,11 @@ def coverage(
             *(listing(f"{heading}. Missing:", core.missing) if core.missing and not ops else [plain(heading)]),
         ]
     )
+
+
+def _probes(ops: list[str] | None, dtype: list[str] | None, depth: str) -> Selection:
+    dtypes = options.words(dtype, dtype_name, "--dtype")
+    return Selection(options.queries(ops), ("dtypes",), dtypes, depth_name(depth), judge_support=True)
 
 
 def _support(setup: Setup, selection: Selection, limits: Limits) -> list[Result]:
