@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import pkgutil
 from collections.abc import Iterable, Iterator, Sequence
+from importlib.metadata import entry_points
 from types import ModuleType
 
 from opwright.core.errors import UsageError
@@ -12,6 +13,8 @@ from opwright.core.names import OP_DB, RECORDING_SUFFIX
 from opwright.core.opinfo import OpInfo
 
 __all__: list[str] = []
+
+_ENTRY_POINTS = "opwright.catalogs"
 
 
 def declared_in(module: ModuleType) -> Iterator[OpInfo]:
@@ -46,7 +49,9 @@ def _from_source(source: str) -> list[OpInfo]:
 
 
 def load(sources: Sequence[str] = ()) -> dict[str, OpInfo]:
-    """The operators of the named files and modules, or with none named, the built-in ones."""
+    """The operators of the named files and modules, or with none named, the built-in and the installed ones."""
     if not sources:
-        return by_name(importlib.import_module(f"{__name__}.builtin").OPS)
+        installed = [point.module for point in entry_points(group=_ENTRY_POINTS)]
+        added = (op for name in sorted(installed) for op in declared_in(load_module(name, _ENTRY_POINTS)))
+        return by_name([*importlib.import_module(f"{__name__}.builtin").OPS, *added])
     return by_name(op for source in sources for op in _from_source(source))

@@ -76,7 +76,7 @@ def _extreme_position(draw: Draw) -> Call:
     return call(x, dim=dim, keepdim=draw.flag("keepdim"))
 
 
-def _towards_one(values: torch.Tensor, count: int) -> torch.Tensor:
+def towards_one(values: torch.Tensor, count: int) -> torch.Tensor:
     size = values.abs()
     return torch.where(size.isfinite() & (size > 0), values * size ** (min(1, 6 / max(count, 1)) - 1), values)
 
@@ -88,7 +88,7 @@ def factors(draw: Draw, also: tuple[Any, ...] = ()) -> tuple[TensorSpec, Any]:
     if not inexact:
         return draw.tensor("x", shape, domain=NEAR_ONE), dim
     count = math.prod(shape) if dim is OMIT or not shape else shape[dim]
-    return draw.tensor("x", shape, domain=NEAR_ONE, build=partial(_towards_one, count=count)), dim
+    return draw.tensor("x", shape, domain=NEAR_ONE, build=partial(towards_one, count=count)), dim
 
 
 @opinfo(torch.prod, numpy=reducing(np.prod))

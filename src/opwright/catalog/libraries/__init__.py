@@ -1,0 +1,1 @@
+"""The declarations of the libraries that ship with opwright. They join the catalog by entry point."""

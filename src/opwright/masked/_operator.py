@@ -1,0 +1,98 @@
+"""One call of a masked operator: check it, choose a path, and shape the result."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opwright.masked import _arguments as arguments
+from opwright.masked import _fused as fused
+from opwright.masked._arguments import Dim, Dims, DType, Mask, Number, refusal
+from opwright.masked._definitions import is_empty, slice_length
+from opwright.masked._dtypes import Result, check_holds_integers, result_dtype, working_dtype
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    definition: Callable[..., Tensor]
+    result: Result
+    takes_complex: bool = True
+    #: Whether each slice becomes one element.
+    reduces: bool = True
+
+    def __call__(
+        self,
+        input: Tensor,
+        dim: Dim,
+        keepdim: bool | None,
+        dtype: DType,
+        mask: Mask,
+        where: Mask,
+        empty: Number | None,
+        **options: float,
+    ) -> Tensor:
+        name = self.name
+        arguments.check_tensor(name, "input", input)
+        mask = arguments.one_mask(name, mask, where)
+        if arguments.is_for_torch_masked(input) or arguments.is_for_torch_masked(mask):
+            shaping = {"keepdim": keepdim} if self.reduces else {}
+            return by_torch_masked(name, empty, input, dim=dim, dtype=dtype, mask=mask, **shaping, **options)
+        mask = arguments.bool_mask(name, input, mask)
+        dims = arguments.sorted_dims(name, input, dim)
+        result = result_dtype(name, self.result, input.dtype, dtype)
+        if not self.takes_complex and (input.is_complex() or result.is_complex):
+            raise refusal(name, "complex numbers have no order", TypeError)
+        if empty is not None:
+            empty = arguments.value_for(name, empty, result)
+        if dtype is not None and self.result in ("index", "count"):
+            check_holds_integers(name, dtype, slice_length(input, dims) - (self.result == "index"))
+        elif dtype is not None and not fused.widens_itself(input.dtype, dtype):
+            input = input.to(dtype)
+
+        call = Call(self, dims, result, empty, options)
+        out = fused.run(call, input, mask) if fused.serves(call, input, mask) else call.by_definition(input, mask)
+        return out if keepdim or not self.reduces or not dims else out.squeeze(dims)
+
+
+@dataclass
+class Call:
+    """Everything but the tensors."""
+
+    operator: Operator
+    dims: Dims
+    result: torch.dtype
+    empty: Number | None
+    options: dict[str, float]
+
+    def by_definition(self, input: Tensor, mask: Tensor) -> Tensor:
+        kind = self.operator.result
+        widened = kind in ("total", "ratio", "size") and fused.widens_itself(input.dtype, self.result)
+        x = input.to(working_dtype(kind, self.result if widened else input.dtype, input.device))
+        mask = arguments.without_repeats(mask)
+        for _ in range(x.ndim - mask.ndim):
+            mask = mask.unsqueeze(0)
+        if not self.dims:
+            return self._on_rows(x.unsqueeze(0), mask.unsqueeze(0), (0,)).squeeze(0)
+        return self._on_rows(x, mask, self.dims)
+
+    def _on_rows(self, x: Tensor, mask: Tensor, dims: Dims) -> Tensor:
+        out = self.operator.definition(x, mask, dims, **self.options).to(self.result)
+        return out if self.empty is None else replaced(out, is_empty(x, mask, dims), self.empty)
+
+
+def replaced(out: Tensor, empty_slices: Tensor, empty: Number) -> Tensor:
+    # A number that overflows the dtype rounds to infinity, as it does in the kernels.
+    if out.is_floating_point() and abs(empty) > torch.finfo(out.dtype).max:
+        empty = empty * torch.inf
+    return out.masked_fill(empty_slices, empty)
+
+
+def by_torch_masked(name: str, empty: Number | None, *tensors: Tensor, **given: Any) -> Tensor:
+    if empty is not None or not hasattr(torch.masked, name):
+        missing = "`empty=`" if empty is not None else name
+        reason = f"sparse tensors and MaskedTensors go to torch.masked, which has no {missing}. Pass dense tensors"
+        raise refusal(name, reason, TypeError)
+    return getattr(torch.masked, name)(*tensors, **given)
