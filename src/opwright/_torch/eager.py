@@ -8,13 +8,17 @@ _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _PRE_DISPATCH = _C.DispatchKey.PreDispatch
 
 
+def in_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
 def is_plain_eager(*tensors: torch.Tensor) -> bool:
     """True if no compiler, tracer or transform is watching, and each tensor's elements are in CPU memory."""
     if (
         torch.compiler.is_compiling()
         or _C._len_torch_dispatch_stack()
         or _C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
+        or in_forward_mode()
         or _C._is_tracing()
         or _C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH)  # type: ignore[attr-defined]
     ):

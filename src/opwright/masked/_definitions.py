@@ -11,6 +11,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, where
 
+from opwright._torch.eager import in_forward_mode
 from opwright.masked._arguments import Dims
 from opwright.masked._dtypes import widest_float
 
@@ -220,5 +221,17 @@ def cumsum(x: Tensor, mask: Tensor, dims: Dims) -> Tensor:
     return _scan(torch.cumsum, where(mask, x, 0), dims)
 
 
+def _cumprod_around_zeros(x: Tensor, dim: int) -> Tensor:
+    """A nested jvp of torch.cumprod is wrong at a zero factor. Here the first two zeros multiply in by themselves.
+    After a third, the product and its first two derivatives are 0.
+    """
+    zeros = (x == 0).cumsum(dim)
+    first, second = (where((x == 0) & (zeros == nth), x, 0).cumsum(dim) for nth in (1, 2))
+    factor = where(zeros == 0, 1, first) * where(zeros <= 1, 1, where(zeros == 2, second, 0))
+    product = where(x == 0, 1, x).cumprod(dim) * factor
+    # The other factors may overflow where the product does not.
+    return where((zeros == 0) | product.isfinite(), product, x.detach().cumprod(dim))
+
+
 def cumprod(x: Tensor, mask: Tensor, dims: Dims) -> Tensor:
-    return _scan(torch.cumprod, where(mask, x, 1), dims)
+    return _scan(_cumprod_around_zeros if in_forward_mode() else torch.cumprod, where(mask, x, 1), dims)

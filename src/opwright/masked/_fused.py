@@ -56,10 +56,8 @@ def _launch(call: Call, input: Tensor, mask: Tensor, cotangent: Tensor | None, o
 
 
 def _forward(input: Tensor, mask: Tensor, call: Call) -> Tensor:
-    if not call.operator.reduces:
-        return _launch(call, input, mask, None, torch.empty_like(input, dtype=call.result))
     shape = list(input.shape)
-    for dim in call.dims:
+    for dim in call.dims if call.operator.reduces else ():
         shape[dim] = 1
     return _launch(call, input, mask, None, input.new_empty(shape, dtype=call.result))
 

@@ -80,7 +80,10 @@ class Call:
 
     def _on_rows(self, x: Tensor, mask: Tensor, dims: Dims) -> Tensor:
         out = self.operator.definition(x, mask, dims, **self.options).to(self.result)
-        return out if self.empty is None else replaced(out, is_empty(x, mask, dims), self.empty)
+        if self.empty is not None:
+            out = replaced(out, is_empty(x, mask, dims), self.empty)
+        # The kernels give this layout, and a graph captured here must predict theirs.
+        return out.contiguous()
 
 
 def replaced(out: Tensor, empty_slices: Tensor, empty: Number) -> Tensor:

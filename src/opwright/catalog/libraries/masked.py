@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy.special
 import torch
 
 from opwright import masked
@@ -131,8 +132,12 @@ def _log_softmax(x: Array, mask: Array) -> Array:
 def _logaddexp(
     x: Array, y: Array, dtype: object = None, input_mask: Any = True, other_mask: Any = True, empty: float = -np.inf
 ) -> Array:
-    pair = np.stack(np.broadcast_arrays(_filled(x, input_mask, -np.inf), _filled(y, other_mask, -np.inf)))
-    return np.where(np.logical_or(input_mask, other_mask), logsumexp_of(pair, (0,), True)[0], empty)
+    x, y = _filled(x, input_mask, -np.inf), _filled(y, other_mask, -np.inf)
+    if x.dtype.kind != "c":
+        return np.where(np.logical_or(input_mask, other_mask), np.logaddexp(x, y), empty)
+    # Of the logarithm's many values, PyTorch takes the one nearest the operand with the higher real part.
+    high, low = np.where(x.real >= y.real, x, y), np.where(x.real >= y.real, y, x)
+    return np.where(np.logical_or(input_mask, other_mask), high + scipy.special.log1p(np.exp(low - high)), empty)
 
 
 def _mask(draw: Draw, name: str, x: TensorSpec) -> Any:
