@@ -13,6 +13,9 @@ def warm_allocator() -> None:
     libc = ctypes.CDLL(None)
     libc.mallopt(_M_MMAP_MAX, 0)
     libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    # Touch enough for every peer's temporaries, so that the heap never grows while a call is timed.
+    arena = b"1" * (3 << 29)
+    del arena
 
 
 def median_seconds(calls: Mapping[str, Callable[[], object]], rounds: int, budget: float = 1.0) -> dict[str, float]:

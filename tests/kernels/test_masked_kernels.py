@@ -205,8 +205,9 @@ ROW, ONE, TRUE = torch.ones(8), torch.ones(1), torch.ones((), dtype=torch.bool)
     ],
 )
 def test_arguments_are_checked_before_any_pointer_is_used(name, x, mask, out, dims, words):
+    x, mask, out = (each if isinstance(each, tuple) else kernels.describe(each) for each in (x, mask, out))
     with pytest.raises(ValueError, match=words):
-        kernels.load().run("masked", name, x, mask, None, out, dims, None, 0, 0, 0)
+        kernels.run("masked", name, x, mask, None, out, dims, None, 0, 0, 0)
 
 
 def test_a_freed_storage_is_an_error_and_no_crash():

@@ -26,6 +26,6 @@ def is_plain_eager(*tensors: torch.Tensor) -> bool:
     for tensor in tensors:
         if not (type(tensor) in _PLAIN_TYPES and tensor.is_cpu and _C._has_storage(tensor)):
             return False
-        if tensor._is_zerotensor() or torch._is_functional_tensor(tensor):
+        if tensor.is_nested or tensor._is_zerotensor() or torch._is_functional_tensor(tensor):
             return False
     return True

@@ -4,7 +4,7 @@ import importlib
 import os
 import warnings
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -16,19 +16,20 @@ _CODES = {dtype: code for code, dtype in enumerate(_DTYPES)}
 _SWITCH = "OPWRIGHT_KERNELS"
 
 
-class Kernels:
-    """The extension, on one instruction set."""
-
-    def __init__(self, module: Any, instruction_set: str) -> None:
-        self.module, self.instruction_set = module, instruction_set
-
-    def run(self, name: str, *arguments: Any) -> None:
-        """The tensors among `arguments` must be in CPU memory, with no lazy negation."""
-        described = [_describe(each) if isinstance(each, torch.Tensor) else each for each in arguments]
-        getattr(self.module, name)(self.instruction_set, torch.get_num_threads(), *described)
+class Kernels(NamedTuple):
+    module: Any
+    instruction_set: str
 
 
-def _describe(tensor: torch.Tensor) -> tuple[Any, ...]:
+def run(name: str, *arguments: Any) -> None:
+    """Only if `load` gives kernels. Each tensor among `arguments` has been through `describe`."""
+    loaded = load()
+    assert loaded is not None
+    getattr(loaded.module, name)(loaded.instruction_set, torch.get_num_threads(), *arguments)
+
+
+def describe(tensor: torch.Tensor) -> tuple[Any, ...]:
+    """What a kernel needs of a tensor in CPU memory with no lazy negation. The caller keeps the tensor alive."""
     storage = tensor.untyped_storage()
     code = _CODES[tensor.dtype]
     return storage.data_ptr(), storage.nbytes(), tensor.storage_offset(), code, tensor.shape, tensor.stride()

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.masked import MaskedTensor
 
 Dim = int | Sequence[int] | None
 Dims = tuple[int, ...]
@@ -40,7 +41,9 @@ def one_mask(name: str, mask: Mask, where: Mask) -> Mask:
 
 
 def is_for_torch_masked(tensor: Tensor | None) -> bool:
-    return tensor is not None and (tensor.layout != torch.strided or isinstance(tensor, torch.masked.MaskedTensor))
+    if tensor is None:
+        return False
+    return tensor.layout != torch.strided or (type(tensor) is not Tensor and isinstance(tensor, MaskedTensor))
 
 
 def bool_mask(name: str, input: Tensor, mask: Mask) -> Tensor:
@@ -74,8 +77,12 @@ def bool_mask(name: str, input: Tensor, mask: Mask) -> Tensor:
 
 
 def _broadcasts(shape: Sequence[int], to: Sequence[int]) -> bool:
-    rank = len(shape)
-    return rank <= len(to) and all(shape[-back] == to[-back] or shape[-back] == 1 for back in range(1, rank + 1))
+    if len(shape) > len(to):
+        return False
+    for back in range(-len(shape), 0):  # noqa: SIM110  A generator would add a tenth to a small call.
+        if shape[back] != to[back] and shape[back] != 1:
+            return False
+    return True
 
 
 def without_repeats(mask: Tensor) -> Tensor:
@@ -92,6 +99,8 @@ def without_repeats(mask: Tensor) -> Tensor:
 def sorted_dims(name: str, input: Tensor, dim: Any) -> Dims:
     """None and () mean every dimension. A 0-d tensor has none, and takes 0 or -1."""
     rank = input.ndim
+    if type(dim) is int and -rank <= dim < rank:
+        return (dim % rank,)
     given = dim if isinstance(dim, (tuple, list)) else () if dim is None else (dim,)
     if len(given) == 0:
         return tuple(range(rank))

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from opwright import kernels
 from opwright._torch.eager import is_plain_eager
+from opwright.kernels import describe
 
 if TYPE_CHECKING:
     from opwright.masked._operator import Call
@@ -20,6 +21,7 @@ _OPERATORS = frozenset(
 _LINEAR = ("sum", "mean")
 _PRECISION = {torch.float16: 0, torch.bfloat16: 0, torch.float32: 1, torch.float64: 2}
 _MAX_RANK = 64
+_CPU = torch.device("cpu")
 
 
 def widens_itself(given: torch.dtype, result: torch.dtype) -> bool:
@@ -38,43 +40,43 @@ def serves(call: Call, input: Tensor, mask: Tensor) -> bool:
     )
 
 
-def run(call: Call, input: Tensor, mask: Tensor) -> Tensor:
-    if input.requires_grad and torch.is_grad_enabled():
-        return _Fused.apply(input, mask, call)
-    return _forward(input, mask, call)
+class Launch:
+    """A checked call, in the kernel's terms. It holds for any tensors of the same shapes and dtypes."""
 
+    def __init__(self, call: Call, input: Tensor) -> None:
+        self.call, self.name = call, call.operator.name
+        shape, option = list(input.shape), call.options.get
+        for dim in reversed(call.dims) if call.operator.reduces else ():
+            shape[dim : dim + 1] = [1] if call.keepdim else []
+        self.shape = tuple(shape)
+        dims = sum(1 << dim for dim in call.dims)
+        self.parameters = dims, call.empty, option("correction", 0), option("ord", 2), option("eps", 0)
 
-def _launch(call: Call, input: Tensor, mask: Tensor, cotangent: Tensor | None, out: Tensor) -> Tensor:
-    loaded, option = kernels.load(), call.options.get
-    assert loaded is not None
-    dims = 0
-    for dim in call.dims:
-        dims |= 1 << dim
-    parameters = option("correction", 0), option("ord", 2), option("eps", 0)
-    loaded.run("masked", call.operator.name, input.resolve_neg(), mask, cotangent, out, dims, call.empty, *parameters)
-    return out
+    def __call__(self, input: Tensor, mask: Tensor) -> Tensor:
+        if input.requires_grad and torch.is_grad_enabled():
+            return _Fused.apply(input, mask, self)
+        return self.write(torch.empty(self.shape, dtype=self.call.result, device=_CPU), input, mask, None)
 
-
-def _forward(input: Tensor, mask: Tensor, call: Call) -> Tensor:
-    shape = list(input.shape)
-    for dim in call.dims if call.operator.reduces else ():
-        shape[dim] = 1
-    return _launch(call, input, mask, None, input.new_empty(shape, dtype=call.result))
+    def write(self, out: Tensor, input: Tensor, mask: Tensor, cotangent: Tensor | None) -> Tensor:
+        input, cotangent = input.resolve_neg(), None if cotangent is None else cotangent.resolve_neg()
+        given = None if cotangent is None else describe(cotangent)
+        kernels.run("masked", self.name, describe(input), describe(mask), given, describe(out), *self.parameters)
+        return out
 
 
 class _Fused(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, input: Tensor, mask: Tensor, call: Call) -> Tensor:
-        ctx.call = call
-        is_linear = call.operator.name in _LINEAR
+    def forward(ctx: Any, input: Tensor, mask: Tensor, launch: Launch) -> Tensor:
+        ctx.launch = launch
+        is_linear = launch.name in _LINEAR
         ctx.save_for_backward(input.new_zeros(()).expand(input.shape) if is_linear else input, mask)
-        return _forward(input, mask, call)
+        return launch(input, mask)
 
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor, None, None]:
         input, mask = ctx.saved_tensors
         if not torch.is_grad_enabled() and is_plain_eager(cotangent, input, mask):
-            return _launch(ctx.call, input, mask, cotangent.resolve_neg(), torch.empty_like(input)), None, None
+            return ctx.launch.write(torch.empty_like(input), input, mask, cotangent), None, None
         # This gradient may be differentiated, batched or traced in its turn.
-        _, pull_back = torch.func.vjp(lambda x: ctx.call.by_definition(x, mask), input)
+        _, pull_back = torch.func.vjp(lambda x: ctx.launch.call.by_definition(x, mask), input)
         return pull_back(cotangent)[0], None, None

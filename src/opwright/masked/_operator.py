@@ -7,11 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from opwright import kernels
+from opwright._torch.eager import is_plain_eager
 from opwright.masked import _arguments as arguments
 from opwright.masked import _fused as fused
 from opwright.masked._arguments import Dim, Dims, DType, Mask, Number, refusal
 from opwright.masked._definitions import is_empty, slice_length
 from opwright.masked._dtypes import Result, check_holds_integers, result_dtype, working_dtype
+
+_CHECKED: dict[tuple[Any, ...], fused.Launch] = {}
+_MOST_CHECKED = 1024
 
 
 @dataclass(frozen=True)
@@ -34,13 +39,19 @@ class Operator:
         empty: Number | None,
         **options: float,
     ) -> Tensor:
-        name = self.name
+        name, key = self.name, None
+        mask_alone = where is None and dtype is None and empty is None
+        if mask_alone and type(dim) is int and mask is not None and is_plain_eager(input, mask) and kernels.load():
+            # The checks below cost more than a small kernel, and these decide them all.
+            key = (name, input.shape, input.dtype, mask.shape, mask.dtype, dim, not keepdim, *options.values())
+            if launch := _CHECKED.get(key):
+                return launch(input, mask)
         arguments.check_tensor(name, "input", input)
         mask = arguments.one_mask(name, mask, where)
         if arguments.is_for_torch_masked(input) or arguments.is_for_torch_masked(mask):
             shaping = {"keepdim": keepdim} if self.reduces else {}
             return by_torch_masked(name, empty, input, dim=dim, dtype=dtype, mask=mask, **shaping, **options)
-        mask = arguments.bool_mask(name, input, mask)
+        included = arguments.bool_mask(name, input, mask)
         dims = arguments.sorted_dims(name, input, dim)
         result = result_dtype(name, self.result, input.dtype, dtype)
         if not self.takes_complex and (input.is_complex() or result.is_complex):
@@ -52,9 +63,15 @@ class Operator:
         elif dtype is not None and not fused.widens_itself(input.dtype, dtype):
             input = input.to(dtype)
 
-        call = Call(self, dims, result, empty, options)
-        out = fused.run(call, input, mask) if fused.serves(call, input, mask) else call.by_definition(input, mask)
-        return out if keepdim or not self.reduces or not dims else out.squeeze(dims)
+        call = Call(self, dims, bool(keepdim), result, empty, options)
+        if not fused.serves(call, input, included):
+            return call.by_definition(input, included)
+        launch = fused.Launch(call, input)
+        if key and included is mask:
+            if len(_CHECKED) >= _MOST_CHECKED:
+                _CHECKED.clear()
+            _CHECKED[key] = launch
+        return launch(input, included)
 
 
 @dataclass
@@ -63,6 +80,7 @@ class Call:
 
     operator: Operator
     dims: Dims
+    keepdim: bool
     result: torch.dtype
     empty: Number | None
     options: dict[str, float]
@@ -76,7 +94,8 @@ class Call:
             mask = mask.unsqueeze(0)
         if not self.dims:
             return self._on_rows(x.unsqueeze(0), mask.unsqueeze(0), (0,)).squeeze(0)
-        return self._on_rows(x, mask, self.dims)
+        out = self._on_rows(x, mask, self.dims)
+        return out if self.keepdim else out.squeeze(self.dims)
 
     def _on_rows(self, x: Tensor, mask: Tensor, dims: Dims) -> Tensor:
         out = self.operator.definition(x, mask, dims, **self.options).to(self.result)

@@ -101,10 +101,10 @@ ALWAYS_INLINE V swap_lanes(V value) {
 }
 
 // Leaves the combination of all lanes in each lane.
-template <class V, class Combine, int Distance = kLanes<V> / 2>
+template <int Distance = 1, class V, class Combine>
 ALWAYS_INLINE V across_lanes(V value, Combine combine) {
   value = combine(value, swap_lanes<Distance>(value));
-  if constexpr (Distance > 1) return across_lanes<V, Combine, Distance / 2>(value, combine);
+  if constexpr (2 * Distance < kLanes<V>) return across_lanes<2 * Distance>(value, combine);
   return value;
 }
 
@@ -176,8 +176,9 @@ ALWAYS_INLINE V exp_of_nonpositive(V x) {
   constexpr double ln2_head = wide ? 0x1.62e42feep-1 : 0x1.62e4p-1;
   constexpr double ln2_tail = (0x1.62e42feep-1 - ln2_head) + 0x1.a39ef35793c76p-33;
   const V r = x - n * splat<V>(ln2_head) - n * splat<V>(ln2_tail);
-  const V scaled = exp_series<0, wide ? 13 : 7>(r, 1.0) * V(Bits<V>(shifted) << (wide ? 52 : 23));
-  return vanishes ? V{} : scaled * splat<V>(0x1p-64);
+  // The series carries the 2^-64, so that a subnormal result is rounded once.
+  const V result = exp_series<0, wide ? 13 : 7>(r, 0x1p-64) * V(Bits<V>(shifted) << (wide ? 52 : 23));
+  return vanishes ? V{} : result;
 }
 
 }  // namespace

@@ -30,9 +30,22 @@ int64_t stride_broadcast_to(const Buffer& buffer, const Buffer& input, int dim) 
   return buffer.strides[own] * item_size(buffer.dtype);
 }
 
+Buffer with_reduced_dims(const Buffer& buffer, int rank, uint64_t dims) {
+  if (buffer.rank == rank) return buffer;
+  require(buffer.rank + __builtin_popcountll(dims) == rank, "an output or a cotangent has the wrong rank");
+  Buffer whole = buffer;
+  whole.rank = rank;
+  for (int dim = 0, own = 0; dim < rank; ++dim) {
+    const bool is_reduced = dims >> dim & 1;
+    whole.shape[dim] = is_reduced ? 1 : buffer.shape[own];
+    whole.strides[dim] = is_reduced ? 0 : buffer.strides[own++];
+  }
+  return whole;
+}
+
 // Puts the axes in memory order, and joins those that every operand walks as one.
 void simplify(Axes& all, Operand leader) {
-  std::stable_sort(all.axes, all.axes + all.count,
+  std::sort(all.axes, all.axes + all.count,
                    [=](const Axis& a, const Axis& b) { return a.strides[leader] < b.strides[leader]; });
   int count = 0;
   for (int i = 0; i < all.count; ++i) {
@@ -84,6 +97,7 @@ void cut_into_tiles(Job& job, Operand leader, int threads) {
   // The extra vector keeps a column's rows out of one cache set.
   job.pitch = int(pieces_of(job.width, kPadding) + 1) * kPadding;
   job.height = int(smaller(kMostRows, kFewestRows * (kRowBytes / lane_size + kPadding) / job.pitch));
+  job.rows_ahead = kElementsAhead / job.width;
   job.panels = job.along_slice ? 1 : pieces_of(job.lanes.extent, job.width);
   job.pieces = job.along_slice ? pieces_of(job.lanes.extent, job.width) : pieces_of(job.rows.extent, job.height);
   job.groups = size_of(job.kept) * job.panels;
@@ -94,15 +108,21 @@ void cut_into_tiles(Job& job, Operand leader, int threads) {
 
 }  // namespace
 
-Job plan(const char* name, const Buffer& input, const Buffer& mask, const Buffer* cotangent, const Buffer& output,
+Job plan(const char* name, const Buffer& input, const Buffer& mask, const Buffer* cotangent, const Buffer& result,
          uint64_t dims, const Parameters& parameters, int threads) {
   Job job;
   job.op = operator_called(name);
   job.backward = cotangent != nullptr;
   job.parameters = parameters;
+  job.parameters.takes_root = job.op == Operator::Std;
   // float32 squares overflow, and torch.var is right where they do.
   job.wide = job.op == Operator::Var || job.op == Operator::Std;
-  const Buffer* operands[kOperands] = {&input, &mask, cotangent ? cotangent : &input, &output};
+  require(input.rank == kMaxRank || dims >> input.rank == 0, "a dimension is out of range");
+  const Buffer output = with_reduced_dims(result, input.rank, dims);
+  const Buffer given = with_reduced_dims(cotangent ? *cotangent : input, input.rank, dims);
+  // These gradients do not depend on the input, so the cotangent takes its place and its fast paths.
+  const bool is_linear = job.op == Operator::Sum || job.op == Operator::Mean;
+  const Buffer* operands[kOperands] = {is_linear ? &given : &input, &mask, &given, &output};
   for (int operand = 0; operand < kOperands; ++operand) {
     const Dtype dtype = job.dtypes[operand] = operands[operand]->dtype;
     require(operand == kMask ? dtype == Dtype::Bool : dtype <= Dtype::BFloat16, "an operand has the wrong dtype");
@@ -110,8 +130,6 @@ Job plan(const char* name, const Buffer& input, const Buffer& mask, const Buffer
     job.data[operand] = operands[operand]->data;
     job.wide |= dtype == Dtype::Float64;
   }
-  require(output.rank == input.rank, "the output must have the input's rank");
-  require(input.rank == kMaxRank || dims >> input.rank == 0, "a dimension is out of range");
 
   const bool keeps_shape = job.backward || job.op >= Operator::Softmax;
   job.kept.count = job.reduced.count = 0;

@@ -17,12 +17,14 @@ enum Operand { kInput, kMask, kCotangent, kOutput, kOperands };
 constexpr int kRowBytes = 4096, kFewestRows = 8, kMostRows = 64;
 // The length of a tile that runs along a slice.
 constexpr int kRunBytes = 16384;
+// How far a prefetch reaches.
+constexpr int kElementsAhead = 1024;
 // Rows are padded to whole vectors on every instruction set.
 constexpr int kPadding = 16;
 
 struct Parameters {
   double correction, order, eps;
-  bool replaces_empty;
+  bool takes_root, replaces_empty;
   double empty;
 };
 
@@ -50,8 +52,8 @@ struct Job {
   // The two axes of a tile, and the others.
   Axis lanes, rows;
   Axes kept, reduced;
-  // The most elements in a row, the distance between rows in a tile, and the most rows.
-  int width, pitch, height;
+  // The most elements in a row, the distance between rows in a tile, the most rows, and kElementsAhead in rows.
+  int width, pitch, height, rows_ahead;
   // How many tiles cover the tile's kept axis, and how many its reduced axis.
   int64_t panels, pieces;
   // With few groups, each one's steps are cut into segments, to give every thread work.
@@ -59,7 +61,8 @@ struct Job {
   int threads;
 };
 
-// `cotangent` is null for a forward pass. Bit d of `dims` says that dimension d is reduced.
+// A reduction's output and cotangent may lack the reduced dimensions. `cotangent` is null for a forward pass.
+// Bit d of `dims` says that dimension d is reduced.
 Job plan(const char* name, const Buffer& input, const Buffer& mask, const Buffer* cotangent, const Buffer& output,
          uint64_t dims, const Parameters& parameters, int threads);
 

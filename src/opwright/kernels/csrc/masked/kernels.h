@@ -7,21 +7,29 @@
 namespace opwright::masked {
 namespace {
 
-template <class S, Reads MapReads = kNothing>
+// InPlace compiles a kernel once more for each dtype, which only the most used are worth.
+template <class S, Reads MapReads = kNothing, bool InPlace = false>
 struct Kernel {
+  static constexpr bool kReadsInPlace = InPlace;
   using Statistic = S;
   static constexpr Reads kMapReads = MapReads;
   // What a masked-out slot of a mapped slice holds.
   static constexpr double kOutside = 0;
 };
 
-template <class S, Reads MapReads = kXAndG>
-struct Gradient : Kernel<S, MapReads> {
+template <class V, class S>
+using CheapReduction = Kernel<S, kNothing, !kIsDouble<V>>;
+
+template <class S, Reads MapReads = kXAndG, bool InPlace = false>
+struct Gradient : Kernel<S, MapReads, InPlace> {
   static auto map(const S& statistic, const Parameters& parameters) { return statistic.gradient(parameters); }
 };
 
+template <class V, class S>
+using LinearGradient = Gradient<S, kX, !kIsDouble<V>>;
+
 template <class V>
-struct Softmax : Kernel<Exponentials<V>, kX> {
+struct Softmax : Kernel<Exponentials<V>, kX, !kIsDouble<V>> {
   static auto map(const Exponentials<V>& statistic, const Parameters&) {
     return [softmax = statistic.softmax()](V x, V) { return softmax(x); };
   }
@@ -82,8 +90,10 @@ void run_reduction(const Job& job) {
 
 template <class V, bool Largest>
 void run_extreme(const Job& job) {
-  run_either<V, Kernel<Extreme<V, Input, Largest, false>>, Gradient<Extreme<V, Input, Largest, true>>>(job);
+  run_either<V, CheapReduction<V, Extreme<V, Input, Largest, false>>, Gradient<Extreme<V, Input, Largest, true>>>(job);
 }
+
+void run_spread(const Job& job) { run_either<Doubles, Kernel<Spread<Doubles>, kNothing, true>, Gradient<Spread<Doubles>>>(job); }
 
 template <class V, class Norm>
 void run_with_norm(const Job& job) {
@@ -95,10 +105,10 @@ template <class V>
 void run_in(const Job& job) {
   const double order = job.parameters.order;
   switch (job.op) {
-    case Operator::Sum: return run_either<V, Kernel<SumOf<V, Input>>, Gradient<NoStatistic<V>, kG>>(job);
-    case Operator::Mean: return run_either<V, Kernel<Mean<V>>, Gradient<Count<V>, kG>>(job);
-    case Operator::Var: return run_reduction<Doubles, Spread<Doubles, false>>(job);
-    case Operator::Std: return run_reduction<Doubles, Spread<Doubles, true>>(job);
+    case Operator::Sum: return run_either<V, CheapReduction<V, SumOf<V, Input>>, LinearGradient<V, NoStatistic<V>>>(job);
+    case Operator::Mean: return run_either<V, CheapReduction<V, Mean<V>>, LinearGradient<V, Count<V>>>(job);
+    case Operator::Var:
+    case Operator::Std: return run_spread(job);
     case Operator::Amax: return run_extreme<V, true>(job);
     case Operator::Amin: return run_extreme<V, false>(job);
     case Operator::LogSumExp: return run_reduction<V, Exponentials<V>>(job);
@@ -106,12 +116,10 @@ void run_in(const Job& job) {
     case Operator::LogSoftmax: return run_either<V, LogSoftmax<V>, LogSoftmaxGradient<V>>(job);
     case Operator::Norm:
     case Operator::Normalize:
-      if (order == 2) return run_with_norm<V, PowerNorm<V, 2>>(job);
-      if (order == 1) return run_with_norm<V, PowerNorm<V, 1>>(job);
-      if (order == 0) return run_with_norm<V, PowerNorm<V, 0>>(job);
+      if (order == 2) return run_with_norm<V, PowerNorm<V, true>>(job);
       if (order == kInfinity) return run_with_norm<V, Extreme<V, Magnitude, true, true>>(job);
       if (order == -kInfinity) return run_with_norm<V, Extreme<V, Magnitude, false, true>>(job);
-      return run_with_norm<V, PowerNorm<V, kAnyOrder>>(job);
+      return run_with_norm<V, PowerNorm<V, false>>(job);
   }
 }
 

@@ -6,7 +6,7 @@
 //   gradient()      a function from an included element and the cotangent to that element's gradient
 #pragma once
 
-#include "tile.h"
+#include "block.h"
 
 namespace opwright::masked {
 namespace {
@@ -31,10 +31,11 @@ struct NoStatistic {
   static constexpr double kFill = 0;
   static constexpr Reads kReads = kNothing;
 
-  static NoStatistic of(const Block<V>&) { return {}; }
+  template <class B>
+  static NoStatistic of(const B&) { return {}; }
   void merge(const NoStatistic&) {}
   auto gradient(const Parameters&) const {
-    return [](V, V g) { return g; };
+    return [](V cotangent, V) { return cotangent; };
   }
 };
 
@@ -44,11 +45,12 @@ struct Count {
   static constexpr Reads kReads = kOnlyMask;
   Total<V> count;
 
-  static Count of(const Block<V>& block) { return {{block.count()}}; }
+  template <class B>
+  static Count of(const B& block) { return {{block.count()}}; }
   void merge(const Count& other) { count.merge(other.count); }
   // Of the mean.
   auto gradient(const Parameters&) const {
-    return [share = 1 / count.value()](V, V g) { return g * share; };
+    return [share = 1 / count.value()](V cotangent, V) { return cotangent * share; };
   }
 };
 
@@ -59,7 +61,8 @@ struct SumOf {
   static constexpr Reads kReads = Operands;
   Total<V> total;
 
-  static SumOf of(const Block<V>& block) {
+  template <class B>
+  static SumOf of(const B& block) {
     return {{block.sum([](const Elements<V>& each) { return Term::of(each); })}};
   }
   void merge(const SumOf& other) { total.merge(other.total); }
@@ -90,7 +93,8 @@ struct Both {
   First first;
   Second second;
 
-  static Both of(const Block<V>& block) { return {First::of(block), Second::of(block)}; }
+  template <class B>
+  static Both of(const B& block) { return {First::of(block), Second::of(block)}; }
   void merge(const Both& other) {
     first.merge(other.first);
     second.merge(other.second);
@@ -103,26 +107,43 @@ struct Mean {
   static constexpr Reads kReads = kX;
   Both<V, SumOf<V, Input>, Count<V>> parts;
 
-  static Mean of(const Block<V>& block) { return {decltype(parts)::of(block)}; }
+  template <class B>
+  static Mean of(const B& block) { return {decltype(parts)::of(block)}; }
   void merge(const Mean& other) { parts.merge(other.parts); }
   V value(const Parameters&) const { return parts.first.total.value() / parts.second.count.value(); }
 };
 
-// The variance, or with Root the standard deviation. Blocks are centred on their own means, and merged by the
-// pairwise update of Chan, Golub and LeVeque.
-template <class V, bool Root>
+// The variance or the standard deviation. Blocks are merged by the pairwise update
+// of Chan, Golub and LeVeque.
+template <class V>
 struct Spread {
   static constexpr double kFill = 0;
   static constexpr Reads kReads = kX;
   V count, mean, squares;
 
-  static Spread of(const Block<V>& block) {
-    const V count = block.count(), divisor = maximum(count, splat<V>(1));
-    V mean = block.sum([](const Elements<V>& each) { return each.x; }) / divisor;
-    auto centred = [&](const Elements<V>& each) { return each.or_else(each.x - mean, 0); };
-    // A sum of doubles rounds, and a constant slice must still have no spread.
-    if (block.job.dtypes[kInput] == Dtype::Float64) mean += block.sum(centred) / divisor;
-    return {count, mean, block.sum([&](const Elements<V>& each) { return centred(each) * centred(each); })};
+  template <class B>
+  static Spread of(const B& block) {
+    const V count = block.count(), share = 1 / maximum(count, splat<V>(1));
+    const Pair<V> raw = block.sum([](const Elements<V>& each) { return Pair<V>{each.x, each.x * each.x}; });
+    const V mean = raw.first * share, squares = raw.second - raw.first * mean;
+    // One pass will do while the subtraction leaves more digits than the result has.
+    const bool is_wide = block.job.dtypes[kOutput] == Dtype::Float64;
+    const V cancels = (count > 1) & (squares < raw.second * 0x1p-20) ? splat<V>(1) : V{};
+    if (!is_wide && across_lanes(cancels, [](V a, V b) { return a + b; })[0] == 0) return {count, mean, squares};
+    const Spread centred = around(block, count, mean);
+    if (is_wide) return centred;
+    return {count, cancels != 0 ? centred.mean : mean, cancels != 0 ? centred.squares : squares};
+  }
+
+  // The sum of the differences undoes the rounding of `guess`, so that a constant slice has no spread.
+  template <class B>
+  static NEVER_INLINE Spread around(const B& block, V count, V guess) {
+    const Pair<V> sums = block.sum([&](const Elements<V>& each) {
+      const V difference = each.or_else(each.x - guess, 0);
+      return Pair<V>{difference, difference * difference};
+    });
+    const V error = sums.first / maximum(count, splat<V>(1)), squares = sums.second - sums.first * error;
+    return {count, guess + error, squares == squares ? maximum(V{}, squares) : sums.second};
   }
 
   void merge(const Spread& other) {
@@ -136,11 +157,12 @@ struct Spread {
 
   V value(const Parameters& parameters) const {
     const V variance = squares / (count == 0 ? V{} : freedom(parameters));
-    return Root ? square_root(variance) : variance;
+    return parameters.takes_root ? square_root(variance) : variance;
   }
 
   auto gradient(const Parameters& parameters) const {
-    const V free = freedom(parameters), divisor = free == 0 ? V{} : free * (Root ? value(parameters) : splat<V>(0.5));
+    const V free = freedom(parameters), chain = parameters.takes_root ? value(parameters) : splat<V>(0.5);
+    const V divisor = free == 0 ? V{} : free * chain;
     return [mean = mean, scale = 1 / divisor, divisor](V x, V g) { return divisor == 0 ? V{} : (x - mean) * scale * g; };
   }
 };
@@ -156,9 +178,10 @@ struct Extreme {
 
   static ALWAYS_INLINE V better(V a, V b) { return a != a ? a : Largest ? maximum(a, b) : minimum(a, b); }
 
-  static Extreme of(const Block<V>& block) {
+  template <class B>
+  static Extreme of(const B& block) {
     auto term = [](const Elements<V>& each) { return Term::of(each); };
-    const V best = block.fold(kFill, term, [](V a, V b) { return better(a, b); });
+    const V best = block.fold(splat<V>(kFill), term, [](V a, V b) { return better(a, b); });
     auto tied = [&](const Elements<V>& each) { return each.or_else(term(each) == best ? splat<V>(1) : V{}, 0); };
     return {best, {CountsTies ? block.sum(tied) : V{}}};
   }
@@ -182,36 +205,34 @@ struct Extreme {
   }
 };
 
-// The norm of a finite order. Order is 0, 1 or 2, or kAnyOrder to take it from the parameters.
-constexpr int kAnyOrder = -1;
-
-template <class V, int Order>
+// The norm of a finite order.
+template <class V, bool Euclidean>
 struct PowerNorm {
   static constexpr double kFill = 0;
   static constexpr Reads kReads = kX;
   Total<V> total;
 
-  static PowerNorm of(const Block<V>& block) {
+  template <class B>
+  static PowerNorm of(const B& block) {
     return {{block.sum([&](const Elements<V>& each) {
-      if constexpr (Order == 0) return each.x != 0 ? splat<V>(1) : V{};
-      if constexpr (Order == 1) return magnitude(each.x);
-      if constexpr (Order == 2) return each.x * each.x;
-      return each.or_else(power(magnitude(each.x), block.job.parameters.order), 0);
+      if constexpr (Euclidean) return each.x * each.x;
+      const double order = block.job.parameters.order;
+      if (order == 0) return each.x != 0 ? splat<V>(1) : V{};
+      return order == 1 ? magnitude(each.x) : each.or_else(power(magnitude(each.x), order), 0);
     })}};
   }
 
   void merge(const PowerNorm& other) { total.merge(other.total); }
 
   V value(const Parameters& parameters) const {
-    if constexpr (Order == kAnyOrder) return power(total.value(), 1 / parameters.order);
-    return Order == 2 ? square_root(total.value()) : total.value();
+    if constexpr (Euclidean) return square_root(total.value());
+    return parameters.order == 0 ? total.value() : power(total.value(), 1 / parameters.order);
   }
 
   auto gradient(const Parameters& parameters) const {
     return [norm = value(parameters), order = parameters.order](V x, V g) {
-      if constexpr (Order == 0) return V{};
-      if constexpr (Order == 1) return sign(x) * g;
-      if constexpr (Order == 2) return norm == 0 ? V{} : x / norm * g;
+      if constexpr (Euclidean) return norm == 0 ? V{} : x / norm * g;
+      if (order == 0 || order == 1) return order == 0 ? V{} : sign(x) * g;
       return (x == 0) | (norm == 0) ? V{} : sign(x) * power(magnitude(x) / norm, order - 1) * g;
     };
   }
@@ -231,10 +252,11 @@ struct Exponentials {
     return minimum(maximum(peak, -limit), limit);
   }
 
-  static Exponentials of(const Block<V>& block) {
+  template <class B>
+  static Exponentials of(const B& block) {
     // A NaN is passed over here, and reaches the total.
-    const V peak = block.fold(kFill, [](const Elements<V>& each) { return each.x; },
-                              [](V best, V next) { return maximum(next, best); });
+    const V peak = block.template fold<false>(splat<V>(kFill), [](const Elements<V>& each) { return each.x; },
+                                              [](V best, V next) { return maximum(next, best); });
     auto term = [shift = finite(peak)](const Elements<V>& each) {
       return exp_of_nonpositive(minimum(V{}, each.x - shift));
     };

@@ -39,9 +39,20 @@ ALWAYS_INLINE void gather(const Row& row, int begin, T* to) {
   }
 }
 
-// A row's mask. It points into the tensor where it can, and is readable up to the padded length.
+struct Ones {
+  alignas(64) uint8_t bytes[kRunBytes / sizeof(float)];
+  constexpr Ones() : bytes() {
+    for (uint8_t& byte : bytes) byte = 1;
+  }
+};
+constexpr Ones kOnes;
+
+// A row's mask, readable up to the padded length. It is copied only if it has to be.
 NEVER_INLINE const uint8_t* read_mask(const Row& row, uint8_t* scratch) {
-  if (row.stride == 1 && row.length % kPadding == 0) return reinterpret_cast<const uint8_t*>(row.data);
+  if (row.length % kPadding == 0) {
+    if (row.stride == 1) return reinterpret_cast<const uint8_t*>(row.data);
+    if (row.stride == 0 && *row.data) return kOnes.bytes;
+  }
   gather(row, 0, scratch);
   return scratch;
 }
@@ -49,16 +60,17 @@ NEVER_INLINE const uint8_t* read_mask(const Row& row, uint8_t* scratch) {
 template <class Format, class W>
 NEVER_INLINE void read_as(const Row& row, const uint8_t* mask, int64_t mask_ahead, double fill, W* to) {
   using Stored = typename Format::Stored;
-  using V = typename Format::V;
+  using V = Vector<W>;
   const V filler = splat<V>(fill);
   auto convert = [=, ahead = row.ahead](const Stored* from, int begin, int end) {
-    for (int i = begin; i < end; i += kPadding, from += kPadding) {
+#pragma GCC unroll 2
+    for (int64_t i = begin; i < end; i += kPadding, from += kPadding) {
       prefetch(from, ahead);
       prefetch(mask + i, mask_ahead);
 #pragma GCC unroll 8
       for (int j = 0; j < kPadding; j += kLanes<V>) {
-        const V loaded = Format::read(from + j), value = widen_bytes<V>(mask + i + j) != 0 ? loaded : filler;
-        store(to + i + j, __builtin_convertvector(value, Vector<W, kLanes<V>>));
+        const V loaded = read_vector<V, Format>(from + j);
+        store(to + i + j, widen_bytes<V>(mask + i + j) != 0 ? loaded : filler);
       }
     }
   };
@@ -74,10 +86,12 @@ NEVER_INLINE void read_as(const Row& row, const uint8_t* mask, int64_t mask_ahea
 template <class Format, class W>
 NEVER_INLINE void write_as(const W* from, const Row& row) {
   using Stored = typename Format::Stored;
-  using V = typename Format::V;
-  auto convert = [=](Stored* to, int begin, int end) {
-    for (int i = begin; i < end; i += kLanes<V>, to += kLanes<V>) {
-      Format::write(to, __builtin_convertvector(load<Vector<W, kLanes<V>>>(from + i), V));
+  using V = Vector<W>;
+  auto convert = [=, ahead = row.ahead](Stored* to, int begin, int end) {
+#pragma GCC unroll 2
+    for (int64_t i = begin; i < end; i += kLanes<V>, to += kLanes<V>) {
+      prefetch(to, ahead);
+      write_vector<Format>(to, load<V>(from + i));
     }
   };
   const int in_place = row.stride == sizeof(Stored) ? row.length / kPadding * kPadding : 0;
@@ -110,6 +124,8 @@ struct Tile {
   alignas(64) W g[kCapacity];
   alignas(64) uint8_t mask_scratch[kCapacity];
   const uint8_t* masks[kMostRows];
+  // Where the input's rows are, if they are read in place.
+  const char* inputs[kMostRows];
   char* origin[kOperands];
   int rows, width;
 
@@ -146,6 +162,29 @@ struct Tile {
     }
   }
 
+  bool is_dense(const Job& job, Operand operand) const {
+    return job.lanes.strides[operand] == kItemSizes[int(job.dtypes[operand])] && width % kPadding == 0;
+  }
+
+  // Leaves the input where it is. A row that is all padding is dropped, or else has no input.
+  NEVER_INLINE void point_at_rows(const Job& job, bool drops_padding) {
+    int kept = 0;
+    for (int r = 0; r < rows; ++r) {
+      const Row mask = row_of(job, kMask, r);
+      const bool is_padding = mask.stride == 0 && !*mask.data;
+      if (is_padding && drops_padding) continue;
+      masks[kept] = is_padding ? nullptr : read_mask(mask, mask_scratch + r * job.pitch);
+      inputs[kept++] = is_padding ? nullptr : row_of(job, kInput, r).data;
+    }
+    rows = kept;
+  }
+
+  ALWAYS_INLINE Row row_of(const Job& job, Operand operand, int r) const {
+    const int64_t stride = job.lanes.strides[operand], row_stride = job.rows.strides[operand];
+    const int64_t ahead = job.along_slice ? stride * kElementsAhead : row_stride * job.rows_ahead;
+    return {origin[operand] + r * row_stride, stride, width, ahead};
+  }
+
   // Results take the place of `x`.
   NEVER_INLINE void write(const Job& job) const {
     for (int r = 0; r < rows; ++r) {
@@ -170,79 +209,7 @@ struct Tile {
   void advance(const Axes& all, int64_t index) {
     for (int i = 0; i < all.count; ++i) advance(all.axes[i], split(index, all.axes[i].extent));
   }
-
-  Row row_of(const Job& job, Operand operand, int r) const {
-    constexpr int kElementsAhead = 1024;
-    const int64_t stride = job.lanes.strides[operand], row_stride = job.rows.strides[operand];
-    const int64_t ahead = job.along_slice ? stride * kElementsAhead : row_stride * (kElementsAhead / job.width);
-    return {origin[operand] + r * row_stride, stride, width, ahead};
-  }
 };
-
-// The input, cotangent and mask at one place in a tile.
-template <class V>
-struct Elements {
-  V x, g;
-  Bits<V> mask;
-
-  ALWAYS_INLINE V or_else(V value, double outside) const { return mask != 0 ? value : splat<V>(outside); }
-};
-
-// The part of a tile that one vector of statistics describes: a column of vectors, or a whole row along a slice.
-template <class V>
-struct Block {
-  Tile<Lane<V>>& tile;
-  const Job& job;
-  int column;
-
-  template <class Visit>
-  ALWAYS_INLINE void for_each(Visit visit) const {
-    if (job.along_slice) {
-      const uint8_t* mask = tile.masks[0];
-      for (int i = 0, end = tile.width; i < end; i += kLanes<V>) visit(i, at(i, mask + i));
-    } else {
-      for (int r = 0, i = column, end = tile.rows, pitch = job.pitch; r < end; ++r, i += pitch) {
-        visit(i, at(i, tile.masks[r] + column));
-      }
-    }
-  }
-
-  // Each lane gets the combination of `term` over its slice.
-  template <class Term, class Combine>
-  ALWAYS_INLINE V fold(double identity, Term term, Combine combine) const {
-    V a = splat<V>(identity), b = a, c = a, d = a;
-    if (!job.along_slice) {
-      for_each([&](int, const Elements<V>& each) { a = combine(a, term(each)); });
-      return a;
-    }
-    // Four chains take turns, which hides the latency of `combine` and shortens each sum.
-    for_each([&](int, const Elements<V>& each) {
-      const V next = combine(a, term(each));
-      a = b, b = c, c = d, d = next;
-    });
-    return across_lanes(combine(combine(a, b), combine(c, d)), combine);
-  }
-
-  template <class Term>
-  ALWAYS_INLINE V sum(Term term) const {
-    return fold(0, term, [](V a, V b) { return a + b; });
-  }
-
-  ALWAYS_INLINE V count() const {
-    return sum([](const Elements<V>& each) { return each.or_else(splat<V>(1), 0); });
-  }
-
- private:
-  ALWAYS_INLINE Elements<V> at(int i, const uint8_t* mask) const {
-    return {load<V>(tile.x + i), load<V>(tile.g + i), widen_bytes<V>(mask)};
-  }
-};
-
-// One copy for all the kernels that seldom count.
-template <class V>
-NEVER_INLINE V count_apart(const Block<V>& block) {
-  return block.count();
-}
 
 }  // namespace
 }  // namespace opwright::masked
