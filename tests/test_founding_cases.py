@@ -2,9 +2,14 @@
 
 from dataclasses import replace
 
-from helpers import cli, results_of, run_script
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import cli, failures, results_of, run_script
+from quant.nets import Net, quantized
+from torch import nn
 
-from opwright import catalog
+from opwright import catalog, quant
 
 
 def failing(run):
@@ -97,3 +102,36 @@ def test_a_matmul_with_a_partial_dtype_a_silent_resize_and_a_wrong_complex_gradi
     assert run_script(script).returncode == 1
     (tmp_path / "kernel.py").write_text(MATMUL.replace(".conj()", ""))
     assert run_script(script).returncode == 0
+
+
+class OwnNorm(nn.BatchNorm3d):
+    """A pass that went by module types would miss this."""
+
+
+def functional(module, x):
+    return F.batch_norm(x, module.mean, module.var, None, module.mean)
+
+
+@pytest.mark.parametrize(
+    ("norm", "shape"),
+    [
+        (nn.BatchNorm1d(4), (5, 4)),
+        (nn.BatchNorm1d(4, affine=False), (5, 4, 7)),
+        (nn.BatchNorm2d(4), (5, 4, 7, 3)),
+        (OwnNorm(4), (5, 4, 2, 7, 3)),
+        (Net(functional, mean=nn.Buffer(torch.arange(4.0) / 4), var=nn.Buffer(torch.ones(4))), (5, 4, 7, 3)),
+    ],
+)
+def test_batch_norm_of_any_rank_becomes_one_quantized_operator(norm, shape):
+    _, calls = quantized(Net(lambda module, x: module.norm(x).relu(), norm=norm), *shape, at_least=30)
+    assert calls == ["quantize", "quantized_batch_norm", "dequantize"]
+
+
+def test_the_kit_catches_a_quantized_batch_norm_that_assumes_four_dimensions():
+    def for_images(q, *rest, **options):
+        as_image = q.contiguous().view(-1, q.shape[1], *(q.shape[-2:] if q.ndim >= 4 else (q[:1, :1].numel(), 1)))
+        return quant.batch_norm(as_image, *rest, **options).view(q.shape)
+
+    assert not failures(results_of("opwright.quant.batch_norm"))
+    wrong = failures(results_of("opwright.quant.batch_norm", impl=for_images, depth="standard", where="long=width"))
+    assert {"rank=5" in result.case for result in wrong if not result.empty} == {True}

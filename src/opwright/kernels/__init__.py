@@ -25,7 +25,7 @@ def run(name: str, *arguments: Any) -> None:
     """Only if `load` gives kernels. Each tensor among `arguments` has been through `describe`."""
     loaded = load()
     assert loaded is not None
-    getattr(loaded.module, name)(loaded.instruction_set, torch.get_num_threads(), *arguments)
+    getattr(loaded.module, name)(loaded.instruction_set, torch.get_num_threads(), arguments)
 
 
 def describe(tensor: torch.Tensor) -> tuple[Any, ...]:

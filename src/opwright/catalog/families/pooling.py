@@ -74,7 +74,7 @@ def windows_of(x: Array, window: Window, ceil_mode: bool, padding: Any, beyond: 
     return window.slide(padded)
 
 
-def _max_pool(
+def max_pool(
     count: int,
     x: Array,
     kernel: Any,
@@ -137,7 +137,7 @@ def _max_pooling(fn: Function, count: int, dtypes: Sequence[torch.dtype]) -> OpI
         x = draw.tensor("x", shape, domain=EXTREME)
         return call(x, kernel, **options, return_indices=draw.flag("return_indices"))
 
-    return OpInfo(fn, inputs, numpy=partial(_max_pool, count), judge=_maxima, invalid=_bad_windows(count))
+    return OpInfo(fn, inputs, numpy=partial(max_pool, count), judge=_maxima, invalid=_bad_windows(count))
 
 
 def _average_pooling(fn: Function, count: int, floats: Sequence[torch.dtype]) -> OpInfo:

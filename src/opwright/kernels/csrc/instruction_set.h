@@ -2,11 +2,17 @@
 #pragma once
 
 #include "masked/job.h"
+#include "quant/jobs.h"
 
 namespace opwright {
 
 struct InstructionSet {
   void (*masked)(const masked::Job&);
+  void (*affine)(const quant::Affine&, int threads);
+  void (*add)(const quant::Add&, int threads);
+  void (*quantize)(const quant::Conversion&, int threads);
+  void (*dequantize)(const quant::Conversion&, int threads);
+  void (*pool)(const quant::Pool&, int threads);
 };
 
 extern const InstructionSet baseline;

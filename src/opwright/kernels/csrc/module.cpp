@@ -1,11 +1,9 @@
-// The Python module. It uses the stable ABI only, and checks every argument before a pointer is followed.
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+// The Python module.
+#include "binding.h"
 
 #include <cstring>
+#include <new>
 #include <vector>
-
-#include "instruction_set.h"
 
 namespace opwright {
 namespace {
@@ -39,9 +37,6 @@ const InstructionSet& set_called(const char* name) {
   throw Refusal{"this CPU has no such instruction set"};
 }
 
-// Python's error is already set.
-struct PythonError {};
-
 int read_sizes(PyObject* tuple, int64_t* sizes) {
   require(PyTuple_Check(tuple) && PyTuple_Size(tuple) <= kMaxRank, "a shape or its strides are not a short tuple");
   const int rank = int(PyTuple_Size(tuple));
@@ -53,14 +48,15 @@ int read_sizes(PyObject* tuple, int64_t* sizes) {
   return rank;
 }
 
-// From (the storage's address, its bytes, the offset in elements, the dtype, the shape, the strides).
+}  // namespace
+
 Buffer read_buffer(PyObject* description) {
   unsigned long long address;
   long long bytes, offset;
   int dtype;
   PyObject *shape, *strides;
   require(PyTuple_Check(description), "a tensor's description is not a tuple");
-  if (!PyArg_ParseTuple(description, "KLLiOO", &address, &bytes, &offset, &dtype, &shape, &strides)) throw PythonError{};
+  parse(description, "KLLiOO", &address, &bytes, &offset, &dtype, &shape, &strides);
   require(dtype >= 0 && dtype < int(Dtype::Count), "unknown dtype");
   Buffer buffer;
   buffer.dtype = Dtype(dtype);
@@ -83,45 +79,26 @@ Buffer read_buffer(PyObject* description) {
   return buffer;
 }
 
-class WithoutGil {
-  PyThreadState* state = PyEval_SaveThread();
+namespace {
 
- public:
-  ~WithoutGil() { PyEval_RestoreThread(state); }
-};
-
-template <void (*Function)(PyObject*)>
-PyObject* entry(PyObject*, PyObject* arguments) {
+// Takes the name of an instruction set, the number of threads, and a tuple of the function's own arguments.
+template <Function* Run>
+PyObject* entry(PyObject*, PyObject* all) {
   try {
-    Function(arguments);
+    const char* set;
+    int threads;
+    PyObject* arguments;
+    parse(all, "siO!", &set, &threads, &PyTuple_Type, &arguments);
+    require(threads > 0, "the number of threads is not positive");
+    Run(set_called(set), threads, arguments);
     Py_RETURN_NONE;
   } catch (const Refusal& refusal) {
     PyErr_SetString(PyExc_ValueError, refusal.reason);
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
   } catch (const PythonError&) {
   }
   return nullptr;
-}
-
-void run_masked(PyObject* arguments) {
-  const char *set, *name;
-  int threads;
-  unsigned long long dims;
-  PyObject *input, *mask, *cotangent, *output, *empty;
-  masked::Parameters parameters{};
-  if (!PyArg_ParseTuple(arguments, "sisOOOOKOddd", &set, &threads, &name, &input, &mask, &cotangent, &output, &dims,
-                        &empty, &parameters.correction, &parameters.order, &parameters.eps)) {
-    throw PythonError{};
-  }
-  const bool backward = cotangent != Py_None;
-  parameters.replaces_empty = empty != Py_None && !backward;
-  if (parameters.replaces_empty) parameters.empty = PyFloat_AsDouble(empty);
-  if (PyErr_Occurred()) throw PythonError{};
-  const Buffer given = read_buffer(backward ? cotangent : input);
-  const masked::Job job = masked::plan(name, read_buffer(input), read_buffer(mask), backward ? &given : nullptr,
-                                       read_buffer(output), dims, parameters, threads);
-  const InstructionSet& kernels = set_called(set);
-  WithoutGil released;
-  kernels.masked(job);
 }
 
 PyObject* instruction_sets(PyObject*, PyObject*) {
@@ -134,7 +111,12 @@ PyObject* instruction_sets(PyObject*, PyObject*) {
 
 PyMethodDef methods[] = {
     {"instruction_sets", instruction_sets, METH_NOARGS, "The instruction sets that this CPU can run, slowest first."},
-    {"masked", entry<run_masked>, METH_VARARGS, "A masked operator's forward or backward pass."},
+    {"masked", entry<masked::run_masked>, METH_VARARGS, nullptr},
+    {"batch_norm", entry<quant::run_batch_norm>, METH_VARARGS, nullptr},
+    {"add", entry<quant::run_add>, METH_VARARGS, nullptr},
+    {"quantize", entry<quant::run_quantize>, METH_VARARGS, nullptr},
+    {"dequantize", entry<quant::run_dequantize>, METH_VARARGS, nullptr},
+    {"pool", entry<quant::run_pool>, METH_VARARGS, nullptr},
     {},
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <new>
 #include <type_traits>
 
 #if defined(__AVX2__)
@@ -56,6 +57,22 @@ template <class V>
 ALWAYS_INLINE void store(void* to, V value) {
   __builtin_memcpy(to, &value, sizeof(V));
 }
+
+// The address may lie outside the tensor, which a prefetch allows and pointer arithmetic does not.
+ALWAYS_INLINE void prefetch(const void* base, int64_t bytes) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + bytes), 0, 2);
+}
+
+// Heap memory, aligned for vectors and not initialised.
+template <class T>
+struct Scratch {
+  T* const data;
+
+  explicit Scratch(int64_t count)
+      : data(static_cast<T*>(::operator new(count * sizeof(T), std::align_val_t{kVectorBytes}))) {}
+  Scratch(const Scratch&) = delete;
+  ~Scratch() { ::operator delete(data, std::align_val_t{kVectorBytes}); }
+};
 
 // Subtracting keeps the sign of a zero, which adding would lose.
 template <class V>

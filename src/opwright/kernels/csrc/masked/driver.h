@@ -24,7 +24,7 @@ class Driver {
 
  private:
   using Statistic = typename Kernel::Statistic;
-  using Scratch = Tile<Lane<V>>;
+  using Cache = Tile<Lane<V>>;
 
   struct Summary {
     Statistic statistic;
@@ -33,7 +33,7 @@ class Driver {
   };
 
   // Only float32 and the halves are read in place: float64 is rare, and each format costs compile time.
-  static bool reads_in_place(const Job& job, const Scratch& tile) {
+  static bool reads_in_place(const Job& job, const Cache& tile) {
     return Kernel::kReadsInPlace && job.dtypes[kInput] != Dtype::Float64 && tile.is_dense(job, kInput);
   }
 
@@ -43,7 +43,7 @@ class Driver {
   }
 
   template <class Format>
-  static NEVER_INLINE FLATTEN void absorb(const Job& job, Scratch& tile, bool is_first, Summary* summaries) {
+  static NEVER_INLINE FLATTEN void absorb(const Job& job, Cache& tile, bool is_first, Summary* summaries) {
     for (int column = 0, columns = columns_of<V>(job, tile.width); column < columns; ++column) {
       const Block<V, Format> block{tile, job, column * kLanes<V>, Statistic::kFill};
       const Summary part{Statistic::of(block), job.parameters.replaces_empty ? block.count() : V{}};
@@ -55,7 +55,7 @@ class Driver {
     }
   }
 
-  static void summarise(const Job& job, Scratch& tile, Span span, void* memory) {
+  static void summarise(const Job& job, Cache& tile, Span span, void* memory) {
     if (Statistic::kReads == kNothing) return;
     Summary* summaries = static_cast<Summary*>(memory);
     for (int64_t step = span.begin; step < span.end; ++step) {
@@ -80,7 +80,7 @@ class Driver {
     return summary.seen == 0 ? splat<V>(job.parameters.empty) : value;
   }
 
-  static void write_values(const Job& job, Scratch& tile, Span span, const void* memory) {
+  static void write_values(const Job& job, Cache& tile, Span span, const void* memory) {
     tile.move_to(job, span.group, span.begin);
     for (int column = 0, columns = columns_of<V>(job, tile.width); column < columns; ++column) {
       const Summary& summary = static_cast<const Summary*>(memory)[column];
@@ -99,7 +99,7 @@ class Driver {
 
   // With a Format, elements go straight from the input to the output.
   template <class Format, class Map>
-  static NEVER_INLINE FLATTEN void map_tile(const Job& job, Scratch& tile, const Mapping<Map>* mappings) {
+  static NEVER_INLINE FLATTEN void map_tile(const Job& job, Cache& tile, const Mapping<Map>* mappings) {
     constexpr bool kInPlace = Block<V, Format>::kInPlace;
     const Block<V, Format> block{tile, job, 0, Statistic::kFill};
     const int64_t width = tile.width, next_mapping = !job.along_slice;
@@ -127,7 +127,7 @@ class Driver {
     }
   }
 
-  static void write_mapped(const Job& job, Scratch& tile, Span span, const void* memory) {
+  static void write_mapped(const Job& job, Cache& tile, Span span, const void* memory) {
     const Summary* summaries = static_cast<const Summary*>(memory);
     using Map = decltype(Kernel::map(summaries->statistic, job.parameters));
     // A lambda has no default constructor, so these start as raw memory.

@@ -1,8 +1,6 @@
 // Shares a job's groups among threads. Segments are merged in a fixed order, so the threads do not show in the result.
 #pragma once
 
-#include <cstdlib>
-
 #include "../parallel.h"
 #include "tile.h"
 
@@ -34,8 +32,8 @@ int columns_of(const Job& job, int width) {
 template <class V>
 void schedule_segments(const Job& job, const Passes<Lane<V>>& passes) {
   const size_t row = columns_of<V>(job, job.width) * passes.summary_bytes, bytes = job.groups * job.segments * row;
-  char* summaries = static_cast<char*>(std::aligned_alloc(kVectorBytes, bytes));
-  require(summaries != nullptr, "out of memory");
+  const Scratch<char> memory(bytes);
+  char* summaries = memory.data;
   // The last panel may leave columns unused, and they are merged with the rest.
   __builtin_memset(summaries, 0, bytes);
   auto of = [&](int64_t group, int64_t segment) { return summaries + (group * job.segments + segment) * row; };
@@ -57,7 +55,6 @@ void schedule_segments(const Job& job, const Passes<Lane<V>>& passes) {
   each_segment([&](auto& tile, Span span, int64_t segment) {
     if (passes.finishes_every_step || segment == 0) passes.finish(job, tile, span, of(span.group, 0));
   });
-  std::free(summaries);
 }
 
 template <class V>

@@ -18,11 +18,6 @@ struct Row {
 
 ALWAYS_INLINE int padded(int length) { return (length + kPadding - 1) / kPadding * kPadding; }
 
-// The address may lie outside the tensor, which a prefetch allows and pointer arithmetic does not.
-ALWAYS_INLINE void prefetch(const void* base, int64_t bytes) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + bytes), 0, 2);
-}
-
 // Copies a row from `begin` on, and pads it with zeros.
 template <class T>
 ALWAYS_INLINE void gather(const Row& row, int begin, T* to) {

@@ -1,0 +1,53 @@
+"""What `opwright.quant` needs of torch.export and the dispatcher."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only, tree_unflatten
+
+__all__ = ["tree_map_only", "tree_unflatten"]
+
+
+def dispatcher_op(name: str) -> Callable[..., Any] | None:
+    """The operator called like "aten.add.Tensor". TorchScript's own, some of which write files, are not found."""
+    parts = name.split(".")
+    if len(parts) != 3 or not all(part.isidentifier() for part in parts):
+        return None
+    namespace, base, overload = parts
+    try:
+        torch._C._dispatch_find_schema_or_throw(f"{namespace}::{base}", "" if overload == "default" else overload)
+    except RuntimeError:
+        return None
+    return getattr(getattr(getattr(torch.ops, namespace), base), overload)
+
+
+def marked_dynamic(tensor: torch.Tensor) -> set[int]:
+    """The dimensions given to `torch._dynamo.mark_dynamic`."""
+    return set(getattr(tensor, "_dynamo_dynamic_indices", ()))
+
+
+def export_functional(model: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any) -> Any:
+    """An export with no in-place operator inside, which checks at run time what it assumed of the sizes."""
+    with warnings.catch_warnings():
+        # torch warns of its own use of pytree.
+        warnings.filterwarnings("ignore", r".*isinstance\(treespec, LeafSpec\)", FutureWarning)
+        exported = torch.export.export(
+            model, args, kwargs, dynamic_shapes=dynamic_shapes, prefer_deferred_runtime_asserts_over_guards=True
+        )
+        return exported.run_decompositions({})
+
+
+def named_arguments(node: torch.fx.Node) -> dict[str, Any]:
+    """Every argument of an ATen call by its name in the schema, defaults included."""
+    schema = node.target._schema.arguments  # type: ignore[union-attr]
+    given = dict(zip((each.name for each in schema), node.args, strict=False)) | dict(node.kwargs)
+    return {each.name: given.get(each.name, each.default_value) for each in schema}
+
+
+def looks_contiguous(example: torch.Tensor) -> bool:
+    """By the sizes that it was captured with. Asking the tensor itself would add assumptions about the free ones."""
+    hints = [each.node.hint if isinstance(each, torch.SymInt) else each for each in example.stride()]
+    known = [stride for stride in hints if stride is not None]
+    return known == sorted(known, reverse=True)

@@ -1,0 +1,150 @@
+"""From a module to a functional ATen graph that owns copies of the module's tensors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch.export import Dim
+from torch.export.graph_signature import InputKind, OutputKind
+
+from opwright._torch.export import export_functional, tree_unflatten
+from opwright.quant._batches import Batch, marked_dims, positional_names, varying_dims
+from opwright.quant._errors import QuantizationError
+from opwright.quant._graph import STATE, add_constant
+from opwright.quant._program import Ref
+from opwright.quant._signature import Signature
+from opwright.quant._structure import map_leaves, plain
+
+
+@dataclass
+class Captured:
+    graph: fx.Graph
+    signature: Signature
+
+
+def capture(model: torch.nn.Module, batch: Batch, others: Sequence[Batch], dynamic_shapes: Any) -> Captured:
+    _check(model, batch)
+    names = positional_names(model, batch)
+    marked, varying = marked_dims(batch, names, dynamic_shapes), varying_dims(batch, others)
+    try:
+        exported = _export(model, batch, marked, varying)
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise QuantizationError(
+            f"the model does not export, and quantization works on its torch.export graph. {type(error).__name__}:"
+            f" {reason}"
+        ) from error
+    return Captured(_own_graph(exported), _signature(exported, names))
+
+
+def _check(model: torch.nn.Module, batch: Batch) -> None:
+    # The mode of an exported module is in its graph, and its flag cannot be set.
+    if model.training and not hasattr(model, "range_constraints"):
+        raise QuantizationError("the model is in training mode. Call `model.eval()` first")
+    if not batch.tensors or not batch.tensors[0].numel():
+        raise QuantizationError("the first batch holds no data")
+    for tensor in (*model.parameters(), *model.buffers(), *batch.tensors):
+        if not tensor.is_cpu:
+            raise QuantizationError(f"int8 models run on the CPU, and a weight or an input is on {tensor.device}")
+
+
+def _export(model: torch.nn.Module, batch: Batch, marked: list[set[int]], varying: list[set[int]]) -> Any:
+    def attempt(doubles: bool) -> Any:
+        shapes, choices = torch.export.ShapesCollection(), zip(marked, varying, strict=True)
+
+        def example(tensor: Tensor) -> Tensor:
+            must, may = next(choices)
+            # Export takes an extent of 1 to be fixed.
+            repeats = [1 + (doubles and dim in must | may and extent == 1) for dim, extent in enumerate(tensor.shape)]
+            copy = tensor.detach().repeat(repeats)
+            shapes[copy] = dict.fromkeys(may, Dim.AUTO) | dict.fromkeys(must, Dim.DYNAMIC)
+            return copy
+
+        with torch.no_grad():
+            return export_functional(model, *batch.mapped(example), shapes)
+
+    try:
+        return attempt(doubles=True)
+    except Exception:
+        # The model may take no other extent than 1.
+        if not any(tensor.shape[dim] == 1 for tensor, dims in zip(batch.tensors, varying, strict=True) for dim in dims):
+            raise
+        return attempt(doubles=False)
+
+
+def _own_graph(exported: Any) -> fx.Graph:
+    """Parameters become constants, and what the model writes to is written at the end."""
+    graph, specs = fx.Graph(), exported.graph_signature
+    tensors, placeholders = exported.state_dict | exported.constants, exported.graph.find_nodes(op="placeholder")
+    written = {spec.target for spec in specs.output_specs if spec.kind != OutputKind.USER_OUTPUT}
+    copies: dict[fx.Node, Any] = {}
+    by_target: dict[str, fx.Node] = {}
+    tied: dict[int, fx.Node] = {}
+    for node, spec in zip(placeholders, specs.input_specs, strict=True):
+        if spec.kind == InputKind.USER_INPUT:
+            is_tensor = isinstance(node.meta.get("val"), Tensor)
+            copies[node] = by_target[node.name] = graph.node_copy(node) if is_tensor else spec.arg.value
+        elif isinstance(tensor := tensors.get(spec.target), Tensor):
+            if id(tensor) not in tied:
+                copy = tensor.detach().clone(memory_format=torch.contiguous_format).resolve_conj()
+                tied[id(tensor)] = add_constant(graph, node.name, copy)
+            copies[node] = by_target[spec.target] = tied[id(tensor)]
+            copies[node].meta[STATE] = copies[node].meta.get(STATE) or spec.target in written
+        else:
+            raise QuantizationError(f"the model holds {spec.target or node.name}, which is not a tensor")
+    outputs: Any = graph.graph_copy(exported.graph, copies)
+    for node in exported.graph.find_nodes(op="get_attr"):
+        copies[node].meta["branch"] = exported.graph_module.get_submodule(node.target)
+    results = []
+    for value, spec in zip(outputs, specs.output_specs, strict=True):
+        if spec.kind == OutputKind.USER_OUTPUT:
+            results.append(value)
+        else:
+            graph.call_function(torch.ops.aten.copy_.default, (by_target[spec.target], value))
+    graph.output(results)
+    return graph
+
+
+def _template(spec: Any, leaves: list[Any], role: str) -> Any:
+    def check(leaf: Any) -> Any:
+        if not (leaf is None or isinstance(leaf, (Ref, bool, int, float, str))):
+            raise QuantizationError(
+                f"the model's {role} holds a {type(leaf).__name__}. Use tensors, numbers, strings, tuples, lists, dicts"
+                " and dataclasses"
+            )
+        return leaf
+
+    return map_leaves(check, plain(tree_unflatten(leaves, spec), lambda leaf: isinstance(leaf, Ref)))
+
+
+def _signature(exported: Any, positional: list[str]) -> Signature:
+    pairs = zip(exported.graph.find_nodes(op="placeholder"), exported.graph_signature.input_specs, strict=True)
+    inputs = [(node.name, node.meta.get("val"), spec) for node, spec in pairs if spec.kind == InputKind.USER_INPUT]
+    tensors = {name: value for name, value, _ in inputs if isinstance(value, Tensor)}
+    leaves = [Ref(name) if name in tensors else spec.arg.value for name, _, spec in inputs]
+    args, kwargs = _template(exported.call_spec.in_spec, leaves, "input")
+    shapes = {name: [_extent(size) for size in value.shape] for name, value in tensors.items()}
+    free = {extent for shape in shapes.values() for extent in shape if isinstance(extent, str)}
+    bounds = {str(symbol): bound for symbol, bound in exported.range_constraints.items()}
+    out_spec = exported.call_spec.out_spec
+    return Signature(
+        positional,
+        dict(zip(positional, args, strict=False)) | kwargs,
+        {name: value.dtype for name, value in tensors.items()},
+        shapes,
+        {name: _range(bounds.get(name)) for name in sorted(free)},
+        _template(out_spec, [Ref(str(index)) for index in range(out_spec.num_leaves)], "output"),
+    )
+
+
+def _extent(size: Any) -> int | str:
+    return int(str(size)) if str(size).isdigit() else str(size)
+
+
+def _range(bound: Any) -> tuple[int, int | None]:
+    if bound is None:
+        return 0, None
+    # Export reasons as if no free extent were below 2, and its graphs hold for 0 and 1 too.
+    return int(bound.lower) if bound.lower > 2 else 0, int(bound.upper) if bound.upper.is_Integer else None

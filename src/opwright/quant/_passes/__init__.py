@@ -1,0 +1,1 @@
+"""The passes, in their order: simplify, fold, place, observe, convert, measure and lower."""

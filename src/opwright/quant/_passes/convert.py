@@ -1,0 +1,235 @@
+"""Rewrites the placed graph as a program of int8 and float steps, one call at a time."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, fx
+
+from opwright._torch.export import looks_contiguous, named_arguments
+from opwright.quant._graph import aten, constants_of, example, op_name, reference_to, step_for, value_of
+from opwright.quant._ops import batch_norm, elementwise, pooling, products
+from opwright.quant._passes.observe import Grid
+from opwright.quant._passes.place import Placement, activations_of
+from opwright.quant._passes.simplify import per_dimension
+from opwright.quant._program import Program, Ref, Step, name_of, refs_in
+
+
+class Bytes(NamedTuple):
+    ref: Ref
+    grid: Grid
+
+
+@dataclass
+class Converted:
+    program: Program
+    constants: dict[str, Tensor]
+    #: For each step that rounds: the float node whose value it stands for, and its grid if it gives bytes.
+    rounding: dict[str, tuple[fx.Node, Grid | None]] = field(default_factory=dict)
+
+
+def quantize_rows(weight: Tensor, limit: int) -> tuple[Tensor, Tensor]:
+    """int8 within +-limit, and a scale for each index of the first dimension."""
+    scales = weight.flatten(1).abs().amax(1) / limit
+    scales = scales.where(scales > torch.finfo(torch.float32).tiny, 1)
+    return (weight.movedim(0, -1) / scales).movedim(-1, 0).round().to(torch.int8).contiguous(), scales
+
+
+class _Converter:
+    """A value is converted between float and bytes when a user first asks for the other form."""
+
+    def __init__(self, graph: fx.Graph, placement: Placement, grids: Mapping[fx.Node, Grid]) -> None:
+        self.placement, self.grids = placement, grids
+        self.out = Converted(
+            Program([node.name for node in graph.find_nodes(op="placeholder")], [], []), constants_of(graph)
+        )
+        self._floats: dict[fx.Node, Ref] = {}
+        self._bytes: dict[fx.Node, Bytes] = {}
+        self._once: dict[Any, Any] = {}
+
+    def emit(self, target: Any, *args: Any) -> Ref:
+        # No name of a graph node starts with %.
+        steps = self.out.program.steps
+        steps.append(Step(f"%{len(steps)}", name_of(target), list(args)))
+        return Ref(steps[-1].name)
+
+    def constant(self, tensor: Tensor | None) -> Ref | None:
+        if tensor is None:
+            return None
+        name = f"%c{len(self.out.constants)}"
+        self.out.constants[name] = tensor.clone(memory_format=torch.contiguous_format)
+        return Ref(name)
+
+    def once(self, key: Any, make: Callable[[], Any]) -> Any:
+        if key not in self._once:
+            self._once[key] = make()
+        return self._once[key]
+
+    def floats(self, node: fx.Node) -> Any:
+        if node not in self.placement.int8:
+            return self._floats.get(node) or reference_to(node)
+        if node not in self._floats:
+            ref, grid = self.bytes(node)
+            self._floats[node] = self.emit(elementwise.DEQUANTIZE, ref, *grid)
+        return self._floats[node]
+
+    def bytes(self, node: fx.Node) -> Bytes:
+        if node not in self._bytes:
+            grid = self.grids[node]
+            if self.placement.int8.get(node) == "cat":
+                parts = [self._on_grid(part, grid) for part in activations_of(node)]
+                ref = self.emit(aten.cat.default, parts, named_arguments(node)["dim"])
+            else:
+                ref = self.emit(elementwise.QUANTIZE, self.floats(node), *grid)
+            self._bytes[node] = Bytes(ref, grid)
+        return self._bytes[node]
+
+    def _on_grid(self, node: fx.Node, grid: Grid) -> Ref:
+        ref, own = self.bytes(node)
+        return (
+            ref if own == grid else self.once((ref, grid), lambda: self.emit(elementwise.REQUANTIZE, ref, *own, *grid))
+        )
+
+    def by_channel(self, node: fx.Node) -> tuple[Ref, list[Grid]]:
+        """Bytes, and each channel's grid. The parts of a cat along the channels keep their own."""
+        is_cat = self.placement.int8.get(node) == "cat"
+        if not is_cat or named_arguments(node)["dim"] % example(node).ndim != 1:
+            ref, grid = self.bytes(node)
+            return ref, [grid] * int(example(node).shape[1])
+        if ("by_channel", node) not in self._once:
+            refs, grids = zip(*map(self.by_channel, activations_of(node)), strict=True)
+            # A dense block joins the same parts again and again, with one more each time.
+            parts = [self._once[refs[:-1]], refs[-1]] if refs[:-1] in self._once else list(refs)
+            joined = self.once(refs, lambda: self.emit(aten.cat.default, parts, 1))
+            self._once["by_channel", node] = joined, [grid for part in grids for grid in part]
+        return self._once["by_channel", node]
+
+    def _rounded(self, node: fx.Node, step: Callable[[Grid], Ref]) -> None:
+        last = self.placement.absorbed.get(node, node)
+        grid = self.grids[last]
+        self._bytes[node] = self._bytes[last] = Bytes(step(grid), grid)
+        self.out.rounding[self._bytes[node].ref.name] = node, grid
+
+    def layer(self, node: fx.Node) -> None:
+        given = named_arguments(node)
+        x, weight = self.bytes(given["input"]), given["weight"]
+        weights = self.once(
+            weight, lambda: [*map(self.constant, quantize_rows(value_of(weight), products.WEIGHT_LIMIT))]
+        )
+        operands = x.ref, *x.grid, *weights, self.constant(value_of(given["bias"]))
+        op, window = products.LINEAR, []
+        if op_name(node) == "convolution":
+            sizes = (per_dimension(given[name], example(node).ndim - 2) for name in ("stride", "padding", "dilation"))
+            op, window = products.CONVOLUTION, [*sizes, given["groups"]]
+        if self.placement.has_int8_user(node):
+            # An absorbed ReLU has a grid that starts at 0, so saturating is all it takes.
+            self._rounded(node, lambda grid: self.emit(op, *operands, *grid, *window))
+        else:
+            self._floats[node] = self.emit(op, *operands, None, 0, *window)
+            self.out.rounding[self._floats[node].name] = node, None
+
+    def norm(self, node: fx.Node) -> None:
+        ref, grids = self.by_channel(node.all_input_nodes[0])
+        weight, bias, mean, variance = map(value_of, node.args[1:5])
+        grid = grids[0]
+        if len(set(grids)) > 1:
+            # Each channel's grid moves into its own parameters.
+            scales, zero_points = torch.tensor(grids, dtype=torch.float64).T
+            weight, mean = (scales * (1 if weight is None else weight)).float(), (zero_points + mean / scales).float()
+            grid = Grid(1.0, 0)
+        parameters = [*map(self.constant, (weight, bias, mean, variance)), node.args[7]]
+        relu = node in self.placement.absorbed
+        self._rounded(node, lambda out: self.emit(batch_norm.BATCH_NORM, ref, *grid, *parameters, *out, relu))
+
+    def add(self, node: fx.Node) -> None:
+        (a, b), relu = map(self.bytes, activations_of(node)), node in self.placement.absorbed
+        self._rounded(node, lambda out: self.emit(elementwise.ADD, a.ref, b.ref, *a.grid, *b.grid, *out, relu))
+
+    def cat(self, node: fx.Node) -> None:
+        """It is made when a user asks, in the form that suits that user."""
+
+    def _window(self, node: fx.Node, *names: str) -> list[list[int]]:
+        given = named_arguments(node)
+        given["stride"] = given["stride"] or given["kernel_size"]
+        return [per_dimension(given[name], example(node).ndim - 2) for name in ("kernel_size", "stride", *names)]
+
+    def max_pool(self, node: fx.Node) -> None:
+        ref, grid = self.bytes(node.all_input_nodes[0])
+        window = self._window(node, "padding", "dilation")
+        self._bytes[node] = Bytes(self.emit(pooling.MAX_POOL, ref, *window, named_arguments(node)["ceil_mode"]), grid)
+
+    def avg_pool(self, node: fx.Node) -> None:
+        given, x = named_arguments(node), self.bytes(node.all_input_nodes[0])
+        count = example(node.args[0]).ndim - 2
+
+        def step(out: Grid) -> Ref:
+            if "kernel_size" in given:
+                flags = given["ceil_mode"], given["count_include_pad"]
+                return self.emit(pooling.AVG_POOL, x.ref, *self._window(node, "padding"), *flags, *x.grid, *out)
+            sizes = per_dimension(fx.map_arg(given.get("output_size", 1), self.floats), count)
+            pooled = self.emit(pooling.ADAPTIVE_AVG_POOL, x.ref, sizes, *x.grid, *out)
+            return pooled if given.get("keepdim", True) else self.emit(aten.flatten.using_ints, pooled, 1)
+
+        self._rounded(node, step)
+
+    def relu(self, node: fx.Node) -> None:
+        if node not in self._bytes:
+            (ref, grid), top = self.bytes(node.all_input_nodes[0]), named_arguments(node)["max"]
+            highest = 255 if top is None else min(255, grid.zero_point + round(top / grid.scale))
+            self._bytes[node] = Bytes(self.emit(aten.clamp.default, ref, grid.zero_point, highest), grid)
+
+    def shape(self, node: fx.Node) -> None:
+        x = node.all_input_nodes[0]
+        ref, grid = self.bytes(x)
+        step = step_for(node, lambda each: ref if each is x else self.floats(each))
+        if op_name(node) in ("pad", "constant_pad_nd"):
+            step = Step(node.name, name_of(aten.constant_pad_nd.default), [*step.args[:2], grid.zero_point])
+        self.out.program.steps.append(step)
+        self._bytes[node] = Bytes(Ref(node.name), grid)
+
+    def with_strides(self, node: fx.Node) -> Any:
+        """For the caller and for `as_strided`, which can tell that an image has become channels-last."""
+        value = example(node)
+        is_image = isinstance(value, Tensor) and value.ndim > 1 and node.op == "call_function"
+        if not is_image or not looks_contiguous(value):
+            return self.floats(node)
+        return self.once(("contiguous", node), lambda: self.emit(aten.contiguous.default, self.floats(node)))
+
+    def in_float(self, node: fx.Node) -> None:
+        resolve = self.with_strides if op_name(node).startswith("as_strided") else self.floats
+        if node.target is aten.sym_size.int and node.args[0] in self._bytes:
+            resolve = lambda each: self._bytes[each].ref  # noqa: E731
+        self.out.program.steps.append(step_for(node, resolve))
+
+    def embedding(self, node: fx.Node) -> None:
+        table, indices = node.all_input_nodes
+        rows, scales = quantize_rows(value_of(table), 127)
+        tables = self.once(("table", table), lambda: (self.constant(rows), self.constant(scales[:, None])))
+        picked = [self.emit(aten.embedding.default, each, self.floats(indices)) for each in tables]
+        self._floats[node] = self.emit(aten.mul.Tensor, *picked)
+        self.out.rounding[self._floats[node].name] = node, None
+
+
+def convert(graph: fx.Graph, placement: Placement, grids: Mapping[fx.Node, Grid]) -> Converted:
+    converter = _Converter(graph, placement, grids)
+    for node in graph.nodes:
+        if node in placement.tables:
+            converter.embedding(node)
+        elif node.op == "call_function":
+            getattr(converter, placement.int8.get(node, "in_float"))(node)
+    out = converter.out
+    out.program.outputs = list(fx.map_arg(graph.output_node().args[0], converter.with_strides))  # type: ignore[arg-type]
+    _drop_unused(out, {node.name for node in graph.nodes if node.users})
+    return out
+
+
+def _drop_unused(out: Converted, once_used: set[str]) -> None:
+    """Float weights, and the steps that computed them, are now unused."""
+    needed, kept = set(refs_in(out.program.outputs)), []
+    for step in reversed(out.program.steps):
+        if step.name in needed or step.name not in once_used:
+            kept.append(step)
+            needed.update(refs_in([step.args, step.kwargs]))
+    out.program.steps = kept[::-1]
+    out.constants = {name: tensor for name, tensor in out.constants.items() if name in needed}

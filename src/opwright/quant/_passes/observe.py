@@ -1,0 +1,83 @@
+"""Watches the float model's activations, and chooses the grid of each that becomes bytes."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, fx
+
+from opwright.quant._passes.place import Placement, activations_of
+
+
+class Grid(NamedTuple):
+    """A byte q stands for (q - zero_point) * scale."""
+
+    scale: float
+    zero_point: int
+
+    @classmethod
+    def covering(cls, low: float, high: float) -> "Grid":
+        """0 is always on the grid, so that padding and ReLU are exact."""
+        low, high = min(low, 0.0), max(high, 0.0)
+        # An activation that was only ever 0 suits any scale. A small one keeps it under any ReLU6.
+        scale = max((high - low) / 255, 2.0**-40)
+        return cls(scale, round(-low / scale))
+
+
+class MinMax:
+    """The whole range that was seen."""
+
+    def __init__(self, low: float = math.inf, high: float = -math.inf) -> None:
+        self.low, self.high = low, high
+
+    def with_values(self, values: Tensor, low: float, high: float) -> "MinMax":
+        """A new observer, so that a batch that turns out to be bad leaves no trace."""
+        return MinMax(min(self.low, low), max(self.high, high))
+
+    def grid(self) -> Grid:
+        return Grid.covering(self.low, self.high)
+
+
+class Percentile(MinMax):
+    """The range stops at twice the size beyond which only one value in 10,000 lies, on each side."""
+
+    _RARE, _MARGIN = 1e-4, 2.0
+    #: A bin is the top bits of a float32: its sign, its exponent and four more. So bins never need rescaling.
+    _SHIFT = 19
+    _BINS = 2 ** (32 - _SHIFT)
+
+    def __init__(self, low: float = math.inf, high: float = -math.inf, counts: Tensor | int = 0) -> None:
+        super().__init__(low, high)
+        self.counts = counts
+
+    def with_values(self, values: Tensor, low: float, high: float) -> "Percentile":
+        bins = (values.reshape(-1).view(torch.int32) >> self._SHIFT) & (self._BINS - 1)
+        return Percentile(min(self.low, low), max(self.high, high), self.counts + bins.bincount(minlength=self._BINS))
+
+    def _limit(self, counts: Tensor) -> float:
+        """Zeros do not count, or the few active units of a sparse layer would all be outliers."""
+        from_top = counts[1:].flip(0).cumsum(0)
+        total = int(from_top[-1])
+        if total * self._RARE < 0.01:
+            return math.inf
+        top_edge = len(counts) - int((from_top <= math.ceil(total * self._RARE)).sum())
+        return self._MARGIN * torch.tensor(top_edge << self._SHIFT, dtype=torch.int32).view(torch.float32).item()
+
+    def grid(self) -> Grid:
+        if isinstance(self.counts, int):
+            return super().grid()
+        positive, negative = self.counts.chunk(2)
+        return Grid.covering(max(self.low, -self._limit(negative)), min(self.high, self._limit(positive)))
+
+
+OBSERVERS = {"minmax": MinMax, "percentile": Percentile}
+
+
+def nodes_to_observe(placement: Placement) -> set[fx.Node]:
+    """Float inputs of int8 calls, and results that get a grid of their own."""
+    nodes = set()
+    for node, kind in placement.int8.items():
+        nodes.update(each for each in activations_of(node) if each not in placement.int8)
+        if kind in ("norm", "add", "cat", "avg_pool") or (kind == "layer" and placement.has_int8_user(node)):
+            nodes.add(placement.absorbed.get(node, node))
+    return nodes
