@@ -129,9 +129,9 @@ def test_batch_norm_of_any_rank_becomes_one_quantized_operator(norm, shape):
 
 def test_the_kit_catches_a_quantized_batch_norm_that_assumes_four_dimensions():
     def for_images(q, *rest, **options):
-        as_image = q.contiguous().view(-1, q.shape[1], *(q.shape[-2:] if q.ndim >= 4 else (q[:1, :1].numel(), 1)))
-        return quant.batch_norm(as_image, *rest, **options).view(q.shape)
+        as_images = q.reshape(-1, q.shape[1], *q.shape[-2:]) if q.ndim > 4 else q
+        return quant.batch_norm(as_images, *rest, **options).reshape(q.shape)
 
     assert not failures(results_of("opwright.quant.batch_norm"))
-    wrong = failures(results_of("opwright.quant.batch_norm", impl=for_images, depth="standard", where="long=width"))
+    wrong = failures(results_of("opwright.quant.batch_norm", impl=for_images))
     assert {"rank=5" in result.case for result in wrong if not result.empty} == {True}

@@ -154,7 +154,7 @@ def test_everything_else_stays_float_and_says_why():
 
 def test_a_transformer_layer_keeps_its_residuals_in_float():
     layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True, activation="gelu")
-    q, calls = quantized(Net(lambda m, x: m.layer(x), layer=layer), 3, 7, 16, at_least=30)
+    _, calls = quantized(Net(lambda m, x: m.layer(x), layer=layer), 3, 7, 16, at_least=30)
     assert calls.count(LINEAR) == 4 and "quantized_add" not in calls
 
 

@@ -31,7 +31,7 @@ def test_a_network_trained_on_digits_loses_at_most_a_point():
     order = torch.randperm(len(images))
     images, labels, model = images[order].float().view(-1, 1, 8, 8) / 16, labels[order], PreActivation()
     optimiser = torch.optim.Adam(model.parameters(), 5e-3)
-    for x, y in list(zip(images[:1200].split(50), labels[:1200].split(50), strict=True)) * 5:
+    for x, y in list(zip(images[:1200].split(50), labels[:1200].split(50), strict=True)) * 8:
         optimiser.zero_grad()
         nn.functional.cross_entropy(model(x), y).backward()
         optimiser.step()
@@ -115,12 +115,19 @@ def test_copies_modes_and_autocast_give_the_same_answer(q):
         assert torch.equal(copy.deepcopy(q)(X), answer)
 
 
+def test_a_profiler_and_export_see_the_registered_operators(q):
+    with torch.profiler.profile() as profile:
+        watched = q(X)
+    assert "opwright::quantized_batch_norm" in {event.name for event in profile.events()}
+    assert torch.equal(watched, q(X)) and torch.equal(torch.export.export(copy.deepcopy(q), (X,)).module()(X), q(X))
+
+
 def test_the_portable_and_slow_paths_give_the_same_numbers_and_say_so(q, monkeypatch):
     answer = q(X)
     assert "oneDNN." in quant.report(q) or not torch.backends.mkldnn.is_available()
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     monkeypatch.setattr(kernels, "load", lambda: None)
-    torch.testing.assert_close(q(X), answer)
+    torch.testing.assert_close(copy.deepcopy(q)(X), answer)
     assert "portable path" in quant.report(q) and "slow path" in quant.report(q)
 
 
@@ -142,6 +149,11 @@ def test_prepare_and_convert_by_hand_and_a_bad_batch_leaves_no_trace(q):
     with pytest.raises(QuantizationError, match=r"batch 2 gives NaN or infinity in .*`conv`|in the result of"):
         prepared(X.clamp(-1, 1) * 3.3e38)
     assert torch.equal(quant.convert(prepared)(X), q(X))
+
+
+def test_a_plain_sequential_whose_argument_is_called_input():
+    model = nn.Sequential(nn.Linear(10, 3), nn.ReLU()).eval()
+    assert decibels(quant.quantize(model, [X])(input=X), model(X)) > 25
 
 
 def test_progress_is_shown_when_asked(capsys):

@@ -12,6 +12,10 @@ def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 
 
+def is_profiling() -> bool:
+    return _C._autograd._profiler_enabled()
+
+
 def is_plain_eager(*tensors: torch.Tensor) -> bool:
     """True if no compiler, tracer or transform is watching, and each tensor's elements are in CPU memory."""
     if (

@@ -58,6 +58,10 @@ def _limit(dtype: torch.dtype, highest: bool) -> float:
     return torch.iinfo(dtype).max if highest else torch.iinfo(dtype).min
 
 
+def _widest(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, widest_float(x.device)))
+
+
 def _squared(x: Tensor) -> Tensor:
     return x.real.square() + x.imag.square() if x.is_complex() else x.square()
 
@@ -91,7 +95,7 @@ def mean(x: Tensor, mask: Tensor, dims: Dims) -> Tensor:
 
 def var(x: Tensor, mask: Tensor, dims: Dims, correction: float, root: bool = False) -> Tensor:
     # float32 squares overflow, and torch.var is right on a CPU where they do.
-    x = x.to(torch.promote_types(x.dtype, widest_float(x.device)))
+    x = _widest(x)
     included = _included(x, mask, dims)
     divisor = included.clamp(min=1)
     # The second centring removes the rounding error of the first, so a constant slice has no spread.
@@ -165,11 +169,15 @@ def norm(x: Tensor, mask: Tensor, dims: Dims, ord: float) -> Tensor:
         return size.amax(dims, keepdim=True)
     if ord == -INF:
         return amin(size, mask, dims)
+    # The second derivative of a root of powers is a small difference of large terms.
+    size = _widest(size)
     powers = where(size == 0, 0 if ord > 0 else INF, where(size == 0, 1, size) ** ord)
     return _root(sum(powers, mask, dims), ord)
 
 
 def normalize(x: Tensor, mask: Tensor, dims: Dims, ord: float, eps: float) -> Tensor:
+    # A slice with one large element hardly moves, and its derivatives are what is left after cancelling.
+    x = _widest(x)
     divisor = where(is_empty(x, mask, dims), 1, norm(x, mask, dims, ord).clamp(min=eps))
     return where(mask, where(mask, x, 0) / divisor, 0)
 

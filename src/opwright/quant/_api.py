@@ -139,7 +139,7 @@ def convert(prepared: torch.nn.Module) -> torch.nn.Module:
     graph, placement = prepared.captured.graph, prepared.placement
     grids = {prepared.nodes[name]: observer.grid() for name, observer in prepared.observers.items()}
     with torch.no_grad():
-        converted = converting.convert(graph, placement, grids)
+        converted = converting.convert(graph, placement, grids, prepared.means)
         layers = _layers(graph, placement, measure(graph, placement, converted, prepared.sample))
     return QuantizedModule(converted.program, converted.constants, prepared.captured.signature, layers)
 

@@ -36,7 +36,8 @@ def capture(model: torch.nn.Module, batch: Batch, others: Sequence[Batch], dynam
             f"the model does not export, and quantization works on its torch.export graph. {type(error).__name__}:"
             f" {reason}"
         ) from error
-    return Captured(_own_graph(exported), _signature(exported, names))
+    graph = _own_graph(exported)
+    return Captured(graph, _signature(exported, graph, names))
 
 
 def _check(model: torch.nn.Module, batch: Batch) -> None:
@@ -119,11 +120,12 @@ def _template(spec: Any, leaves: list[Any], role: str) -> Any:
     return map_leaves(check, plain(tree_unflatten(leaves, spec), lambda leaf: isinstance(leaf, Ref)))
 
 
-def _signature(exported: Any, positional: list[str]) -> Signature:
-    pairs = zip(exported.graph.find_nodes(op="placeholder"), exported.graph_signature.input_specs, strict=True)
-    inputs = [(node.name, node.meta.get("val"), spec) for node, spec in pairs if spec.kind == InputKind.USER_INPUT]
-    tensors = {name: value for name, value, _ in inputs if isinstance(value, Tensor)}
-    leaves = [Ref(name) if name in tensors else spec.arg.value for name, _, spec in inputs]
+def _signature(exported: Any, graph: fx.Graph, positional: list[str]) -> Signature:
+    # A node's name may differ from its target, as `input_1` does from `input`.
+    nodes = {node.target: node for node in graph.find_nodes(op="placeholder")}
+    tensors = {node.name: node.meta["val"] for node in nodes.values()}
+    inputs = [spec.arg for spec in exported.graph_signature.input_specs if spec.kind == InputKind.USER_INPUT]
+    leaves = [Ref(nodes[each.name].name) if each.name in nodes else each.value for each in inputs]
     args, kwargs = _template(exported.call_spec.in_spec, leaves, "input")
     shapes = {name: [_extent(size) for size in value.shape] for name, value in tensors.items()}
     free = {extent for shape in shapes.values() for extent in shape if isinstance(extent, str)}

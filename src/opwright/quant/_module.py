@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from opwright._torch.eager import is_plain_eager
 from opwright.quant._passes.lower import lower
-from opwright.quant._program import Program
+from opwright.quant._program import Program, spelt
 from opwright.quant._signature import Signature
 
 
@@ -37,7 +38,7 @@ class QuantizedModule(torch.nn.Module):
         self._program, self._signature, self._layers = program, signature, layers
         for name, tensor in constants.items():
             self.register_buffer(name, tensor)
-        self._run: Callable[..., list[Any]] | None = None
+        self._direct: Callable[..., list[Any]] | None = None
         self.register_load_state_dict_post_hook(_unpack)
 
     @property
@@ -45,21 +46,24 @@ class QuantizedModule(torch.nn.Module):
         return dict(self.named_buffers(remove_duplicate=False))
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        inputs = self._signature.tensors_of(args, kwargs)
-        self._run = self._run or lower(self._program, self._constants)
+        by_name = self._signature.tensors_of(args, kwargs)
+        inputs = [by_name[name] for name in self._program.inputs]
+        direct = is_plain_eager(*inputs)
+        if direct and self._direct is None:
+            self._direct = lower(self._program, self._constants, direct=True)
+        # A tracer may swap the buffers for stand-ins, so its function is not kept.
+        run = self._direct if direct and self._direct else lower(self._program, self._constants)
         # The graph's dtypes are fixed, and autocast would change them.
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
-            outputs = self._run(*[inputs[name] for name in self._program.inputs])
-        return self._signature.result_from(outputs)
+            return self._signature.result_from(run(*inputs))
 
     def extra_repr(self) -> str:
-        names = (step.op.removesuffix(".default").replace(".", "::", 1) for step in self._program.steps)
-        return "\n".join(names)
+        return "\n".join(spelt(step.op) for step in self._program.steps)
 
     def __getstate__(self) -> dict[str, Any]:
         # Packed weights cannot be copied. They are made again at the next call.
-        return {**self.__dict__, "_run": None}
+        return {**self.__dict__, "_direct": None}
 
 
 def _unpack(module: QuantizedModule, _: object) -> None:
-    module._run = None
+    module._direct = None

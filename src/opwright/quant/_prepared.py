@@ -4,13 +4,13 @@ import math
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 
 from opwright.quant._capture import Captured
 from opwright.quant._errors import QuantizationError
 from opwright.quant._graph import constants_of, layer_of, op_name, program_of, value_of
 from opwright.quant._passes.lower import lower
-from opwright.quant._passes.observe import MinMax, nodes_to_observe
+from opwright.quant._passes.observe import MinMax, means_to_observe, nodes_to_observe
 from opwright.quant._passes.place import Placement
 
 #: The signal-to-noise ratios are measured on this many items of the first batch, to bound the memory they take.
@@ -24,15 +24,20 @@ class Prepared(torch.nn.Module):
         self.captured, self.placement, self.batches = captured, placement, 0
         self.nodes = {node.name: node for node in nodes_to_observe(placement)}
         self.observers = {name: observer() for name in self.nodes}
+        self.means = means_to_observe(placement)
+        self._layers_after: dict[str, list[fx.Node]] = {}
+        for layer in self.means:
+            self._layers_after.setdefault(layer.all_input_nodes[0].name, []).append(layer)
         self.sample: dict[str, Tensor] = {}
         self._program = program_of(captured.graph)
         self._run = lower(self._program, constants_of(captured.graph))
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        inputs, observers = self.captured.signature.tensors_of(args, kwargs), dict(self.observers)
-        for name, tensor in inputs.items():
-            if tensor.isnan().any():
-                raise QuantizationError(f"calibration batch {self.batches + 1} has NaN in `{name}`")
+        inputs = self.captured.signature.tensors_of(args, kwargs)
+        observers, means = dict(self.observers), dict(self.means)
+        for node in self.captured.graph.find_nodes(op="placeholder"):
+            if inputs[node.name].isnan().any():
+                raise QuantizationError(f"calibration batch {self.batches + 1} has NaN in `{node.target}`")
 
         def watch(name: str, value: Any) -> Any:
             if name in observers and value.numel():
@@ -40,6 +45,8 @@ class Prepared(torch.nn.Module):
                 if not math.isfinite(high - low):
                     raise self._not_finite(name)
                 observers[name] = observers[name].with_values(value, low, high)
+                for layer in self._layers_after.get(name, ()):
+                    means[layer] = means[layer].with_values(value, observers[name].grid())
             return value
 
         sample = self.sample or self._sample_of(inputs)
@@ -48,7 +55,7 @@ class Prepared(torch.nn.Module):
                 if node.op != "call_function":
                     watch(name, inputs[name] if name in inputs else value_of(node))
             outputs = self._run(*(inputs[name] for name in self._program.inputs), watch=watch)
-        self.observers, self.sample, self.batches = observers, sample, self.batches + 1
+        self.observers, self.means, self.sample, self.batches = observers, means, sample, self.batches + 1
         return self.captured.signature.result_from(outputs)
 
     def _not_finite(self, name: str) -> QuantizationError:

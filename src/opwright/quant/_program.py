@@ -77,6 +77,11 @@ def name_of(target: Any) -> str:
     return name
 
 
+def spelt(op: str) -> str:
+    """As the dispatcher spells it, like "aten::add.Tensor"."""
+    return op.removesuffix(".default").replace(".", "::", 1)
+
+
 def function_called(name: str) -> Callable[..., Any]:
     if name in _FUNCTIONS:
         return _FUNCTIONS[name]

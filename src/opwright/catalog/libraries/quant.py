@@ -36,7 +36,9 @@ def _steps(x: Array, scale: float, zero_point: int, relu: bool = False) -> Array
 
 
 def _grid(draw: Draw, name: str, scales: tuple[float, ...] = (0.05, 0.125, 0.37)) -> tuple[float, int]:
-    return draw.choice(f"{name}scale", scales), draw.choice(f"{name}zero_point", (3, 0, 128, 255))
+    # With 255 every input is negative, and most answers would be all zeros.
+    zero_points = (3, 0, 128, 255) if name == "out_" else (3, 0, 128)
+    return draw.choice(f"{name}scale", scales), draw.choice(f"{name}zero_point", zero_points)
 
 
 def _relu(draw: Draw) -> bool:

@@ -1,5 +1,7 @@
 """One batch norm for every rank."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -59,27 +61,24 @@ def _definition(
     return to_bytes(y.movedim(-1, 1), out_scale, out_zero_point, relu)
 
 
-def _kernel(
-    out: Tensor,
-    q: Tensor,
-    scale: float,
-    zero_point: int,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    mean: Tensor,
-    var: Tensor,
-    eps: float,
-    out_scale: float,
-    out_zero_point: int,
-    relu: bool = False,
-) -> None:
-    q = q.contiguous() if out.is_contiguous() else q
-    floats = [
-        each if each is None or each.dtype == torch.float32 else each.float() for each in (weight, bias, mean, var)
-    ]
-    described = [None if each is None else describe(each) for each in floats]
-    grid, out_grid = (scale, zero_point), (out_scale, out_zero_point)
-    kernels.run("batch_norm", describe(q), describe(out), *grid, *described, eps, *out_grid, relu)
+class Norm:
+    """A batch norm with its constants described to the kernel. It takes the operator's arguments after the first."""
+
+    def __init__(self, scale: float, zero_point: int, *rest: Any) -> None:
+        eps, out_scale, out_zero_point, *relu = rest[4:]
+        # Copies, because the kernel is given their addresses, and `share_memory` would move the originals.
+        self._floats = [each if each is None else each.to(torch.float32, copy=True) for each in rest[:4]]
+        described = (each if each is None else describe(each) for each in self._floats)
+        self._arguments = scale, zero_point, *described, eps, out_scale, out_zero_point, any(relu)
+
+    def fill(self, out: Tensor, q: Tensor) -> Tensor:
+        q = q.contiguous() if out.is_contiguous() else q
+        kernels.run("batch_norm", describe(q), describe(out), *self._arguments)
+        return out
+
+    def __call__(self, q: Tensor) -> Tensor:
+        out = empty(q, q.shape, torch.uint8, is_channels_last(q))
+        return self.fill(out, q) if out.numel() else out
 
 
 BATCH_NORM = register(
@@ -87,7 +86,7 @@ BATCH_NORM = register(
     " Tensor var, float eps, float out_scale, int out_zero_point, bool relu=False) -> Tensor",
     _allocate,
     _definition,
-    _kernel,
+    lambda out, q, *constants: Norm(*constants).fill(out, q),
 )
 
 

@@ -10,7 +10,7 @@ from torch import Tensor, fx
 from opwright._torch.export import looks_contiguous, named_arguments
 from opwright.quant._graph import aten, constants_of, example, op_name, reference_to, step_for, value_of
 from opwright.quant._ops import batch_norm, elementwise, pooling, products
-from opwright.quant._passes.observe import Grid
+from opwright.quant._passes.observe import ChannelMeans, Grid
 from opwright.quant._passes.place import Placement, activations_of
 from opwright.quant._passes.simplify import per_dimension
 from opwright.quant._program import Program, Ref, Step, name_of, refs_in
@@ -39,8 +39,14 @@ def quantize_rows(weight: Tensor, limit: int) -> tuple[Tensor, Tensor]:
 class _Converter:
     """A value is converted between float and bytes when a user first asks for the other form."""
 
-    def __init__(self, graph: fx.Graph, placement: Placement, grids: Mapping[fx.Node, Grid]) -> None:
-        self.placement, self.grids = placement, grids
+    def __init__(
+        self,
+        graph: fx.Graph,
+        placement: Placement,
+        grids: Mapping[fx.Node, Grid],
+        means: Mapping[fx.Node, ChannelMeans],
+    ) -> None:
+        self.placement, self.grids, self.means = placement, grids, means
         self.out = Converted(
             Program([node.name for node in graph.find_nodes(op="placeholder")], [], []), constants_of(graph)
         )
@@ -113,11 +119,11 @@ class _Converter:
 
     def layer(self, node: fx.Node) -> None:
         given = named_arguments(node)
-        x, weight = self.bytes(given["input"]), given["weight"]
-        weights = self.once(
-            weight, lambda: [*map(self.constant, quantize_rows(value_of(weight), products.WEIGHT_LIMIT))]
-        )
-        operands = x.ref, *x.grid, *weights, self.constant(value_of(given["bias"]))
+        x, weight, bias = self.bytes(given["input"]), value_of(given["weight"]), value_of(given["bias"])
+        rows, scales = quantize_rows(weight, products.WEIGHT_LIMIT)
+        stored = self.once(given["weight"], lambda: (self.constant(rows), self.constant(scales)))
+        shift = self.means[node].shift_by((rows.movedim(0, -1) * scales).movedim(-1, 0) - weight)
+        operands = x.ref, *x.grid, *stored, self.constant((0 if bias is None else bias) - shift)
         op, window = products.LINEAR, []
         if op_name(node) == "convolution":
             sizes = (per_dimension(given[name], example(node).ndim - 2) for name in ("stride", "padding", "dilation"))
@@ -211,8 +217,10 @@ class _Converter:
         self.out.rounding[self._floats[node].name] = node, None
 
 
-def convert(graph: fx.Graph, placement: Placement, grids: Mapping[fx.Node, Grid]) -> Converted:
-    converter = _Converter(graph, placement, grids)
+def convert(
+    graph: fx.Graph, placement: Placement, grids: Mapping[fx.Node, Grid], means: Mapping[fx.Node, ChannelMeans]
+) -> Converted:
+    converter = _Converter(graph, placement, grids, means)
     for node in graph.nodes:
         if node in placement.tables:
             converter.embedding(node)

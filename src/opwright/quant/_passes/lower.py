@@ -6,10 +6,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from torch import Tensor
+from torch.profiler import record_function
 
-from opwright._torch.eager import is_plain_eager
-from opwright.quant._ops import products
-from opwright.quant._program import Program, Ref, Step, function_called, refs_in
+from opwright import kernels
+from opwright._torch.eager import is_profiling
+from opwright.quant._ops import batch_norm, products
+from opwright.quant._program import Program, Ref, Step, function_called, refs_in, spelt
 from opwright.quant._structure import map_leaves
 
 #: Gets each value by name, and returns the value to go on with.
@@ -32,25 +34,40 @@ def _filled(value: Any, values: Mapping[str, Any]) -> Any:
     return [_filled(item, values) for item in value] if type(value) is list else value
 
 
-def _packed(op: Callable[..., Tensor], constants: list[Any]) -> Callable[[Tensor], Tensor]:
-    product = products.Product(*constants)
-    return lambda q: product(q) if is_plain_eager(q) else op(q, *constants)
+def _prepared(op: Callable[..., Any], constants: list[Any]) -> Callable[[Tensor], Tensor] | None:
+    """The operator as a function of its first argument, which skips the dispatcher and the work on constants."""
+    if op in (products.CONVOLUTION, products.LINEAR):
+        return products.Product(*constants)
+    return batch_norm.Norm(*constants) if op is batch_norm.BATCH_NORM and kernels.load() else None
 
 
-def _call(step: Step, constants: Mapping[str, Tensor]) -> _Call:
+def _announced(op: str, function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """Under a profiler, the call still appears by the operator's name."""
+
+    def run(q: Tensor) -> Tensor:
+        if not is_profiling():
+            return function(q)
+        with record_function(spelt(op)):
+            return function(q)
+
+    return run
+
+
+def _call(step: Step, constants: Mapping[str, Tensor], direct: bool) -> _Call:
     def bind(leaf: Any) -> Any:
         if isinstance(leaf, Program):
             return lower(leaf, {})
         return constants.get(leaf.name, leaf) if isinstance(leaf, Ref) else leaf
 
     function, (args, kwargs) = function_called(step.op), map_leaves(bind, [step.args, step.kwargs])
-    if function in (products.CONVOLUTION, products.LINEAR):
-        function, args = _packed(function, args[1:]), args[:1]
+    if direct and (prepared := _prepared(function, args[1:])):
+        function, args = _announced(step.op, prepared), args[:1]
     return _Call(step.name, function, args, kwargs, [at for at, arg in enumerate(args) if any(refs_in(arg))], [])
 
 
-def lower(program: Program, constants: Mapping[str, Tensor]) -> Callable[..., list[Any]]:
-    calls = [_call(step, constants) for step in program.steps]
+def lower(program: Program, constants: Mapping[str, Tensor], direct: bool = False) -> Callable[..., list[Any]]:
+    """A `direct` function is faster, but no tracer sees its operators."""
+    calls = [_call(step, constants, direct) for step in program.steps]
     outputs = map_leaves(
         lambda leaf: constants.get(leaf.name, leaf) if isinstance(leaf, Ref) else leaf, program.outputs
     )

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, fx
 
+from opwright.quant._graph import op_name
 from opwright.quant._passes.place import Placement, activations_of
 
 
@@ -73,11 +74,41 @@ class Percentile(MinMax):
 OBSERVERS = {"minmax": MinMax, "percentile": Percentile}
 
 
+class ChannelMeans(NamedTuple):
+    """Of a layer's input. Rounding the weights shifts the outputs by a constant, which these let the bias undo."""
+
+    dim: int
+    sums: Tensor | float = 0.0
+    count: int = 0
+
+    def with_values(self, values: Tensor, grid: Grid) -> "ChannelMeans":
+        # An outlier that the grid leaves out must not move the mean either.
+        values = values.clamp(-grid.zero_point * grid.scale, (255 - grid.zero_point) * grid.scale)
+        channels = values.shape[self.dim]
+        rows = values.movedim(self.dim, 0).unsqueeze(-1)
+        sums = rows.sum(tuple(range(1, rows.ndim))).double()
+        return ChannelMeans(self.dim, self.sums + sums, self.count + values.numel() // channels)
+
+    def shift_by(self, weight_error: Tensor) -> Tensor:
+        """What a change of the weights adds to each output on average. Padding is not allowed for."""
+        outputs, members = weight_error.shape[:2]
+        if not isinstance(self.sums, Tensor):
+            return weight_error.new_zeros(outputs)
+        by_group = (self.sums / self.count).view(-1, members, 1)
+        per_channel = weight_error.reshape(len(by_group), -1, members, weight_error[0, 0].numel()).sum(-1)
+        return (per_channel.double() @ by_group).float().view(outputs)
+
+
+def means_to_observe(placement: Placement) -> dict[fx.Node, ChannelMeans]:
+    layers = (node for node, kind in placement.int8.items() if kind == "layer")
+    return {node: ChannelMeans(-1 if op_name(node) == "linear" else 1) for node in layers}
+
+
 def nodes_to_observe(placement: Placement) -> set[fx.Node]:
-    """Float inputs of int8 calls, and results that get a grid of their own."""
+    """Float inputs of int8 calls, every input of a layer, and results that get a grid of their own."""
     nodes = set()
     for node, kind in placement.int8.items():
-        nodes.update(each for each in activations_of(node) if each not in placement.int8)
+        nodes.update(each for each in activations_of(node) if kind == "layer" or each not in placement.int8)
         if kind in ("norm", "add", "cat", "avg_pool") or (kind == "layer" and placement.has_int8_user(node)):
             nodes.add(placement.absorbed.get(node, node))
     return nodes

@@ -5,7 +5,6 @@ import multiprocessing
 import sys
 import threading
 import warnings
-from contextlib import contextmanager
 from unittest import mock
 
 import pytest
@@ -13,6 +12,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from masked.calls import INF, NAN, run, same
+from native.switches import each_set, on, threads
 from torch.testing import assert_close
 
 from opwright import kernels, masked
@@ -20,20 +20,6 @@ from opwright.kernels import _native
 
 FUSED = ("sum", "mean", "var", "std", "amax", "amin", "norm", "logsumexp", "softmax", "log_softmax", "normalize")
 FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
-each_set = pytest.mark.parametrize("instruction_set", _native.instruction_sets())
-
-
-def on(instruction_set):
-    return mock.patch.object(kernels, "load", lambda: instruction_set and kernels.Kernels(_native, instruction_set))
-
-
-@contextmanager
-def threads(count):
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(1)
 
 
 def with_gradient(name, x, dims, **options):

@@ -1,0 +1,188 @@
+"""opwright.quant beside float32, PyTorch's FX quantizer, torchao and onnxruntime.
+
+python benchmarks/quant.py [batch_norm] [densenet] [resnet] [minilm] [--peers PEER ...]
+
+Every quantizer is static, has weights per channel, and calibrates on the same batches. torchao runs uncompiled unless
+"torchao compiled" is named. onnxruntime and FX use their settings for CPUs that may lack VNNI.
+"""
+
+import argparse
+import copy
+import itertools
+import logging
+import os
+import tempfile
+import warnings
+from functools import partial
+from pathlib import Path
+
+import _models as models
+import torch
+import torch.nn.functional as F
+from _timing import median_seconds, warm_allocator
+
+from opwright import quant
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+THREADS = (1, 2)
+
+
+def by_opwright(model, batches, folder, **options):
+    module = quant.quantize(model, batches, **options)
+    quant.save(module, folder / "model")
+    share = (folder / "model").stat().st_size / sum(each.nbytes for each in model.parameters())
+    print(f"opwright {options or ''}: the file is {share:.3f} of the float weights")
+    return module
+
+
+def by_fx(model, batches, folder):
+    from torch.ao.quantization import get_default_qconfig_mapping, quantize_fx
+
+    prepared = quantize_fx.prepare_fx(copy.deepcopy(model), get_default_qconfig_mapping("x86"), batches[0])
+    for batch in batches:
+        prepared(*batch)
+    return quantize_fx.convert_fx(prepared)
+
+
+def by_torchao(model, batches, folder):
+    from torchao.quantization.pt2e import quantize_pt2e
+    from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
+
+    shapes = [{0: torch.export.Dim.AUTO}] * len(batches[0])
+    graph = torch.export.export(copy.deepcopy(model), batches[0], dynamic_shapes=shapes).module(check_guards=False)
+    config = x86.get_default_x86_inductor_quantization_config(reduce_range=True)
+    prepared = quantize_pt2e.prepare_pt2e(graph, x86.X86InductorQuantizer().set_global(config))
+    for batch in batches:
+        prepared(*batch)
+    return quantize_pt2e.convert_pt2e(prepared)
+
+
+def by_compiled_torchao(model, batches, folder):
+    return torch.compile(by_torchao(model, batches, folder), options={"freezing": True}, dynamic=False)
+
+
+def by_onnxruntime(model, batches, folder):
+    import onnxruntime
+    from onnxruntime import quantization
+
+    names = [f"input{index}" for index in range(len(batches[0]))]
+    axes = {name: {0: "batch"} for name in names}
+    torch.onnx.export(model, batches[0], folder / "float.onnx", input_names=names, dynamic_axes=axes, dynamo=False)
+
+    def feed(batch):
+        return {name: tensor.contiguous().numpy() for name, tensor in zip(names, batch, strict=True)}
+
+    class Reader(quantization.CalibrationDataReader):
+        get_next = partial(next, map(feed, batches), None)
+
+    # Quantizing a transformer's masks and norms would ruin it.
+    ops = None if batches[0][0].is_floating_point() else ["MatMul"]
+    quantization.quantize_static(
+        folder / "float.onnx",
+        folder / "int8.onnx",
+        Reader(),
+        op_types_to_quantize=ops,
+        per_channel=True,
+        reduce_range=True,
+        activation_type=quantization.QuantType.QUInt8,
+    )
+    sessions = {}
+    for threads in THREADS:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        # Its idle threads would spin through the next contender's turn.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        sessions[threads] = onnxruntime.InferenceSession(folder / "int8.onnx", options)
+    return lambda *batch: torch.from_numpy(sessions[min(2, torch.get_num_threads())].run(None, feed(batch))[0])
+
+
+PEERS = {"FX": by_fx, "torchao": by_torchao, "onnxruntime": by_onnxruntime, "torchao compiled": by_compiled_torchao}
+
+
+def in_batches(*tensors):
+    return list(zip(*(tensor.split(8) for tensor in tensors), strict=True))
+
+
+def agreement(name: str, answer: torch.Tensor, truth: torch.Tensor) -> str:
+    if name == "minilm":
+        unit, true_unit = F.normalize(answer), F.normalize(truth)
+        nearest, true_nearest = ((each @ each.T).fill_diagonal_(-1).argmax(1) for each in (unit, true_unit))
+        same = f"cosine {(unit * true_unit).sum(1).mean():.4f}, same nearest neighbour"
+    else:
+        nearest, true_nearest, same = answer.argmax(1), truth.argmax(1), "same top class"
+    decibels = 20 * (truth.norm() / (answer - truth).norm()).log10()
+    return f"{decibels:.1f} dB, {same} {int((nearest == true_nearest).sum())} of {len(truth)}"
+
+
+def compare(name: str, peers: list[str], folder: Path) -> None:
+    torch.manual_seed(0)
+    makers = {"opwright": by_opwright, **{peer: PEERS[peer] for peer in peers}}
+    if name == "densenet":
+        model, calibration, test = (
+            models.densenet121(),
+            [(torch.randn(2, 3, 224, 224),)],
+            [(torch.randn(8, 3, 224, 224),)],
+        )
+    elif name == "resnet":
+        model, calibration, test = (
+            models.resnet50(),
+            *(in_batches(models.photographs(*each)) for each in ((0, 4), (1, 10))),
+        )
+    else:
+        model, calibration, test = (
+            models.SentenceEncoder(),
+            *(in_batches(*models.sentences(half, 128)) for half in (0, 1)),
+        )
+        makers["opwright, embeddings"] = partial(by_opwright, embeddings=True)
+        # FX cannot trace it.
+        makers.pop("FX", None)
+    print(f"\n{name}")
+    contenders = {peer: make(model, calibration, folder) for peer, make in makers.items()}
+    if name != "densenet":
+        truth = torch.cat([model(*batch) for batch in test])
+        for peer, run in contenders.items():
+            print(f"{peer}: {agreement(name, torch.cat([run(*batch) for batch in test]), truth)}", flush=True)
+    contenders = {"float32": model.to(memory_format=torch.channels_last), **contenders}
+    print("| Batch | Threads |", " | ".join(contenders), "|")
+    for size, threads in itertools.product((1, 8), THREADS):
+        torch.set_num_threads(threads)
+        inputs = [tensor[:size] for tensor in test[0]]
+        inputs = [each.contiguous(memory_format=torch.channels_last) if each.ndim == 4 else each for each in inputs]
+        seconds = median_seconds({peer: partial(run, *inputs) for peer, run in contenders.items()}, 15, budget=1.5)
+        cells = (f"{each * 1e3:.1f} ms ({seconds['float32'] / each:.2f}x)" for each in seconds.values())
+        print(f"| {size} | {threads} |", " | ".join(cells), "|", flush=True)
+
+
+def batch_norm() -> None:
+    print("| Shape | Layout | Threads | opwright | memcpy | deprecated op |")
+    layouts = {"contiguous": torch.contiguous_format, "channels-last": torch.channels_last}
+    for shape, layout, threads in itertools.product(((64, 256, 56, 56), (256, 1024, 14, 14)), layouts, THREADS):
+        torch.set_num_threads(threads)
+        old = torch.quantize_per_tensor(torch.randn(shape[1:]), 0.03, 128, torch.quint8).expand(shape)
+        old = old.contiguous(memory_format=layouts[layout])
+        q, parameters = old.int_repr(), (torch.rand(4, shape[1]) + 0.5).unbind()
+        calls = {
+            "opwright": partial(quant.batch_norm, q, 0.03, 128, *parameters, 1e-5, 0.02, 0, relu=True),
+            "memcpy": q.clone,
+            "deprecated": partial(torch.ops.quantized.batch_norm_relu, old, *parameters, 1e-5, 0.02, 0),
+        }
+        cells = (f"{each * 1e3:.1f} ms" for each in median_seconds(calls, 15, budget=0.5).values())
+        print(f"| {list(shape)} | {layout} | {threads} |", " | ".join(cells), "|", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["batch_norm", "densenet", "resnet", "minilm"])
+    parser.add_argument("--peers", nargs="*", default=list(PEERS)[:3], choices=PEERS)
+    options = parser.parse_args()
+    warm_allocator()
+    # The peers announce their own deprecation at length.
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
+    with torch.no_grad(), tempfile.TemporaryDirectory() as folder:
+        for part in options.parts:
+            batch_norm() if part == "batch_norm" else compare(part, options.peers, Path(folder))
+
+
+if __name__ == "__main__":
+    main()
