@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
+BUILD_INPUTS := pyproject.toml setup.py constraints.txt $(shell find src/opwright/kernels/csrc -type f)
+
 .PHONY: run test lint bench
 
 # The last command finds real bugs in Inductor. Its exit code 1 says so, and is the point.
@@ -23,14 +25,18 @@ lint: $(VENV)/.installed-dev
 bench: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/batching.py
+	$(BIN)/python benchmarks/masked.py
+	$(PIP) transformers scikit-image
+	$(BIN)/python benchmarks/quant.py
 
-$(VENV)/.installed: pyproject.toml constraints.txt
+$(VENV)/.installed: $(BUILD_INPUTS)
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) --editable .
 	touch $@
 
 # ExecuTorch pins a torch of its own and much that is not needed here, so its dependencies are named by hand.
-$(VENV)/.installed-dev: $(VENV)/.installed
+$(VENV)/.installed-dev: $(BUILD_INPUTS)
+	$(PYTHON) -m venv $(VENV)
 	$(PIP) --editable '.[dev]' torchax ruamel.yaml tabulate pandas flatbuffers pyyaml
 	$(PIP) --no-deps executorch torchao
-	touch $@
+	touch $(VENV)/.installed $@

@@ -34,7 +34,7 @@ def test_a_case_that_eager_rejects_is_found():
 
 
 def test_the_catalog_is_broad_and_has_references():
-    assert sum(not name.startswith("aten.") for name in OPS) >= 450
+    assert sum(not name.startswith(("aten.", "opwright.")) for name in OPS) >= 450
     assert {f"masked.{name}" for name in torch.masked._ops.__all__} <= set(OPS)
     without = {name for name, op in OPS.items() if not (op.numpy or (op.judge and op.judge.self_sufficient))}
     assert without == {"aten.convolution_backward", "multinomial"}

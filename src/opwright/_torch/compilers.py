@@ -53,7 +53,9 @@ def cpp_compiler() -> str:
     """The version of the C++ compiler that Inductor will use. Raises if there is none."""
     from torch._inductor.cpp_builder import get_compiler_version_info, get_cpp_compiler
 
-    return get_compiler_version_info(get_cpp_compiler()).split("_Copyright")[0].replace("_", " ").strip()
+    everything = get_compiler_version_info(get_cpp_compiler()).replace("_", " ")
+    version = re.search(r"(gcc|clang) version [\d.]+", everything)
+    return version[0] if version else everything.partition(" Copyright")[0].strip()
 
 
 def left_to_eager(nodes: Any) -> set[str]:
