@@ -78,5 +78,5 @@ class _Fused(torch.autograd.Function):
         if not torch.is_grad_enabled() and is_plain_eager(cotangent, input, mask):
             return ctx.launch.write(torch.empty_like(input), input, mask, cotangent), None, None
         # This gradient may be differentiated, batched or traced in its turn.
-        _, pull_back = torch.func.vjp(lambda x: ctx.launch.call.by_definition(x, mask), input)
+        pull_back = torch.func.vjp(lambda x: ctx.launch.call.by_definition(x, mask), input)[1]
         return pull_back(cotangent)[0], None, None

@@ -116,7 +116,7 @@ def _prepare(
 
 def _exclusion(model: torch.nn.Module, patterns: list[str]) -> Callable[[fx.Node], bool]:
     modules = dict(model.named_modules(remove_duplicate=False))
-    chosen = set()
+    chosen: set[torch.nn.Module] = set()
     for pattern in patterns:
         matched = [module for name, module in modules.items() if name == pattern or fnmatchcase(name, str(pattern))]
         if not matched:

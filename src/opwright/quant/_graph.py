@@ -100,7 +100,8 @@ def _mutable(value: Any) -> Any:
 def reference_to(node: fx.Node) -> Any:
     """A branch of `torch.cond` or the like becomes a program of its own."""
     if node.op == "get_attr" and CONSTANT not in node.meta:
-        branch = node.meta.get("branch") or node.graph.owning_module.get_submodule(node.target)  # type: ignore
+        owner: Any = node.graph.owning_module
+        branch: Any = node.meta.get("branch") or owner.get_submodule(node.target)
         return program_of(branch.graph)
     return Ref(node.name)
 

@@ -62,7 +62,7 @@ def register(
     schema: str,
     allocate: Callable[..., Tensor],
     definition: Callable[..., Tensor],
-    kernel: Callable[..., None] | None = None,
+    kernel: Callable[..., object] | None = None,
     *,
     on_cpu: Callable[..., Tensor] | None = None,
 ) -> Any:

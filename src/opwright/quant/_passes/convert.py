@@ -203,9 +203,11 @@ class _Converter:
         return self.once(("contiguous", node), lambda: self.emit(aten.contiguous.default, self.floats(node)))
 
     def in_float(self, node: fx.Node) -> None:
-        resolve = self.with_strides if op_name(node).startswith("as_strided") else self.floats
-        if node.target is aten.sym_size.int and node.args[0] in self._bytes:
-            resolve = lambda each: self._bytes[each].ref  # noqa: E731
+        def resolve(each: fx.Node) -> Any:
+            if node.target is aten.sym_size.int and each in self._bytes:
+                return self._bytes[each].ref
+            return self.with_strides(each) if op_name(node).startswith("as_strided") else self.floats(each)
+
         self.out.program.steps.append(step_for(node, resolve))
 
     def embedding(self, node: fx.Node) -> None:

@@ -79,7 +79,7 @@ class ChannelMeans(NamedTuple):
 
     dim: int
     sums: Tensor | float = 0.0
-    count: int = 0
+    seen: int = 0
 
     def with_values(self, values: Tensor, grid: Grid) -> "ChannelMeans":
         # An outlier that the grid leaves out must not move the mean either.
@@ -87,14 +87,14 @@ class ChannelMeans(NamedTuple):
         channels = values.shape[self.dim]
         rows = values.movedim(self.dim, 0).unsqueeze(-1)
         sums = rows.sum(tuple(range(1, rows.ndim))).double()
-        return ChannelMeans(self.dim, self.sums + sums, self.count + values.numel() // channels)
+        return ChannelMeans(self.dim, self.sums + sums, self.seen + values.numel() // channels)
 
     def shift_by(self, weight_error: Tensor) -> Tensor:
         """What a change of the weights adds to each output on average. Padding is not allowed for."""
         outputs, members = weight_error.shape[:2]
         if not isinstance(self.sums, Tensor):
             return weight_error.new_zeros(outputs)
-        by_group = (self.sums / self.count).view(-1, members, 1)
+        by_group = (self.sums / self.seen).view(-1, members, 1)
         per_channel = weight_error.reshape(len(by_group), -1, members, weight_error[0, 0].numel()).sum(-1)
         return (per_channel.double() @ by_group).float().view(outputs)
 
@@ -106,7 +106,7 @@ def means_to_observe(placement: Placement) -> dict[fx.Node, ChannelMeans]:
 
 def nodes_to_observe(placement: Placement) -> set[fx.Node]:
     """Float inputs of int8 calls, every input of a layer, and results that get a grid of their own."""
-    nodes = set()
+    nodes: set[fx.Node] = set()
     for node, kind in placement.int8.items():
         nodes.update(each for each in activations_of(node) if kind == "layer" or each not in placement.int8)
         if kind in ("norm", "add", "cat", "avg_pool") or (kind == "layer" and placement.has_int8_user(node)):

@@ -107,7 +107,7 @@ def _rectified(node: fx.Node) -> tuple[Any, Any] | None:
 
 def _relu(node: fx.Node) -> fx.Node | None:
     x, top = _rectified(node) or (None, None)
-    if not (is_float32(x) and is_float32(node)) or str(example(x).shape) != str(example(node).shape):
+    if x is None or not (is_float32(x) and is_float32(node)) or str(example(x).shape) != str(example(node).shape):
         return None
     if isinstance(top, fx.Node) or not (top is None or top > 0):
         return None
