@@ -1,7 +1,8 @@
 // A tensor as the kernels see it. Nothing here depends on torch's headers.
 #pragma once
 
-#include <cstdint>
+#include <stddef.h>
+#include <stdint.h>
 
 namespace opwright {
 

@@ -1,7 +1,8 @@
 // Vectors as wide as the instruction set that this file is compiled for. x86-64's baseline and Arm share every line.
 #pragma once
 
-#include <cstdint>
+#include <stddef.h>
+#include <stdint.h>
 #include <new>
 #include <type_traits>
 
