@@ -14,6 +14,14 @@ def test_pytorchs_samples_run_through_our_checks_with_our_layouts(tmp_path):
     assert "torch.testing._internal.common_methods_invocations" not in sys.modules
 
 
+def test_narrow_weights_and_the_limits_of_a_dtype_raise_no_false_alarm(tmp_path):
+    (tmp_path / "kernel.py").write_text("import torch\ndef zeroing(x, **_):\n    return x.where(x.isfinite(), 0)\n")
+    flags = ("--catalog", "op_db", "--depth", "quick", "--check", "values", "--no-shrink")
+    assert cli("run", "cov", "nan_to_num", "nextafter", *flags, cwd=tmp_path).code == 0
+    wrong = cli("run", "nan_to_num", "--impl", "kernel.py:zeroing", *flags, cwd=tmp_path)
+    assert {"pass", "fail"} <= {result["status"] for result in wrong.results}
+
+
 def test_our_special_values_catch_what_its_samples_miss(tmp_path):
     (tmp_path / "kernel.py").write_text(KERNEL)
     flags = ("--catalog", "op_db", "--impl", "kernel.py:tanh", "--check", "values", "--dtype", "float32")

@@ -6,15 +6,19 @@ from collections.abc import Sequence
 import torch
 
 from opwright.core.verdict import Verdict
+from opwright.judge.arrays import to_array
 from opwright.judge.base import Judge, Leading, same_form, uninitialised
 from opwright.judge.bound import close
-from opwright.judge.oracle import Oracle
+from opwright.judge.exact import exact
+from opwright.judge.oracle import Arrays, Oracle
 
 _UNINITIALISED = re.compile(r"empty")
 #: Later outputs are indices that may break ties either way, or bookkeeping for a backward kernel.
 _FIRST_OUTPUT = re.compile(
     r"\b(sort|topk|kthvalue|max|min|median|nanmedian|cummax|cummin)\b|max_pool|embedding_bag|_attention|batch_norm"
 )
+#: Their answers are made of the dtype's own limits or spacing.
+_OF_THE_DTYPE = re.compile(r"nan_to_num|nextafter")
 #: Signs, phases, pivots, orders or ties are free.
 _NOT_UNIQUE = re.compile(r"svd(?!vals)|eig(?!valsh)|pca|qr|(\b|_)(lu|ldl|mode|argsort|unique|lstsq)(\b|_)|unpool")
 
@@ -38,6 +42,20 @@ class _NotUnique(Judge):
         return verdict
 
 
+class _Close(Judge):
+    def compare(self, oracle: Oracle, outputs: Arrays) -> Verdict:
+        oracle.may_compute_narrow = True
+        return close.compare(oracle, outputs)
+
+
+class _AsEager(Judge):
+    def compare(self, oracle: Oracle, outputs: Arrays) -> Verdict:
+        if oracle.judging_eager:
+            return Verdict("inconclusive", "its meaning depends on the dtype, so float64 is no reference")
+        oracle.truth = [to_array(each) for each in oracle.eager]
+        return exact.compare(oracle, outputs)
+
+
 def judge_for(name: str, *, random: bool) -> Judge:
     if random:
         return _Random()
@@ -45,4 +63,6 @@ def judge_for(name: str, *, random: bool) -> Judge:
         return uninitialised
     if _NOT_UNIQUE.search(name):
         return _NotUnique()
-    return Leading(close) if _FIRST_OUTPUT.search(name) and "backward" not in name else close
+    if _OF_THE_DTYPE.search(name):
+        return _AsEager()
+    return Leading(close) if _FIRST_OUTPUT.search(name) and "backward" not in name else _Close()

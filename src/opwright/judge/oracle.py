@@ -39,6 +39,8 @@ class Oracle:
     judging_eager: bool = False
     #: The outputs are derivatives: undefined where they are not finite, and free at a kink.
     derivative: bool = False
+    #: Nothing says that a narrow input is widened before it is used.
+    may_compute_narrow: bool = False
     _movements: list[Arrays] = field(default_factory=list)
     _stored_movements: dict[float, list[Arrays]] = field(default_factory=dict)
 
@@ -87,7 +89,7 @@ class Oracle:
     @cached_property
     def _computing_dtypes(self) -> list[torch.dtype]:
         # A gradient has its input's dtype, but is computed in that of the outputs, which may be narrower.
-        tensors = (*self.eager, *self.inputs.values()) if self.derivative else self.eager
+        tensors = (*self.eager, *self.inputs.values()) if self.derivative or self.may_compute_narrow else self.eager
         return [tensor.dtype for tensor in tensors if is_inexact(tensor.dtype)]
 
     def coarsest(self, output: int) -> torch.dtype:
