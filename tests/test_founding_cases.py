@@ -9,7 +9,7 @@ from helpers import cli, failures, results_of, run_script
 from quant.nets import Net, quantized
 from torch import nn
 
-from opwright import catalog, quant
+from opwright import catalog, quant, xla
 
 
 def failing(run):
@@ -133,5 +133,27 @@ def test_the_kit_catches_a_quantized_batch_norm_that_assumes_four_dimensions():
         return quant.batch_norm(as_images, *rest, **options).reshape(q.shape)
 
     assert not failures(results_of("opwright.quant.batch_norm"))
-    wrong = failures(results_of("opwright.quant.batch_norm", impl=for_images))
-    assert {"rank=5" in result.case for result in wrong if not result.empty} == {True}
+    results = results_of("opwright.quant.batch_norm", impl=for_images)
+    assert {"rank=5" in result.case for result in results if result.status == "fail"} == {True}
+
+
+WITHOUT_THE_LOWERING = """
+import torch
+from opwright.xla._table import LOWERINGS
+del LOWERINGS[torch.ops.aten.replication_pad3d.default]
+"""
+
+
+def test_replication_pad3d_on_xla_is_right_either_way_and_passes_only_when_lowered(tmp_path):
+    (tmp_path / "without.py").write_text(WITHOUT_THE_LOWERING)
+    flags = ("--backend", "opwright_xla", "--check", "values", "--depth", "quick", "--dtype", "float32", "--no-shrink")
+    run = cli("run", "aten.replication_pad3d", *flags, "--import", "without.py", cwd=tmp_path)
+    assert run.code == 1 and {result["status"] for result in run.results if not result["empty"]} == {"fallback"}
+    assert "aten::replication_pad3d" in run.stdout
+
+    xla.clear_metrics()
+    results = results_of("aten.replication_pad3d", backend="opwright_xla", dtypes=["float32"])
+    assert {(result.status, result.native) for result in results} == {("pass", True)}
+    assert set(xla.counters()) == {"xla::replication_pad3d"}
+    text = xla.hlo(lambda x: F.pad(x, (1, 2, 0, 1, 1, 0), "replicate"), torch.ones(1, 2, 3, 3, 3))
+    assert "aten.replication_pad3d" in text and "f32[1,2,4,4,6]" in text and "concatenate(" in text

@@ -138,3 +138,45 @@ def forget_graphs() -> None:
         torch._dynamo.reset()
     if codecache := sys.modules.get("torch._inductor.codecache"):
         codecache.PyCodeCache.cache_clear()
+
+
+def fake_mode() -> Any:
+    return torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True, static_shapes=True)
+
+
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    """Those that lead to Core ATen, and a few that training needs besides."""
+    from torch._decomp import core_aten_decompositions, get_decompositions
+
+    more = "native_batch_norm_backward native_dropout_backward logsumexp std_mean var_mean linalg_vector_norm"
+    return dict(core_aten_decompositions()) | get_decompositions(
+        [getattr(torch.ops.aten, name) for name in more.split()]
+    )
+
+
+def through_autograd(
+    graph: torch.fx.GraphModule, inputs: Sequence[Any], compile_aten: Callable[..., Any], decompositions: Any
+) -> Callable[..., Any]:
+    """Has `compile_aten` compile functional ATen graphs for the forward and the backward pass."""
+    from torch._dynamo.backends.common import aot_autograd
+
+    def compiler(module: torch.fx.GraphModule, _: object) -> Callable[..., Any]:
+        compiled = compile_aten(module)
+
+        def call(inputs: list[Any]) -> Any:
+            return compiled(inputs)
+
+        call._boxed_call = True  # type: ignore[attr-defined]
+        return call
+
+    return aot_autograd(fw_compiler=compiler, bw_compiler=compiler, decompositions=decompositions)(graph, inputs)
+
+
+def compiled_afresh(function: Callable[..., Any], backend: Any) -> Callable[..., Any]:
+    """Dynamo caches by code object, and gives up on one that it has compiled a few times."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    call.__code__ = call.__code__.replace()
+    return torch.compile(call, backend=backend, dynamic=False)

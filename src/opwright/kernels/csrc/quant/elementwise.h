@@ -87,9 +87,38 @@ void affine_by_rows(const Affine& job, int threads) {
   });
 }
 
+// Takes kRows rows of `period` elements at a time, so that each vector of factors is loaded once for all of them.
+// Returns where it stopped.
+NEVER_INLINE int64_t affine_by_blocks(const Affine& job, const float* factors, const float* offsets, int64_t period,
+                                      int64_t begin, int64_t end) {
+  constexpr int kRows = 4;
+  const float lowest = job.lowest;
+  const uint8_t* x = job.x;
+  uint8_t* out = job.out;
+  for (int64_t first = begin % period; begin + kRows * period <= end; begin += kRows * period) {
+    for (int64_t at = begin, place = first; at < begin + period; at += kRun) {
+      Floats factor[4], offset[4];
+#pragma GCC unroll 4
+      for (int i = 0; i < 4; ++i) {
+        factor[i] = load<Floats>(factors + place + i * kStep), offset[i] = load<Floats>(offsets + place + i * kStep);
+      }
+#pragma GCC unroll 4
+      for (int row = 0; row < kRows; ++row) {
+        const int64_t index = at + row * period;
+        prefetch(x + index, kRows * period), prefetch(out + index, kRows * period);
+        write_run(out + index, lowest,
+                  [&](int i) { return floats_from(x + index + i) * factor[i / kStep] + offset[i / kStep]; });
+      }
+      place = place + kRun < period ? place + kRun : 0;
+    }
+  }
+  return begin;
+}
+
 // Channels change from one element to the next, so the factors are laid out as the elements are.
 void affine_by_table(const Affine& job, int threads) {
-  const int64_t image = job.channels * job.inner, period = image * pieces_of(kRun, image);
+  constexpr int kShortestPeriod = 512;
+  const int64_t image = job.channels * job.inner, period = image * pieces_of(kShortestPeriod, image);
   const Scratch<float> table(2 * (period + kRun));
   float *factors = table.data, *offsets = table.data + period + kRun;
   for (int64_t i = 0, channel = 0, inside = 0; i < period + kRun; ++i) {
@@ -97,6 +126,7 @@ void affine_by_table(const Affine& job, int threads) {
     if (++inside == job.inner) inside = 0, channel = channel + 1 < job.channels ? channel + 1 : 0;
   }
   over_elements(job.outer * image, threads, [&](int64_t begin, int64_t end) {
+    if (period % kRun == 0) begin = affine_by_blocks(job, factors, offsets, period, begin, end);
     auto run = [=, lowest = job.lowest, place = begin % period](int64_t, const uint8_t* from, const uint8_t*,
                                                                 uint8_t* to) mutable {
       write_run(to, lowest, [&](int i) {

@@ -1,0 +1,69 @@
+"""Convolutions, and col2im."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from opwright.xla._lowerings._shared import HIGHEST, Array, Ints, along, each, is_inexact, pulled_back, wide
+from opwright.xla._table import Out, lowers
+
+#: Above this many elements in a kernel, one slice for each compiles too slowly.
+_MOST_TAPS = 49
+
+
+def _patches(x: Array, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints) -> Array:
+    """[batch, channels, the kernel's elements, *positions]."""
+    x = jnp.pad(x, [(0, 0), (0, 0), *((side, side) for side in padding)])
+    spans = [extent - (size - 1) * gap for extent, size, gap in zip(x.shape[2:], kernel, dilation, strict=True)]
+    starts = (np.multiply(tap, dilation) for tap in np.ndindex(*kernel))
+    taps = [lax.slice(x, (0, 0, *start), (*x.shape[:2], *(start + spans)), (1, 1, *stride)) for start in starts]
+    return jnp.stack(taps, 2)
+
+
+def _convolve(x: Array, weight: Array, *geometry: Any) -> Array:
+    count, kernel = weight.ndim - 2, weight.shape[2:]
+    stride, padding, dilation, transposed, extra, groups = geometry
+    stride, padding, dilation, extra = (each(item, count) for item in (stride, padding, dilation, extra))
+    if not transposed:
+        sides = [(side, side) for side in padding]
+        return lax.conv_general_dilated(x, weight, stride, sides, None, dilation, None, groups, precision=HIGHEST)
+    by_group = weight.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2)
+    flipped = jnp.flip(by_group.reshape(-1, *by_group.shape[2:]), range(2, weight.ndim))
+    before = [(size - 1) * gap - side for size, gap, side in zip(kernel, dilation, padding, strict=True)]
+    sides = [(side, side + more) for side, more in zip(before, extra, strict=True)]
+    return lax.conv_general_dilated(x, flipped, [1] * count, sides, stride, dilation, None, groups, precision=HIGHEST)
+
+
+@lowers("convolution")
+def _convolution(out: Out, x: Array, weight: Array, bias: Array | None, *geometry: Any) -> Array:
+    x, weight, kernel = wide(x), wide(weight), weight.shape[2:]
+    is_plain = not geometry[3] and geometry[5] == 1 and is_inexact(x) and math.prod(kernel) <= _MOST_TAPS
+    if is_plain and jax.default_backend() == "cpu":
+        # XLA's CPU matrix product is about twice as fast as its convolution.
+        columns = _patches(x, kernel, *(each(item, len(kernel)) for item in geometry[:3]))
+        rows = jnp.moveaxis(columns, 0, 2).reshape(weight[0].size, -1)
+        product = jnp.matmul(weight.reshape(len(weight), -1), rows, precision=HIGHEST)
+        y = product.reshape(len(weight), len(x), *out.shape[2:]).swapaxes(0, 1)
+    else:
+        y = _convolve(x, weight, *geometry)
+    return y if bias is None else y + along(wide(bias), 1, y.ndim)
+
+
+@lowers("convolution_backward")
+def _convolution_backward(outs: Any, gradient: Array, x: Array, weight: Array, _: Any, *rest: Any) -> list[Array]:
+    gradient = wide(gradient)
+    pull_back = jax.vjp(lambda *inputs: _convolve(*inputs, *rest[:-1]), wide(x), wide(weight))[1]  # type: ignore[call-arg]
+    return [*pull_back(gradient), gradient.sum((0, *range(2, x.ndim)))]
+
+
+@lowers("col2im")
+def _col2im(out: Out, columns: Array, size: Ints, kernel: Ints, dilation: Ints, padding: Ints, stride: Ints) -> Array:
+    def im2col(image: Array) -> Array:
+        return _patches(image.reshape(-1, *out.shape[-3:]), kernel, stride, padding, dilation).reshape(columns.shape)
+
+    # Only floats have a pull-back, and bools add as they would there.
+    return pulled_back(im2col, out if is_inexact(out) else Out(out.shape, jnp.dtype("float32")), columns)

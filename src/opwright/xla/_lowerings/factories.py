@@ -1,0 +1,64 @@
+"""New tensors: copies, constants and random numbers. Where they live and how they are laid out is torch's matter."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from opwright.xla._lowerings._shared import Array, cast, is_inexact, wide
+from opwright.xla._table import Out, lowers, random_key
+
+
+def _filled(out: Out, value: Any) -> Array:
+    return jnp.broadcast_to(cast(value, out.dtype), out.shape)
+
+
+lowers("clone _to_copy lift_fresh_copy prims::convert_element_type")(lambda out, x, *_, **__: cast(x, out.dtype))
+lowers("copy fill.Scalar fill.Tensor full full_like")(lambda out, _, value, *rest, **__: _filled(out, value))
+lowers("scalar_tensor")(lambda out, value, **_: _filled(out, value))
+lowers("empty.memory_format empty_strided empty_permuted")(lambda out, *_, **__: _filled(out, 0))
+
+
+@lowers("arange.start_step")
+def _arange(out: Out, start: Any, end: Any, step: Any = 1, **_: Any) -> Array:
+    whole = not is_inexact(out) and isinstance(start, int) and isinstance(step, int)
+    return start + step * jnp.arange(out.shape[0], dtype=jnp.int64 if whole else jnp.float64)
+
+
+@lowers("prims::iota")
+def _iota(out: Out, length: int, *, start: int, step: int, **_: Any) -> Array:
+    return _arange(out, start, None, step)
+
+
+def _uniform(out: Out) -> Array:
+    if jnp.issubdtype(out.dtype, jnp.complexfloating):
+        return jax.lax.complex(*jax.random.uniform(random_key(), (2, *out.shape), jnp.finfo(out.dtype).dtype))
+    return jax.random.uniform(random_key(), out.shape, out.dtype)
+
+
+def _normal(out: Out) -> Array:
+    return jax.random.normal(random_key(), out.shape, jnp.promote_types(out.dtype, jnp.float32))
+
+
+lowers("rand rand_like")(lambda out, _, **__: _uniform(out))
+lowers("randn randn_like")(lambda out, _, **__: _normal(out))
+lowers("randperm")(lambda out, count, **_: jax.random.permutation(random_key(), count))
+
+
+def _chance(out: Out, p: Any) -> Array:
+    return jax.random.uniform(random_key(), out.shape, jnp.float32) < p
+
+
+@lowers("bernoulli.p")
+def _bernoulli(out: Out, _: Array, p: float, *, generator: Any = None) -> Array:
+    if generator is not None:
+        raise NotImplementedError("it has a generator of its own")
+    return _chance(out, p)
+
+
+@lowers("native_dropout")
+def _dropout(outs: Any, x: Array, p: float, train: bool | None) -> tuple[Array, Array]:
+    if train is False:
+        return x, jnp.ones(x.shape, bool)
+    kept = _chance(outs[0], 1 - p)
+    return wide(x) * kept * (0 if p == 1 else 1 / (1 - p)), kept

@@ -1,0 +1,147 @@
+"""Gathers, scatters and embeddings. An index out of range raises."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+
+from opwright.xla._lowerings._shared import Array, cast, checked, is_inexact, wide
+from opwright.xla._table import Out, lowers, raise_if
+
+
+def _is_mask(index: Array | None) -> bool:
+    return index is not None and index.dtype in (jnp.bool_, jnp.uint8)
+
+
+def _subscript(x: Array, indices: Sequence[Array | None]) -> tuple[Any, ...]:
+    if any(map(_is_mask, indices)):
+        raise NotImplementedError("it has a mask among several indices")
+    pairs = zip(indices, x.shape, strict=False)
+    return tuple(slice(None) if index is None else checked(index, extent, negative=True) for index, extent in pairs)
+
+
+lowers("index.Tensor _unsafe_index.Tensor")(lambda out, x, indices: x[_subscript(x, indices)])
+
+
+def _put_by_mask(x: Array, dim: int, mask: Array, values: Array, accumulate: bool) -> Array:
+    """The nth true place takes the nth value, so no shape depends on the mask."""
+    merged = x.reshape(*x.shape[:dim], mask.size, *x.shape[dim + mask.ndim :])
+    values, chosen = values.reshape((1,) * (merged.ndim - values.ndim) + values.shape), mask.ravel() != 0
+    if values.shape[dim] != 1:
+        raise_if(
+            chosen.sum() != values.shape[dim], RuntimeError, "the values do not fit the places that the mask picks"
+        )
+        if values.shape[dim] == 0:
+            return x
+        values = jnp.take(values, chosen.cumsum() - 1, dim, mode="clip")
+    chosen = chosen.reshape(-1, *[1] * (merged.ndim - dim - 1))
+    return jnp.where(chosen, merged + values if accumulate else values, merged).reshape(x.shape)
+
+
+@lowers("index_put _unsafe_index_put")
+def _index_put(out: Out, x: Array, indices: Sequence[Array | None], values: Array, accumulate: bool = False) -> Array:
+    given, values = [dim for dim, index in enumerate(indices) if index is not None], cast(values, x.dtype)
+    if len(given) == 1 and _is_mask(indices[given[0]]):
+        return _put_by_mask(x, given[0], indices[given[0]], values, accumulate)
+    if not accumulate:
+        return x.at[_subscript(x, indices)].set(values)
+    return _summable(x).at[_subscript(x, indices)].add(_summable(values))
+
+
+def _summable(x: Array) -> Array:
+    return x.astype(jnp.int32) if x.dtype == bool else wide(x)
+
+
+@lowers("index_select")
+def _index_select(out: Out, x: Array, dim: int, index: Array) -> Array:
+    x = jnp.atleast_1d(x)
+    return jnp.take(x, checked(index.ravel(), x.shape[dim]), dim, mode="clip").reshape(out.shape)
+
+
+def _places(x: Array, dim: int, index: Array) -> tuple[Array, ...]:
+    """For gather and scatter, whose index may be smaller than the tensor in every dimension."""
+    index = jnp.atleast_1d(index)
+    places = list(jnp.indices(index.shape, sparse=True))
+    places[dim] = checked(index, x.shape[dim], kind=RuntimeError)
+    return tuple(places)
+
+
+@lowers("gather")
+def _gather(out: Out, x: Array, dim: int, index: Array, *, sparse_grad: bool = False) -> Array:
+    return jnp.atleast_1d(x)[_places(jnp.atleast_1d(x), dim, index)].reshape(out.shape)
+
+
+@lowers("scatter.src scatter.value scatter_reduce.two")
+def _scatter(
+    out: Out, x: Array, dim: int, index: Array, src: Any, reduce: str | None = None, *, include_self: bool = True
+) -> Array:
+    if index.size == 0:
+        return x
+    x, src = jnp.atleast_1d(x), cast(src, x.dtype)
+    places = _places(x, dim, index)
+    src = src[tuple(map(slice, jnp.atleast_1d(index).shape))] if src.ndim else src
+    if reduce is None:
+        return x.at[places].set(src).reshape(out.shape)
+    x, src = _summable(x), _summable(src)
+    if not include_self:
+        # Any of the values will do as the start of a maximum or a minimum.
+        x = x.at[places].set({"sum": 0, "mean": 0, "prod": 1}.get(reduce, src))
+    x = getattr(x.at[places], {"amax": "max", "amin": "min", "prod": "multiply"}.get(reduce, "add"))(src)
+    if reduce == "mean":
+        counts = jnp.maximum(jnp.full(x.shape, int(include_self)).at[places].add(1), 1)
+        x = x / counts.astype(x.dtype) if is_inexact(x) else x // counts
+    return x.reshape(out.shape)
+
+
+lowers("scatter_add")(lambda out, x, dim, index, src: _scatter(out, x, dim, index, src, "sum"))
+
+
+@lowers("masked_scatter")
+def _masked_scatter(out: Out, x: Array, mask: Array, source: Array) -> Array:
+    chosen = jnp.broadcast_to(mask, out.shape).ravel()
+    raise_if(chosen.sum() > source.size, RuntimeError, "the source has fewer elements than the mask picks")
+    values = jnp.take(source.ravel(), chosen.cumsum() - 1, mode="clip") if source.size else jnp.zeros((), x.dtype)
+    return jnp.where(chosen, values, jnp.broadcast_to(x, out.shape).ravel()).reshape(out.shape)
+
+
+lowers("embedding")(lambda out, table, indices, *_, **__: jnp.take(table, checked(indices, len(table)), 0, mode="clip"))
+
+
+@lowers("embedding_dense_backward")
+def _embedding_backward(
+    out: Out, gradient: Array, indices: Array, rows: int, padding_idx: int, by_count: bool
+) -> Array:
+    indices, gradient = checked(indices.ravel(), rows), wide(gradient).reshape(indices.size, out.shape[1])
+    sums = jnp.zeros(out.shape, gradient.dtype).at[indices].add(jnp.where(indices[:, None] == padding_idx, 0, gradient))
+    return sums / jnp.maximum(jnp.bincount(indices, length=rows), 1)[:, None].astype(sums.dtype) if by_count else sums
+
+
+@lowers("_embedding_bag _embedding_bag_forward_only")
+def _embedding_bag(
+    outs: Any,
+    table: Array,
+    indices: Array,
+    offsets: Array,
+    scale_grad_by_freq: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    per_sample_weights: Array | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int = -1,
+) -> list[Array]:
+    is_mean, is_max, shape = mode == 1, mode == 2, outs[0].shape
+    bags = jnp.searchsorted(offsets, jnp.arange(indices.size), side="right") - 1
+    # A scatter drops what lies past the end.
+    targets = jnp.where(indices == padding_idx, shape[0], bags)
+    rows = wide(table)[checked(indices, len(table), kind=RuntimeError)]
+    rows = rows if per_sample_weights is None else rows * wide(per_sample_weights)[:, None]
+    sizes, winners = jnp.zeros(shape[0], jnp.int64).at[targets].add(1), jnp.zeros(shape, jnp.int64)
+    if is_max:
+        pooled = jnp.where(sizes[:, None] == 0, 0, jnp.full(shape, -jnp.inf, rows.dtype).at[targets].max(rows))
+        winners = winners.at[targets].max(jnp.where(rows == pooled[bags], indices[:, None], 0))
+    else:
+        pooled = jnp.zeros(shape, rows.dtype).at[targets].add(rows)
+        pooled = pooled / jnp.maximum(sizes, 1)[:, None].astype(rows.dtype) if is_mean else pooled
+    # These are for the backward, and torch makes some of them longer or leaves them empty.
+    extras = zip(outs[1:], (bags, sizes, winners if is_max else sizes), strict=True)
+    return [pooled, *(each if each.shape == out.shape else jnp.resize(each, out.shape) for out, each in extras)]

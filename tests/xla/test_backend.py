@@ -1,0 +1,165 @@
+import copy
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.testing import assert_close
+
+from opwright import xla
+from opwright.xla import _crossing
+
+X = torch.linspace(-2, 3, 24).view(2, 3, 4)
+
+
+@pytest.fixture(autouse=True)
+def fresh():
+    torch.compiler.reset()
+    xla.clear_metrics()
+
+
+def compiled(function, fallback="error", **options):
+    return torch.compile(function, backend="opwright_xla", options={"fallback": fallback}, **options)
+
+
+def events(kind):
+    return next(int(line.split()[-3]) for line in xla.metrics_report().splitlines() if line.startswith(kind))
+
+
+def test_a_training_step_matches_eager_with_no_fallback():
+    torch.manual_seed(0)
+    convolutional = nn.Conv2d(3, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(2)
+    transformer = nn.TransformerEncoderLayer(16, 2, 32, 0.0, batch_first=True), nn.Flatten(), nn.Linear(64, 3)
+    model, x = nn.Sequential(*convolutional, *transformer), torch.randn(2, 3, 8, 8)
+    twin = copy.deepcopy(model)
+    for module, run in ((model, model), (twin, compiled(twin))):
+        optimiser = torch.optim.SGD(module.parameters(), 0.1)
+        for _ in range(2):
+            optimiser.zero_grad()
+            F.cross_entropy(run(x), torch.tensor([0, 2])).backward()
+            optimiser.step()
+    assert_close(twin.state_dict(), model.state_dict())
+    assert xla.counters()["xla::convolution_backward"] == 2 and (events("compiles"), events("cache hits")) == (2, 2)
+
+
+def test_mutation_views_and_several_outputs():
+    def f(x, y):
+        x[:, 0].mul_(2)
+        z = (x + y).transpose(0, 2)
+        return x.transpose(0, 1), z, z[1], y.clone(), None
+
+    x, eager_x, y = X.clone(), X.clone(), X.flip(0)
+    out, expected = compiled(f)(x, y), f(eager_x, y)
+    assert_close((x, *out), (eager_x, *expected), check_stride=True)
+    out[1].zero_()
+    assert out[0].data_ptr() == x.data_ptr() and not out[2].any() and out[3].data_ptr() != y.data_ptr()
+
+
+def test_wide_dtypes_odd_layouts_and_empty_tensors_leave_jax_as_it_was():
+    inputs = [X.double() / 3, X.long() + 2**60, (X * 1j).conj(), (X * 1j).conj().imag, X[:, ::2], X[0, 0].expand(2, 4)]
+    inputs += [X[:0], X.permute(2, 0, 1), X.bfloat16(), X[1, 1, 1]]
+    assert_close(compiled(lambda xs: [x + 1 for x in xs])(inputs), [x + 1 for x in inputs], rtol=0, atol=0)
+    assert not jax.config.jax_enable_x64 and jnp.arange(1).dtype == jnp.int32
+
+
+def test_changing_shapes():
+    def f(x):
+        return x.flatten(1).softmax(1) * x.shape[0]
+
+    run = compiled(f, dynamic=True)
+    for x in (X.clone(), X.repeat(2, 2, 1), X.clone()):
+        assert_close(run(x), f(x))
+    assert (events("compiles"), xla.counters()["xla::_softmax"]) == (2, 3)
+
+
+def test_a_weight_is_shared_and_so_its_update_is_seen():
+    layer = nn.Linear(4, 16)
+    run = compiled(layer)
+    with torch.no_grad():
+        run(X)
+        assert _crossing._WEIGHTS[layer.weight].array.unsafe_buffer_pointer() == layer.weight.data_ptr()
+        layer.weight.data.add_(1)
+        layer.bias.data = torch.ones(16)
+        assert_close(run(X), layer(X))
+
+
+def test_a_fallback_runs_between_programs_is_counted_each_time_and_warns_once():
+    def f(x):
+        return torch.special.i0e(x + 1) * 2
+
+    run = compiled(f, "warn")
+    with pytest.warns(UserWarning, match="aten::special_i0e on the CPU") as caught:
+        assert_close([run(X), run(X)], [f(X)] * 2)
+    assert sum("opwright_xla" in str(each.message) for each in caught) == 1
+    assert xla.counters() == {"aten::special_i0e": 2, "xla::add": 2, "xla::mul": 2}
+
+
+def test_a_forbidden_fallback_names_the_operator_and_the_line():
+    def f(x):
+        return x.lgamma()
+
+    with pytest.raises(NotImplementedError, match=r"(?s)aten::lgamma.*test_backend\.py.*return x\.lgamma\(\)"):
+        compiled(f)(X)
+    with pytest.raises(Exception, match="one option is 'fallback'"):
+        compiled(torch.sin, "never")(X)
+
+
+@pytest.mark.filterwarnings("ignore:opwright_xla")
+def test_a_shape_that_depends_on_data():
+    def f(x):
+        return (x > 0).nonzero() * 2
+
+    run = compiled(f, "warn", fullgraph=True)
+    assert_close([run(X), run(-X)], [f(X), f(-X)])
+    assert xla.counters()["aten::nonzero"] == xla.counters()["xla::mul"] == 2
+
+
+@torch.library.custom_op("xla_tests::scale", mutates_args=())
+def scale(x: torch.Tensor, factor: float) -> torch.Tensor:
+    return x * factor
+
+
+scale.register_fake(lambda x, factor: torch.empty_like(x))
+
+
+@pytest.mark.filterwarnings("ignore:opwright_xla")
+def test_a_users_lowering_may_decline():
+    @xla.register_lowering(scale)
+    def _(out, x, factor):
+        if factor < 0:
+            raise NotImplementedError("a negative factor")
+        return x * factor
+
+    assert_close(compiled(lambda x: scale(scale(scale(x, 2.0), -1.0), 3.0), "warn")(X), X * -6)
+    assert xla.counters() == {"aten::xla_tests.scale": 1, "xla::scale": 2}
+
+
+def test_what_eager_raises_is_raised():
+    with pytest.raises(IndexError, match="out of range"):
+        compiled(lambda x, index: x[index])(X, torch.tensor([2]))
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        compiled(lambda x: 1 // x)(X.long())
+
+
+def test_random_numbers_follow_torchs_seed():
+    run = compiled(lambda x: F.dropout(x) + torch.rand(4))
+    torch.manual_seed(0)
+    first, second = run(X), run(X)
+    torch.manual_seed(0)
+    assert torch.equal(run(X), first) and not torch.equal(first, second)
+
+
+def test_hlo_is_labelled_and_leaves_no_trace():
+    x = X.clone()
+    text = xla.hlo(lambda x: x.add_(1).tanh(), x)
+    assert "tanh(" in text and "aten.tanh" in text and torch.equal(x, X) and not xla.counters()
+
+
+def test_without_jax_the_error_names_the_extra():
+    script = "import sys; sys.modules['jax'] = None; import opwright.xla"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    assert "opwright[xla]" in done.stderr

@@ -1,0 +1,62 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import failures, results_of, statuses
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from opwright import xla
+from opwright._torch import core_aten_overloads
+from opwright.xla._table import LOWERINGS
+
+#: The first two depend on data, and the graph holds a functional form in place of the next three.
+WITHOUT = {
+    "nonzero.default",
+    "_local_scalar_dense.default",
+    "atan2.out",
+    "resize_.default",
+    "_native_batch_norm_legit.default",
+}
+
+
+def test_every_core_overload_is_lowered():
+    missing = {name.removeprefix("aten.") for name in set(core_aten_overloads()) - set(map(str, LOWERINGS))}
+    assert {name for name in missing if not name.startswith("sym_")} == WITHOUT
+
+
+@pytest.mark.parametrize(
+    "name", ["remainder.Tensor", "scatter_reduce.two", "max_pool2d_with_indices", "native_group_norm"]
+)
+def test_the_kit_finds_some_hard_lowerings_native_and_right(name):
+    results = results_of(f"aten.{name}", backend="opwright_xla", dtypes=["float32"])
+    assert not failures(results) and statuses(results)["pass"] > 5
+    assert all(result.native for result in results if result.status == "pass")
+
+
+def test_a_view_inside_a_program_is_lowered():
+    """A view that is itself a result is made by torch, so the kit's cases do not reach these lowerings."""
+
+    def views(x):
+        made = [x.permute(2, 0, -2), x[1], x[:, -2::2], x.diagonal(-1, 2, 1), x[None].squeeze(0), x.view(6, 4)]
+        made += [*x.split([1, 3], 2), x[:1].expand(5, 3, 4), (x + 1)[:, 1:].as_strided((3, 2), (2, 7), 1)]
+        return [each * 2 for each in made]
+
+    x = torch.arange(24.0).view(2, 3, 4)
+    assert_close(torch.compile(views, backend="opwright_xla", options={"fallback": "error"})(x), views(x))
+
+
+@settings(max_examples=6)
+@given(st.integers(1, 3).flatmap(lambda count: st.tuples(*[st.integers(-1, 3)] * 2 * count)))
+def test_replication_padding_with_its_backward(padding):
+    def pad(x):
+        return F.pad(x, padding, "replicate")
+
+    torch.compiler.reset()
+    xla.clear_metrics()
+    count = len(padding) // 2
+    x = torch.randn(2, 2, *[3] * count, requires_grad=True)
+    ours, theirs = torch.compile(pad, backend="opwright_xla")(x), pad(x)
+    cotangent = torch.randn_like(theirs)
+    assert_close((ours, *torch.autograd.grad(ours, x, cotangent)), (theirs, *torch.autograd.grad(theirs, x, cotangent)))
+    assert set(xla.counters()) == {f"xla::replication_pad{count}d", f"xla::replication_pad{count}d_backward"}
