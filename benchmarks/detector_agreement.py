@@ -58,7 +58,7 @@ def outcomes_of(name: str, depth: str) -> Counter[str]:
     return found + Counter([f"crashed {name}"] * bool(process.exitcode))
 
 
-OPS = catalog.load()
+OPS = catalog.load(["opwright.catalog.builtin"])
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()

@@ -12,7 +12,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from opwright import catalog
+from opwright.catalog import builtin
 from opwright.core.store import read_results, read_run
 
 
@@ -21,7 +21,7 @@ def main() -> None:
     parser.add_argument("depths", nargs="*", default=["quick", "standard", "deep/40"])
     parser.add_argument("--keep", type=Path, help="keep each run in a folder under this one")
     options = parser.parse_args()
-    names = sorted(catalog.load())
+    names = sorted(op.name for op in builtin.OPS)
     for wanted in options.depths:
         depth, _, step = wanted.partition("/")
         ops = names[:: int(step or 1)]

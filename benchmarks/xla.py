@@ -50,9 +50,10 @@ def row(name: str, threads: int) -> str:
         seconds = median_seconds({"eager": lambda: model(*inputs), "xla": lambda: compiled(*inputs)}, 9, budget=1.5)
     fallbacks = [each for each in xla.counters() if each.startswith("aten::")]
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    error, ratio = (answer - truth).abs().max() / truth.abs().max(), seconds["xla"] / seconds["eager"]
     return (
-        f"| {name} | {threads} | {(answer - truth).abs().max() / truth.abs().max():.0e} | {', '.join(fallbacks) or 'none'}"
-        f" | {first:.0f} s | {seconds['eager'] * 1e3:.0f} ms | {seconds['xla'] / seconds['eager']:.2f}x | {peak:.1f} GB |"
+        f"| {name} | {threads} | {error:.0e} | {', '.join(fallbacks) or 'none'} | {first:.0f} s"
+        f" | {seconds['eager'] * 1e3:.0f} ms | {ratio:.2f}x | {peak:.1f} GB |"
     )
 
 

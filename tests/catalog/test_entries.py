@@ -4,9 +4,13 @@ from helpers import results_of
 
 from opwright import OpInfo, call, catalog
 from opwright.checks import BY_NAME
+from opwright.core.query import Query
 from opwright.inputs.sample import make_sample
 from opwright.runner.expectations.ledger import shipped
 from opwright.runner.planning import plan
+from opwright.runner.session import Session
+from opwright.runner.settings import Selection, Setup
+from opwright.runner.worker import Signals
 
 OPS = catalog.load()
 KNOWN = [entry for file in shipped() for entry in file.entries]
@@ -56,3 +60,10 @@ def test_the_weights_of_cov_never_sum_to_zero(seed):
     samples = [make_sample(recipe, seed) for (recipe,) in plan(OPS["cov"], BY_NAME["values"], "quick")]
     weights = [values for sample in samples for name, values in sample.values.items() if "weights" in name]
     assert weights and all(values.double().sum() > 0 for values in weights if values.numel())
+
+
+def test_installed_operators_are_listed_but_run_only_when_selected():
+    session = Session(Setup(), Signals())
+    everything, ours = (next(session.describe(Selection(each))).ops for each in ((), (Query.parse("opwright.*"),)))
+    assert "opwright.masked.mean" in ours and "masked.mean" in everything and not set(ours) & set(everything)
+    assert {each["name"] for each in session.list_ops(Selection())} == {*ours, *everything}

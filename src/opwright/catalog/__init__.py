@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import pkgutil
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from importlib.metadata import entry_points
 from types import ModuleType
 
@@ -48,10 +49,15 @@ def _from_source(source: str) -> list[OpInfo]:
     return ops
 
 
+@cache
+def installed() -> tuple[OpInfo, ...]:
+    """The operators that packages add by entry point, our own libraries among them."""
+    modules = sorted(point.module for point in entry_points(group=_ENTRY_POINTS))
+    return tuple(op for module in modules for op in declared_in(load_module(module, _ENTRY_POINTS)))
+
+
 def load(sources: Sequence[str] = ()) -> dict[str, OpInfo]:
     """The operators of the named files and modules, or with none named, the built-in and the installed ones."""
     if not sources:
-        installed = [point.module for point in entry_points(group=_ENTRY_POINTS)]
-        added = (op for name in sorted(installed) for op in declared_in(load_module(name, _ENTRY_POINTS)))
-        return by_name([*importlib.import_module(f"{__name__}.builtin").OPS, *added])
+        return by_name([*importlib.import_module(f"{__name__}.builtin").OPS, *installed()])
     return by_name(op for source in sources for op in _from_source(source))

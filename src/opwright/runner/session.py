@@ -51,6 +51,7 @@ class Session:
         spelling = f"{setup.backend}:{setup.devices[slot % len(setup.devices)]}" if setup.devices else setup.backend
         self.backend = backend or open_backend(spelling)
         self.ops: dict[str, OpInfo] = catalog.by_name(ops) if ops else catalog.load(setup.catalogs)
+        self._installed = set() if ops or setup.catalogs else {op.name for op in catalog.installed()}
         if setup.impl:
             self.impl = load_attribute(setup.impl, "--impl")
             if not callable(self.impl):
@@ -64,9 +65,9 @@ class Session:
     def describe(self, selection: Selection) -> Iterator[Description]:
         for query in selection.queries:
             self._validate(query)
-        names = [
-            name for name in self.ops if not selection.queries or any(q.matches_op(name) for q in selection.queries)
-        ]
+        names = [name for name in self.ops if any(query.matches_op(name) for query in selection.queries)]
+        # Installing a package must not change what a run that names no operator covers.
+        names = names or [name for name in self.ops if name not in self._installed]
         if len(names) != 1 and (self.impl is not None or selection.case is not None):
             flag = "--impl stands in for" if self.impl is not None else "--case belongs to"
             raise UsageError(f"{flag} exactly one operator, and {len(names)} are selected")
@@ -86,7 +87,7 @@ class Session:
         )
 
     def list_ops(self, selection: Selection) -> Iterator[dict[str, Any]]:
-        for name in sorted(next(self.describe(selection)).ops):
+        for name in sorted(next(self.describe(selection)).ops if selection.queries else self.ops):
             op = self.ops[name]
             declared = planning.declared_dtypes(op)
             yield {
