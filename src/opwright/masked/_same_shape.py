@@ -83,6 +83,9 @@ def normalize(
 ) -> Tensor:
     """The included elements, divided by their norm. A masked-out slot holds 0."""
     ord, eps = real_number("normalize", "ord", ord), real_number("normalize", "eps", eps)
+    if ord == 0:
+        # A count is below 1 only for a slice of zeros. This leaves every value as it is, and makes that gradient right.
+        eps = max(eps, 1.0)
     return _NORMALIZE(input, dim, True, dtype, mask, where, empty, ord=ord, eps=eps)
 
 
