@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 BUILD_INPUTS := pyproject.toml setup.py constraints.txt $(shell find src/opwright/kernels/csrc -type f)
 
-.PHONY: run test lint bench
+.PHONY: run test test-slow lint bench
 
 # The last command finds real bugs in Inductor. Its exit code 1 says so, and is the point.
 run: $(VENV)/.installed
@@ -14,7 +14,10 @@ run: $(VENV)/.installed
 	$(BIN)/opwright run remainder amin --backend inductor --out build/results/inductor || [ $$? -eq 1 ]
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n auto --dist worksteal -q
+	$(BIN)/pytest -n auto --dist worksteal -q -m 'not slow'
+
+test-slow: $(VENV)/.installed-dev
+	$(BIN)/pytest -n auto --dist worksteal -q -m slow
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import xml.etree.ElementTree as ElementTree
 
+import pytest
 from helpers import ROOT
 
 SUITE = """
@@ -41,6 +42,7 @@ def pytest_in(folder, *arguments):
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=600)
 
 
+@pytest.mark.slow
 def test_items_have_readable_ids_and_work_with_xdist_junit_and_last_failed(tmp_path):
     (tmp_path / "test_mine.py").write_text(SUITE)
     (tmp_path / "known.toml").write_text(KNOWN.format("float64") + KNOWN.format("float32"))

@@ -61,6 +61,7 @@ def test_a_failure_is_confirmed_alone():
         ("inductor", "aten.remainder.Tensor", ["float16"]),
     ],
 )
+@pytest.mark.slow
 def test_batching_changes_no_verdict_on_a_real_bug(backend, op, dtypes):
     batched, alone = (results_of(op, backend=backend, dtypes=dtypes, batch=batch) for batch in (True, False))
     assert verdicts(batched) == verdicts(alone) and {"pass", "fail"} <= set(statuses(batched))

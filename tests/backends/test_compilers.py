@@ -78,6 +78,7 @@ def test_a_clean_refusal_is_unsupported_and_names_its_stage(backend, op, case, s
     assert (result.status, result.stage, result.native) == ("unsupported", stage, None)
 
 
+@pytest.mark.slow
 def test_a_wrong_answer_is_caught_and_its_script_runs_without_opwright(tmp_path):
     run = cli(
         "run", "amax", "--backend", "onnxruntime", "--case", "dtype=float32,x=67,x.values=nan,dim=0", cwd=tmp_path

@@ -1,6 +1,7 @@
 import json
 import os
 
+import pytest
 from helpers import ROOT, cli, one_case, verdict_of
 
 EXAMPLE = f"{ROOT}/examples/my_backend.py:NumpyBackend"
@@ -31,6 +32,7 @@ def test_an_entry_point_gets_its_to_do_list(tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_allow_fallback_turns_a_run_green(tmp_path):
     arguments = ("run", "sigmoid", "--backend", EXAMPLE, "--case", "dtype=float32,x=3")
     assert (cli(*arguments, cwd=tmp_path).code, cli(*arguments, "--allow-fallback", cwd=tmp_path).code) == (1, 0)

@@ -1,10 +1,12 @@
 import sys
 
+import pytest
 from helpers import cli
 
 KERNEL = "import torch\ndef tanh(x):\n    return x.nan_to_num().double().tanh().to(x.dtype)\n"
 
 
+@pytest.mark.slow
 def test_pytorchs_samples_run_through_our_checks_with_our_layouts(tmp_path):
     ops = ("addmm", "batch_norm", "sort", "linalg.svd", "dropout", "as_strided")
     run = cli("run", *ops, "--catalog", "op_db", "--depth", "quick", "--check", "values,layout,grad", cwd=tmp_path)
@@ -14,6 +16,7 @@ def test_pytorchs_samples_run_through_our_checks_with_our_layouts(tmp_path):
     assert "torch.testing._internal.common_methods_invocations" not in sys.modules
 
 
+@pytest.mark.slow
 def test_narrow_weights_and_the_limits_of_a_dtype_raise_no_false_alarm(tmp_path):
     (tmp_path / "kernel.py").write_text("import torch\ndef zeroing(x, **_):\n    return x.where(x.isfinite(), 0)\n")
     flags = ("--catalog", "op_db", "--depth", "quick", "--check", "values", "--no-shrink")
@@ -22,6 +25,7 @@ def test_narrow_weights_and_the_limits_of_a_dtype_raise_no_false_alarm(tmp_path)
     assert {"pass", "fail"} <= {result["status"] for result in wrong.results}
 
 
+@pytest.mark.slow
 def test_our_special_values_catch_what_its_samples_miss(tmp_path):
     (tmp_path / "kernel.py").write_text(KERNEL)
     flags = ("--catalog", "op_db", "--impl", "kernel.py:tanh", "--check", "values", "--dtype", "float32")

@@ -86,6 +86,7 @@ def test_shipped_entries_excuse_no_other_backend():
 KERNEL = "import torch\ndef neg(x):\n    return x * -1 + (x.dtype == torch.int32)\n"
 
 
+@pytest.mark.slow
 def test_a_teams_day(tmp_path):
     known, kernel = tmp_path / "known.toml", tmp_path / "kernel.py"
     kernel.write_text(KERNEL)

@@ -54,6 +54,7 @@ def test_data_depends_on_the_id_and_the_seed_alone():
     assert not identical(make_sample(recipe, 5).values["x"], make_sample(recipe, 6).values["x"])
 
 
+@pytest.mark.slow
 def test_ids_and_data_are_the_same_in_every_process():
     program = """
 import hashlib

@@ -75,6 +75,7 @@ def test_every_operator_compiles_into_one_graph():
     assert_close(compiled(X, MASK), Everything()(X, MASK))
 
 
+@pytest.mark.slow
 def test_inductor_trains_through_a_nan_and_an_empty_row():
     def loss(x, mask):
         weights = masked.softmax(x, -1, mask=mask)

@@ -1,11 +1,13 @@
 from pathlib import Path
 
+import pytest
 from helpers import cli, run_script
 
 KERNELS = Path(__file__).with_name("kernels.py")
 QUICK = ("tanh[x.values=normal|positive|ties]", "--check", "values", "--dtype", "float32,float64", "-j", "1")
 
 
+@pytest.mark.slow
 def test_a_failure_is_shrunk_to_a_standalone_script_and_can_be_rerun(tmp_path):
     kernels = tmp_path / "kernels.py"
     kernels.write_text(KERNELS.read_text())
@@ -26,11 +28,13 @@ def test_a_failure_is_shrunk_to_a_standalone_script_and_can_be_rerun(tmp_path):
     assert run_script(script).returncode == 0
 
 
+@pytest.mark.slow
 def test_an_outcome_that_varies_is_flaky(tmp_path):
     run = cli("run", *QUICK, "--impl", f"{KERNELS}:flaky", cwd=tmp_path)
     assert run.code == 1 and {result["status"] for result in run.results} == {"pass", "flaky"}
 
 
+@pytest.mark.slow
 def test_a_failure_that_needs_earlier_cases_is_a_fail_and_says_so(tmp_path):
     run = cli("run", *QUICK, "--impl", f"{KERNELS}:stateful", cwd=tmp_path)
     assert {result["status"] for result in run.results} == {"pass", "fail"}

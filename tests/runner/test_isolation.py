@@ -23,6 +23,7 @@ FEW = ("tanh[dtype=float32,x=3|16|67|2x3|4x4,x.values=normal|positive]", "--chec
         ("hoards", ["--memory", "1"], "crash", "memory"),
     ],
 )
+@pytest.mark.slow
 def test_a_lost_worker_is_one_result_on_the_exact_case(tmp_path, kernel, flags, status, words):
     run = cli("run", *FEW, "--impl", f"{KERNELS}:{kernel}", "--no-shrink", *flags, cwd=tmp_path)
     assert run.code == 1

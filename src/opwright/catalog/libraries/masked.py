@@ -169,7 +169,8 @@ def _entry(
         dtype, given = draw.dtype(dtypes), options(draw)
         # High powers of huge numbers overflow, and PyTorch's own norms do not rescale either.
         values = NEAR_ONE if multiplies or given.get("ord") == 3 else domain
-        x = draw.tensor("x", domain=values)
+        # Dividing by a count of nonzeros jumps at every zero, so there is no derivative to check there.
+        x = draw.tensor("x", domain=replace(values, nonzero=fn is masked.normalize and given["ord"] == 0))
         dim = draw.dims("dim", of=x, also=(None,) if default_dim is inspect.Parameter.empty else (OMIT, None))
         if multiplies and is_inexact(dtype):
             x = replace(x, build=partial(towards_one, count=x.numel))

@@ -27,10 +27,19 @@ def _window(x: Array, sizes: Ints, kernel: Ints, stride: Ints, padding: Any, dil
     }
 
 
+def _rank(x: Array) -> Array:
+    """Integers in the order of the floats, since XLA compares every subnormal equal to zero."""
+    if not is_inexact(x):
+        return x
+    bits = lax.bitcast_convert_type(x, jnp.dtype(f"int{8 * x.dtype.itemsize}"))
+    return jnp.where(bits < 0, -(bits & np.iinfo(bits.dtype).max), bits)
+
+
 def _later_if_larger(a: Any, b: Any) -> tuple[Array, Array]:
     """Of equal values the first wins, and of NaNs the last, as in PyTorch. Padding has the position -1."""
     (x, i), (y, j) = a, b
-    beats = jnp.where(y != y, (x == x) | (j > i), (y > x) | ((y == x) & (j < i)))
+    first, second = _rank(x), _rank(y)
+    beats = jnp.where(y != y, (x == x) | (j > i), (x == x) & ((second > first) | ((second == first) & (j < i))))
     takes = (j >= 0) & ((i < 0) | beats)
     return jnp.where(takes, y, x), jnp.where(takes, j, i)
 
