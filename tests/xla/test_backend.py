@@ -81,10 +81,31 @@ def test_a_weight_is_shared_and_so_its_update_is_seen():
     run = compiled(layer)
     with torch.no_grad():
         run(X)
-        assert _crossing._WEIGHTS[layer.weight].array.unsafe_buffer_pointer() == layer.weight.data_ptr()
+        shared = _crossing.to_array(layer.weight, (0, 1), _crossing.default_device())
+        assert jax.device_put(shared).unsafe_buffer_pointer() == layer.weight.data_ptr()
         layer.weight.data.add_(1)
         layer.bias.data = torch.ones(16)
         assert_close(run(X), layer(X))
+
+
+def test_an_unaligned_weight_is_moved_once_and_its_views_follow():
+    layer, memory = nn.Linear(4, 16), bytearray(1000)
+    layer.weight = nn.Parameter(torch.frombuffer(memory, dtype=torch.float32, count=64, offset=4).view(16, 4))
+    run, saved = compiled(layer), layer.state_dict()
+    with torch.no_grad():
+        run(X)
+        address = layer.weight.data_ptr()
+        saved["weight"].data.add_(1)
+        assert_close(run(X), X @ torch.ones(4, 16) + layer.bias)
+    assert (address % 64, address) == (0, layer.weight.data_ptr())
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_statistics_have_the_dtype_of_wider_parameters(dtype):
+    def normalise(x, weight):
+        return torch.ops.aten.native_layer_norm(x, [4], weight, None, 1e-5)
+
+    assert_close(compiled(normalise)(X.to(dtype), torch.ones(4)), normalise(X.to(dtype), torch.ones(4)))
 
 
 def test_a_fallback_runs_between_programs_is_counted_each_time_and_warns_once():

@@ -1,5 +1,6 @@
 """The private parts of Dynamo, Inductor, export and TorchScript that their backends need."""
 
+import functools
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -144,6 +145,7 @@ def fake_mode() -> Any:
     return torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True, static_shapes=True)
 
 
+@functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """Those that lead to Core ATen, and a few that training needs besides."""
     from torch._decomp import core_aten_decompositions, get_decompositions

@@ -13,6 +13,8 @@ from opwright.core.errors import UsageError
 class OpwrightXla(Compile):
     arithmetic = Arithmetic(flush_to_zero=True)
     packages = ("jax", "jaxlib")
+    # Each case runs its whole batch, and XLA has little fixed cost to share.
+    batch_size = 8
 
     def __init__(self) -> None:
         # Else JAX may look for a TPU by asking a cloud metadata server.

@@ -3,14 +3,16 @@
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.weak import WeakTensorKeyDictionary
 
+from opwright._torch.eager import reallocate
 from opwright.xla._table import jax_dtype
 
 Order = tuple[int, ...]
+_ALIGNMENT = 64
 
 
 def memory_order(tensor: Tensor) -> Order:
@@ -37,26 +39,31 @@ class _Weight(NamedTuple):
 _WEIGHTS: Any = WeakTensorKeyDictionary()
 
 
+def _elements(tensor: Tensor, order: Order) -> Any:
+    """A NumPy vector, which shares the memory of a dense tensor. XLA takes one far more quickly than a capsule."""
+    dense = tensor.detach().resolve_conj().resolve_neg()
+    dense = dense if dense.is_contiguous() else dense.permute(order).contiguous()
+    if not dense.numel():
+        return np.empty(0, jax_dtype(dense.dtype))
+    # As bytes, since NumPy's DLPack has no bfloat16.
+    return np.from_dlpack(dense.as_strided((dense.numel(),), (1,)).view(torch.uint8)).view(jax_dtype(dense.dtype))
+
+
 def to_array(tensor: Tensor, order: Order, device: Any) -> Any:
     """The elements as a vector. On the CPU, a dense and aligned tensor is shared, so every update to it is seen."""
     if not tensor.is_cpu:
         raise ValueError(f"opwright_xla takes CPU tensors and moves them itself, and one is on {tensor.device}")
-    on_cpu, is_tracked = device.platform == "cpu", not tensor.is_inference()
-    version = None if on_cpu or not is_tracked else tensor._version
-    state = tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype, order, device, version
-    if (known := _WEIGHTS.get(tensor)) and known.state == state:
-        return known.array
-    dense = tensor.detach().resolve_conj().resolve_neg().permute(order).contiguous().view(-1)
-    array = (
-        jnp.from_dlpack(dense.as_strided(dense.shape, (1,)))
-        if dense.numel()
-        else jnp.zeros(dense.shape, jax_dtype(dense.dtype))
-    )
-    if array.device != device:
-        array = jax.device_put(array, device)
-    if array.unsafe_buffer_pointer() == tensor.data_ptr() if on_cpu else is_tracked:
-        _WEIGHTS[tensor] = _Weight(state, array)
-    return array
+    if device.platform == "cpu":
+        # The weights in a mapped safetensors file lie anywhere, and XLA would copy them on every call.
+        if isinstance(tensor, nn.Parameter) and tensor.untyped_storage().data_ptr() % _ALIGNMENT:
+            reallocate(tensor.untyped_storage())
+        return _elements(tensor, order)
+    if tensor.is_inference():
+        return jax.device_put(_elements(tensor, order), device)
+    state = tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype, order, device, tensor._version
+    if not (known := _WEIGHTS.get(tensor)) or known.state != state:
+        known = _WEIGHTS[tensor] = _Weight(state, jax.device_put(_elements(tensor, order), device))
+    return known.array
 
 
 def to_tensor(array: Any, order: Order, dtype: torch.dtype, taken: set[int]) -> Tensor:

@@ -14,11 +14,14 @@ from torch import Tensor, fx
 from opwright._torch import compilers, tree_leaves
 from opwright._torch.export import tree_map_only
 from opwright.xla import _metrics as metrics
+from opwright.xla._corrections import as_in_eager
 from opwright.xla._crossing import Order, default_device, inverse, memory_order, to_array, to_tensor
 from opwright.xla._nodes import aten, base_name, is_bookkeeping, resolved
 from opwright.xla._table import LOWERINGS, Out, Trace, current, jax_dtype
 
 Values = dict[fx.Node, Any]
+#: XLA's default leaves half of each AVX-512 register idle. A CPU without them ignores this.
+_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 
 
 class _DeclinedError(Exception):
@@ -47,7 +50,7 @@ def _examples(calls: Sequence[fx.Node], live: Values) -> tuple[Values, _Declined
         target: Any = aten.reshape if node.target in (aten.view.default, aten._unsafe_view.default) else node.target
         try:
             with mode, torch.no_grad():
-                examples[node] = target(*args, **kwargs)
+                examples[node] = as_in_eager(target, args, target(*args, **kwargs))
         except Exception as error:
             if not compilers.is_data_dependent(error):
                 raise
@@ -120,7 +123,7 @@ class Program:
         except NotImplementedError as error:
             raise _DeclinedError(0, str(error)) from None
         self._lowered = jax.jit(function).lower(jax.ShapeDtypeStruct((2,), np.uint32), *forms)
-        self._compiled = self._lowered.compile()
+        self._compiled = self._lowered.compile(_CPU_OPTIONS if device.platform == "cpu" else None)
 
     @staticmethod
     def _traced(index: int, node: fx.Node, arrays: Values, examples: Values) -> Any:

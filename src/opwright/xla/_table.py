@@ -1,5 +1,6 @@
 """The one table of lowerings, and what a lowering can ask of the program that it is traced into."""
 
+import functools
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -53,6 +54,7 @@ def lowers(names: str) -> Callable[[Lowering], Lowering]:
     return register
 
 
+@functools.cache
 def jax_dtype(dtype: torch.dtype) -> Any:
     name = str(dtype).removeprefix("torch.")
     if not hasattr(jnp, name):

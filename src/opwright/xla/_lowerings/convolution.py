@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from opwright.xla._lowerings._shared import HIGHEST, Array, Ints, along, each, is_inexact, pulled_back, wide
@@ -13,15 +12,19 @@ from opwright.xla._table import Out, lowers
 
 #: Above this many elements in a kernel, one slice for each compiles too slowly.
 _MOST_TAPS = 49
+#: About where the two ways cost the same, as measured on ResNet-50's layers.
+_PIXELS_PER_FILTER = 8
 
 
 def _patches(x: Array, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints) -> Array:
     """[batch, channels, the kernel's elements, *positions]."""
     x = jnp.pad(x, [(0, 0), (0, 0), *((side, side) for side in padding)])
-    spans = [extent - (size - 1) * gap for extent, size, gap in zip(x.shape[2:], kernel, dilation, strict=True)]
-    starts = (np.multiply(tap, dilation) for tap in np.ndindex(*kernel))
-    taps = [lax.slice(x, (0, 0, *start), (*x.shape[:2], *(start + spans)), (1, 1, *stride)) for start in starts]
-    return jnp.stack(taps, 2)
+    # One dimension at a time, so that the slices add up and do not multiply.
+    for axis in range(-1, -len(kernel) - 1, -1):
+        span, starts = x.shape[axis] - (kernel[axis] - 1) * dilation[axis], range(kernel[axis])
+        taps = [lax.slice_in_dim(x, i * dilation[axis], i * dilation[axis] + span, stride[axis], axis) for i in starts]
+        x = lax.optimization_barrier(jnp.stack(taps, 2)) if len(taps) > 1 else jnp.stack(taps, 2)
+    return x.reshape(*x.shape[:2], math.prod(kernel), *x.shape[-len(kernel) :])
 
 
 def _convolve(x: Array, weight: Array, *geometry: Any) -> Array:
@@ -42,8 +45,9 @@ def _convolve(x: Array, weight: Array, *geometry: Any) -> Array:
 def _convolution(out: Out, x: Array, weight: Array, bias: Array | None, *geometry: Any) -> Array:
     x, weight, kernel = wide(x), wide(weight), weight.shape[2:]
     is_plain = not geometry[3] and geometry[5] == 1 and is_inexact(x) and math.prod(kernel) <= _MOST_TAPS
-    if is_plain and jax.default_backend() == "cpu":
-        # XLA's CPU matrix product is about twice as fast as its convolution.
+    # XLA's CPU convolution transposes the weights on each call, and a matrix product copies the input for each tap.
+    is_large_image = math.prod(kernel) > 1 and len(x) * math.prod(out.shape[2:]) > _PIXELS_PER_FILTER * len(weight)
+    if is_plain and not is_large_image and jax.default_backend() == "cpu":
         columns = _patches(x, kernel, *(each(item, len(kernel)) for item in geometry[:3]))
         rows = jnp.moveaxis(columns, 0, 2).reshape(weight[0].size, -1)
         product = jnp.matmul(weight.reshape(len(weight), -1), rows, precision=HIGHEST)

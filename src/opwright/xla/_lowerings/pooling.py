@@ -12,6 +12,8 @@ from jax import lax
 from opwright.xla._lowerings._shared import Array, Ints, along, each, is_inexact, pulled_back, wide
 from opwright.xla._table import Out, lowers
 
+_MOST_TAPS = 27
+
 
 def _window(x: Array, sizes: Ints, kernel: Ints, stride: Ints, padding: Any, dilation: Any = 1) -> dict[str, Any]:
     """For `reduce_window`. The far side is padded as much as the last window needs, which covers `ceil_mode`."""
@@ -44,6 +46,19 @@ def _later_if_larger(a: Any, b: Any) -> tuple[Array, Array]:
     return jnp.where(takes, y, x), jnp.where(takes, j, i)
 
 
+def _largest(x: Array, lowest: Any, shape: Ints, window: dict[str, Any]) -> Array:
+    """The values alone, from whole slices. These vectorise, and XLA drops the indices if nothing reads them."""
+    x, strides = lax.pad(x, lowest, [(*sides, 0) for sides in window["padding"]]), window["window_strides"]
+    for axis in reversed(range(x.ndim)):
+        starts = np.arange(window["window_dimensions"][axis]) * window["window_dilation"][axis]
+        span = (shape[axis] - 1) * strides[axis] + 1
+        x, *later = (lax.slice_in_dim(x, start, start + span, strides[axis], axis) for start in starts.tolist())
+        for y in later:
+            x = jnp.where((y != y) | ((x == x) & (_rank(y) > _rank(x))), y, x)
+        x = lax.optimization_barrier(x) if later else x
+    return x
+
+
 def _max_pool(count: int) -> Callable[..., Any]:
     def lowering(
         outs: Any, x: Array, kernel: Ints, stride: Ints = (), padding: Any = 0, dilation: Any = 1, *_: Any
@@ -51,7 +66,9 @@ def _max_pool(count: int) -> Callable[..., Any]:
         window, image = _window(x, outs[0].shape[-count:], kernel, stride, padding, dilation), x.shape[-count:]
         lowest = np.array(-np.inf if is_inexact(x) else np.iinfo(x.dtype).min, x.dtype)
         positions = jnp.broadcast_to(jnp.arange(math.prod(image)).reshape(image), x.shape)
-        return lax.reduce_window((x, positions), (lowest, np.int64(-1)), _later_if_larger, **window)
+        values, indices = lax.reduce_window((x, positions), (lowest, np.int64(-1)), _later_if_larger, **window)
+        is_small = math.prod(window["window_dimensions"]) <= _MOST_TAPS
+        return _largest(x, lowest, values.shape, window) if is_small else values, indices
 
     return lowering
 

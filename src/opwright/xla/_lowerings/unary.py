@@ -21,6 +21,7 @@ def _rounding(function: Callable[[Array], Array]) -> Callable[..., Array]:
 
 
 _TRIGONOMETRIC = [f"{a}{name}{h}" for a in ("", "a") for name in ("sin", "cos", "tan") for h in ("", "h")]
+_TRIGONOMETRIC.remove("sinh")
 for _name in (*_TRIGONOMETRIC, "exp", "exp2", "expm1", "log", "log10", "log1p", "log2", "sqrt"):
     lowers(_name)(_in_result_dtype(getattr(jnp, _name)))
 for _name in ("ceil", "floor", "round", "trunc"):
@@ -40,6 +41,16 @@ lowers("isnan")(lambda out, x: jnp.isnan(x))
 lowers("isinf")(lambda out, x: jnp.isinf(x))
 lowers("signbit")(lambda out, x: jnp.signbit(x))
 lowers("relu")(lambda out, x: jnp.where(x <= 0, 0, x))
+
+
+@lowers("sinh")
+def _sinh(out: Out, x: Array) -> Array:
+    x = x.astype(working(out))
+    if not is_complex(x):
+        return jnp.sinh(x)
+    # XLA subtracts two exponentials, which cancel near the imaginary axis.
+    near = jax.lax.complex(jnp.sinh(x.real) * jnp.cos(x.imag), jnp.cosh(x.real) * jnp.sin(x.imag))
+    return jnp.where((jnp.abs(x.real) < 1) & jnp.isfinite(x.imag), near, jnp.sinh(x))
 
 
 @lowers("sign")
