@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from opwright import __version__
-from opwright.cli import options
+from opwright.cli import options, reports
 from opwright.cli.output import print_lines, showing_progress
 from opwright.core.errors import UsageError
 from opwright.core.names import CHECKS, check_name, depth_name, dtype_name
@@ -20,9 +20,11 @@ from opwright.report.summary import summarise
 from opwright.report.terminal import plain, summary_lines
 from opwright.report.todo import listing, todo_lines, todo_list
 from opwright.runner import run as runner
+from opwright.runner.cluster.client import on_cluster
 from opwright.runner.coverage import core_coverage
 from opwright.runner.models import with_model
 from opwright.runner.settings import Limits, Policy, Selection, Setup
+from opwright.runner.shards import Shard
 from opwright.runner.worker import Worker
 
 _INTERRUPTED = 130
@@ -91,6 +93,13 @@ def run(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where results and repro scripts go.")] = Path(
         "opwright-results"
     ),
+    resume: Annotated[bool, typer.Option("--resume", help="Keep the results in DIR, and run the rest.")] = False,
+    shard: Annotated[
+        str, typer.Option(metavar="I/N", help="Run only the Ith of N parts, counting from 1.", show_default=False)
+    ] = "1/1",
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster, which must be one that you trust.")
+    ] = None,
 ) -> None:
     """Check operators. Exits 0 if nothing is unexpected, 1 if something is, and 2 on bad usage or a broken set-up."""
     if update_expectations and expect is None:
@@ -99,14 +108,18 @@ def run(
         raise UsageError("--from-model and --catalog each name the operators: give one of them")
     if backward and not from_model:
         raise UsageError("--backward belongs to --from-model. An operator's gradients are tested by --check grad")
+    part = Shard.parse(shard)
+    if update_expectations and part.count > 1:
+        raise UsageError("--update-expectations has to see every case of an operator, so it cannot go with --shard")
     indices = options.device_indices(devices)
     setup = Setup(
         backend, impl, tuple(catalog or ()), tuple(imports or ()), None, seed, not no_batch, indices, case is not None
     )
     checks = options.words(check, check_name, "--check") or (("values",) if case is not None or from_model else CHECKS)
+    dtypes = options.words(dtype, dtype_name, "--dtype")
     request = runner.Request(
         setup,
-        Selection(options.queries(ops), checks, options.words(dtype, dtype_name, "--dtype"), depth_name(depth), case),
+        Selection(options.queries(ops), checks, dtypes, depth_name(depth), case, shard=part),
         options.limits(jobs, timeout, memory, indices),
         Policy(expect, update_expectations, allow_fallback, strict),
         not no_shrink,
@@ -116,16 +129,25 @@ def run(
             *["--backward"] * backward,
             *options.rerun_flags(setup),
         ],
+        resume=resume,
     )
     try:
-        with showing_progress() as progress, with_model(request, from_model, backward) as complete:
-            runner.run(complete, out, progress)
+        with (
+            showing_progress() as progress,
+            with_model(request, from_model, backward) as complete,
+            on_cluster(complete, scheduler, jobs) as placed,
+        ):
+            runner.run(placed, out, progress)
     except runner.Interrupted:
-        print_lines(summary_lines(summarise(out), out))
+        print_lines([*summary_lines(summarise(out), out), plain("To go on, run the same command with --resume.")])
         raise typer.Exit(_INTERRUPTED) from None
     summary = summarise(out)
     print_lines(summary_lines(summary, out))
     raise typer.Exit(summary.exit_code)
+
+
+app.command()(reports.report)
+app.command()(reports.diff)
 
 
 @app.command("list")

@@ -25,7 +25,7 @@ BackendName = Annotated[
         "--backend",
         metavar="B",
         help="cpu or any device, inductor, compile:NAME, export, torchscript, onnxruntime[:PROVIDER],"
-        " executorch, xla, torchax, FILE.py:CLASS, or an entry point.",
+        " executorch, xla, torchax, opwright_xla, FILE.py:CLASS, or an entry point.",
     ),
 ]
 Impl = Annotated[

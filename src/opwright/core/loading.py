@@ -38,9 +38,13 @@ def _import_file(path: Path) -> ModuleType:
     return module
 
 
+def is_file_name(source: str) -> bool:
+    return source.lower().endswith(".py") or "/" in source or "\\" in source
+
+
 def load_module(source: str, flag: str) -> ModuleType:
     """Import FILE.py or MODULE. `flag` is the option that named it, for errors."""
-    is_file = source.lower().endswith(".py") or "/" in source or "\\" in source
+    is_file = is_file_name(source)
     path = Path(source).expanduser().resolve()
     if is_file and not path.is_file():
         raise UsageError(f"{flag}: there is no file {source}")

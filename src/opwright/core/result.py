@@ -24,6 +24,20 @@ BROKEN_DECLARATION = "broken declaration"
 INTERNAL_ERROR = "internal error in opwright"
 
 
+#: Statuses that say that the answer was not right.
+WRONG: frozenset[Status] = FAILURES - {"fallback"}
+
+
+class ErrorMap(msgspec.Struct, frozen=True):
+    """A result folded to a matrix, with its last dimension across, and cut into cells."""
+
+    shape: tuple[int, ...]
+    #: A digit for each cell: the ninths of its elements that are wrong, rounded up.
+    rows: tuple[str, ...]
+    #: The row and column of the cell with the worst element.
+    worst: tuple[int, int]
+
+
 class Result(msgspec.Struct, frozen=True, kw_only=True):
     """One check of one case on one backend."""
 
@@ -57,6 +71,17 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     smallest: tuple[str, ...] = ()
     #: For a call recorded from a model: the modules that make it.
     modules: tuple[str, ...] = ()
+    error_map: ErrorMap | None = None
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        """What was checked. The `dtypes` check sums up a dtype, under whichever case shows it best."""
+        return (self.op, self.check, self.dtype if self.check == "dtypes" else self.case)
+
+    @property
+    def smallness(self) -> tuple[bool, bool, int, int, str]:
+        """Of some results, the least by this makes the best example."""
+        return (not self.smallest, self.empty, self.size, len(self.case), self.case)
 
     @property
     def group(self) -> tuple[str, ...]:
@@ -84,3 +109,22 @@ class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
     untriaged: list[str] = []
     #: What --update-expectations changed.
     updates: list[str] = []
+    #: All else that decides which results there are, by flag. It has a fingerprint of the user's files.
+    selection: dict[str, str] = {}
+    #: I and N.
+    shard: tuple[int, int] | None = None
+
+    @property
+    def identity(self) -> dict[str, str]:
+        """What the shards of one run, and a run and its continuation, have in common."""
+        return {"--backend": self.backend, "--depth": self.depth, "--seed": str(self.seed), **self.selection}
+
+
+class Inventory(msgspec.Struct, frozen=True, kw_only=True):
+    """What there was to run, so that a report can say what was not."""
+
+    #: The selected operators, with their declared dtypes.
+    selected: dict[str, list[str]] = {}
+    unselected: list[str] = []
+    #: The Core ATen overloads of that torch, spelt as operators are.
+    core_aten: list[str] = []

@@ -25,6 +25,8 @@ class Mismatch:
     expected_probe: str | None = None
     #: Definitions that the probes need.
     helpers: str = ""
+    #: For arrays: which elements are wrong.
+    wrong: Any = None
 
 
 @dataclass(frozen=True)

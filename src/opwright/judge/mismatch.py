@@ -51,5 +51,5 @@ def wrong_elements(
         detail += f" (off by {gap[index]:.2g}, allowed {allowed[index]:.2g})"
     if actual.size > 1:
         detail += f"; {int(wrong.sum())} of {actual.size} elements are wrong"
-    mismatch = Mismatch(probe, actual, expected, allowed, index, expected_probe, helpers)
+    mismatch = Mismatch(probe, actual, expected, allowed, index, expected_probe, helpers, wrong)
     return Verdict("fail", (cause or kind) + (f" in {label}" if label else ""), detail, mismatch)

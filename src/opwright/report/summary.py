@@ -1,7 +1,7 @@
 """A run boiled down to counts and groups of failures, in memory that does not grow with the number of results."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -30,12 +30,8 @@ class Group:
     def add(self, result: Result) -> None:
         self.census.add(result)
         self.modules.update(dict.fromkeys(result.modules))
-        if _rank(result) < _rank(self.example):
+        if result.smallness < self.example.smallness:
             self.example = result
-
-
-def _rank(result: Result) -> tuple[bool, bool, int, int, str]:
-    return (not result.smallest, result.empty, result.size, len(result.case), result.case)
 
 
 @dataclass
@@ -52,6 +48,9 @@ class Summary:
     #: Passes on inputs that are not empty, and those of them with evidence of running natively.
     proven: int = 0
     proven_native: int = 0
+    #: Shards that are missing or unfinished, and remarks on the files that decide nothing.
+    gaps: Sequence[str] = ()
+    notes: Sequence[str] = ()
 
     @property
     def totals(self) -> Counter[str]:
@@ -70,16 +69,21 @@ class Summary:
     def problems(self) -> list[str]:
         """Why the run is not green."""
         count = sum(group.census.count for group in self.unexpected)
+        results = f"{counted(count, 'unexpected result')} in {counted(len(self.unexpected), 'group')}"
+        return [results] * bool(count) + self.faults
+
+    @property
+    def faults(self) -> list[str]:
+        """The problems that belong to no one result."""
         info = self.info
         problems = {
-            f"{counted(count, 'unexpected result')} in {counted(len(self.unexpected), 'group')}": count,
             counted(len(info.stale), "stale expectation"): info.stale,
             "--strict refuses untriaged expectations": info.strict and info.untriaged,
             "the selection holds no case" if not self.counts else "nothing passed": not self.proven,
             "the run did not finish": not info.finished,
             "some cases could not be checked": self.broken,
         }
-        return [problem for problem, present in problems.items() if present]
+        return [problem for problem, present in problems.items() if present] + list(self.gaps)
 
     @property
     def exit_code(self) -> int:

@@ -7,39 +7,42 @@ from pathlib import Path
 
 from rich.text import Text
 
-from opwright.core.result import FAILURES, STATUSES, Result, RunInfo, Status
+from opwright.core.result import FAILURES, STATUSES, RunInfo, Status
 from opwright.report.summary import Group, Summary, counted
 
 _STYLES = {"pass": "green", "known": "cyan", "fallback": "yellow"} | dict.fromkeys(FAILURES - {"fallback"}, "bold red")
-_COLUMNS = (*STATUSES[:7], "known", *STATUSES[7:])
+COLUMNS = (*STATUSES[:7], "known", *STATUSES[7:])
 #: With more operators than this, the table lists only those with something to look at.
 _FULL_TABLE = 40
 _MOST_REMARKS = 8
 _MOST_MODULES = 6
 
 
+def printable(text: str) -> str:
+    return text if text.isprintable() else "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
 def plain(text: str, style: str = "") -> Text:
     """Text whose control characters cannot steer the terminal."""
-    return Text("".join(char if char.isprintable() else repr(char)[1:-1] for char in text), style)
+    return Text(printable(text), style)
 
 
 def table(header: list[str], rows: list[list[Text]]) -> Iterator[Text]:
     """The first column is aligned left and the rest right. It is never wrapped or cut."""
-    cells = [[Text(name, "bold") for name in header], *rows]
+    cells = [[plain(name, "bold") for name in header], *rows]
     widths = [max(len(row[column]) for row in cells) for column in range(len(header))]
     for row in cells:
         padded = [Text(" " * (width - len(cell))) + cell for cell, width in zip(row, widths, strict=True)]
         yield Text("  ").join([row[0] + " " * (widths[0] - len(row[0])), *padded[1:]])
 
 
-def rerun_command(info: RunInfo, result: Result) -> str:
-    case = ["--case", result.case] if result.case else []
-    return shlex.join(["opwright", "run", result.op, *info.rerun_flags, "--check", result.check, *case])
+def rerun_command(info: RunInfo, op: str, check: str, case: str) -> str:
+    return shlex.join(["opwright", "run", op, *info.rerun_flags, "--check", check, *["--case", case] * bool(case)])
 
 
 def _operators(summary: Summary) -> Iterator[Text]:
     totals = summary.totals
-    columns = [column for column in _COLUMNS if totals[column] or column == "pass"]
+    columns = [column for column in COLUMNS if totals[column] or column == "pass"]
     notable = {group.example.op for group in summary.unexpected}
     shown = [
         op
@@ -61,6 +64,18 @@ def _some_of(names: Collection[str]) -> str:
     return ", ".join(sorted(names)[:_MOST_MODULES]) + rest
 
 
+def description(group: Group) -> list[str]:
+    """What the failures share, and the smallest of them."""
+    example = group.example
+    lines = [f"shared    {'; '.join(group.traits)}"] if group.traits else []
+    lines += [f"modules   {_some_of(group.modules)}"] * bool(group.modules)
+    lines += example.smallest or example.details
+    worst = example.message.removeprefix(example.cause).lstrip(":. ")
+    if worst and not any(line.startswith("worst") for line in lines):
+        lines.append(f"{'worst' if example.status == 'fail' else 'message':<9} {worst}")
+    return lines
+
+
 def group_lines(group: Group, info: RunInfo, folder: Path | None) -> Iterator[Text]:
     example, count = group.example, group.census.count
     stage = f" at {example.stage}" if example.stage not in (None, "compare") else ""
@@ -68,23 +83,15 @@ def group_lines(group: Group, info: RunInfo, folder: Path | None) -> Iterator[Te
         f" {example.op}, {example.check}", "bold"
     )
     yield headline + plain(f"{stage}: {example.cause}") + Text(f"  ({count:,} of {group.tried:,} cases)", "dim")
-    lines = [f"shared    {'; '.join(group.traits)}"] if group.traits else []
-    lines += [f"modules   {_some_of(group.modules)}"] * bool(group.modules)
-    worst = example.message.removeprefix(example.cause).lstrip(":. ")
-    if example.smallest:
-        lines += example.smallest
-    else:
-        lines += example.details
-    if worst and not any(line.startswith("worst") for line in lines):
-        lines.append(f"{'worst' if example.status == 'fail' else 'message':<9} {worst}")
+    lines = description(group)
     if example.repro:
         lines.append(f"repro     python {shlex.quote(str(folder / example.repro if folder else example.repro))}")
     if info.command:
-        lines.append(f"rerun     {rerun_command(info, example)}")
+        lines.append(f"rerun     {rerun_command(info, example.op, example.check, example.case)}")
     yield from (plain(f"  {line}") for line in lines)
 
 
-def _known(summary: Summary) -> Iterator[Text]:
+def known_lines(summary: Summary) -> Iterator[Text]:
     by_reason: defaultdict[tuple[str, str], list[Group]] = defaultdict(list)
     for group in summary.groups.values():
         if not summary.is_red(group.example):
@@ -124,26 +131,28 @@ def _notices(summary: Summary) -> Iterator[Text]:
     yield from (Text("STALE", "bold red") + plain(f" {entry}: its cases now pass. Remove it") for entry in info.stale)
     yield from (Text("BROKEN", "bold red") + plain(f" {message}") for message in summary.broken.values())
     yield from (Text("UPDATED", "bold cyan") + plain(f" {change}") for change in info.updates)
+    yield from (Text("NOTE", "bold yellow") + plain(f" {note}") for note in summary.notes)
     if info.untriaged:
         yield Text(f"{counted(len(info.untriaged), 'untriaged expectation')}, in need of a real reason", "yellow")
     if summary.proven_native < summary.proven and not summary.totals["fallback"] and not summary.totals["known"]:
         yield Text(f"{summary.proven - summary.proven_native:,} passes have no evidence of where they ran", "yellow")
 
 
-def _verdict(summary: Summary, folder: Path | None) -> Iterator[Text]:
+def verdict_line(summary: Summary, folder: Path | None) -> Text:
     info, problems = summary.info, summary.problems
     verdict = Text(f"FAILED: {'; '.join(problems)}.", "bold red") if problems else Text("OK.", "bold green")
     facts = f" {counted(summary.totals.total(), 'result')} on {info.backend} in {info.seconds:.1f} s"
-    facts += f" (torch {info.versions['torch']}, {info.depth}, seed {info.seed})"
-    yield verdict + plain(facts + (f", stored in {folder}" if folder else ""))
+    facts += f" (torch {info.versions.get('torch')}, {info.depth}, seed {info.seed})"
+    facts += f", shard {info.shard[0]}/{info.shard[1]}" if info.shard and folder else ""
+    return verdict + plain(facts + (f", stored in {folder}" if folder else ""))
 
 
 def summary_lines(summary: Summary, folder: Path | None) -> Iterator[Text]:
     """What matters most comes last, where the eye lands."""
     failures = [list(group_lines(group, summary.info, folder)) for group in summary.unexpected]
     operators = list(_operators(summary)) if summary.counts else []
-    sections = [list(_known(summary)), list(_remarks(summary)), *failures, operators, list(_notices(summary))]
+    sections = [list(known_lines(summary)), list(_remarks(summary)), *failures, operators, list(_notices(summary))]
     for section in filter(None, sections):
         yield from section
         yield Text()
-    yield from _verdict(summary, folder)
+    yield verdict_line(summary, folder)

@@ -11,6 +11,8 @@ from opwright.core.result import Result
 _CHANCE = 0.002
 _MOST_VALUES = 3
 _MOST_DTYPES = 5
+#: More would cost memory, and only add to evidence that is overwhelming already.
+_ENOUGH_PROGRAMS = 200
 
 
 @dataclass
@@ -30,7 +32,8 @@ class Census:
         self.extents[0 if result.empty else result.extent] += 1
         self.sizes[0 if result.empty else result.size] += 1
         params = Case.parse(result.case).params
-        self.programs.add(hash(tuple(item for item in params.items() if not item[0].endswith(".values"))))
+        if len(self.programs) < _ENOUGH_PROGRAMS:
+            self.programs.add(hash(tuple(item for item in params.items() if not item[0].endswith(".values"))))
         for name, label in params.items():
             self.labels[name][label] += 1
         self.labels["*layout"]["strided" if any(name.endswith(".layout") for name in params) else "contiguous"] += 1

@@ -5,14 +5,14 @@ from collections import deque
 from collections.abc import Callable, Iterable
 
 from opwright.runner.settings import Limits, Setup
-from opwright.runner.worker import Worker
+from opwright.runner.worker import Worker, WorkerType
 
 #: A job may return more jobs. They are done before any new one is taken, which keeps the queue short.
 Job = Callable[[Worker], "Iterable[Job] | None"]
 
 
 class Crew:
-    def __init__(self, setup: Setup, limits: Limits, worker_type: type[Worker] = Worker) -> None:
+    def __init__(self, setup: Setup, limits: Limits, worker_type: WorkerType = Worker) -> None:
         self.workers = [worker_type(setup, limits.bytes(), slot) for slot in range(limits.jobs)]
 
     def __enter__(self) -> "Crew":

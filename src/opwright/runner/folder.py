@@ -3,97 +3,116 @@
 import fcntl
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
 
 from opwright.core.errors import UsageError
-from opwright.core.result import Result, RunInfo
-from opwright.core.store import RESULTS_FILE, RUN_FILE, read_results, read_run
-
-_REPROS = "repros"
-
-
-def write_atomically(path: Path, data: bytes) -> None:
-    """Readers see the old file or the new one. A link is followed, and permissions are kept."""
-    path = path.resolve()
-    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    try:
-        with temporary.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        if path.exists():
-            temporary.chmod(path.stat().st_mode)
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+from opwright.core.files import leftovers, write_atomically, writing_to
+from opwright.core.result import Inventory, Result, RunInfo
+from opwright.core.store import INVENTORY_FILE, REPROS, RESULTS_FILE, RUN_FILE, read_results, read_run
+from opwright.runner.resume import check_resumable
 
 
 class RunFolder:
     """Takes over a folder that is new, empty or holds an earlier run, and locks it."""
 
-    def __init__(self, path: Path, info: RunInfo) -> None:
-        self.path = path
+    def __init__(self, path: Path, info: RunInfo, resume: bool = False) -> None:
+        self.path, self._results = path, path / RESULTS_FILE
         self._encode = msgspec.json.Encoder().encode
-        try:
+        with writing_to(path):
             path.mkdir(parents=True, exist_ok=True)
             self._lock = os.open(path, os.O_RDONLY)
-        except OSError as error:
-            raise UsageError(f"cannot write results to {path}: {error.strerror}") from error
         try:
-            self._claim()
-            self.write_info(info)
-            self._results = (path / RESULTS_FILE).open("wb", buffering=0)
+            earlier = self._claim()
+            #: The run that this one goes on with.
+            self.earlier = earlier if resume else None
+            if self.earlier:
+                check_resumable(path, self.earlier, info)
+            with self._writing():
+                # Cleared first, or a kill could leave old results under the new run's name.
+                if earlier and not resume:
+                    self._clear(earlier)
+                self.write_info(info)
+                self._file = self._results.open("ab", buffering=0)
         except BaseException:
             os.close(self._lock)
             raise
 
-    def _claim(self) -> None:
+    def _claim(self) -> RunInfo | None:
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise UsageError(f"another run is writing to {self.path}. Choose another folder with --out") from None
-        if not any(self.path.iterdir()):
-            return
-        if not (self.path / RUN_FILE).exists():
+        torn = {each for name in (RUN_FILE, RESULTS_FILE, INVENTORY_FILE) for each in leftovers(self.path / name)}
+        is_used = bool(set(self.path.iterdir()) - torn)
+        if is_used and not (self.path / RUN_FILE).exists():
             raise UsageError(f"{self.path} holds files that are not an opwright run. Choose another folder with --out")
-        read_run(self.path)
+        earlier = read_run(self.path) if is_used else None
+        for each in torn:
+            each.unlink()
+        return earlier
+
+    def _clear(self, earlier: RunInfo) -> None:
+        self.write_info(msgspec.structs.replace(earlier, finished=False))
         # Only the scripts that the earlier run wrote: a user may keep edited copies beside them.
-        earlier = read_results(self.path) if (self.path / RESULTS_FILE).exists() else ()
-        for script in {result.repro for result in earlier if result.repro}:
-            (self.path / _REPROS / Path(script).name).unlink(missing_ok=True)
+        with suppress(UsageError):
+            for script in {result.repro for result in read_results(self.path) if result.repro}:
+                (self.path / REPROS / Path(script).name).unlink(missing_ok=True)
+        self._results.unlink(missing_ok=True)
+        (self.path / INVENTORY_FILE).unlink(missing_ok=True)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            advice = "What had finished is stored: once that is mended, run the same command with --resume"
+            raise UsageError(f"cannot write to {self.path}: {error.strerror}. {advice}") from error
 
     def __enter__(self) -> "RunFolder":
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._results.close()
+        self._file.close()
         os.close(self._lock)
 
     def write_info(self, info: RunInfo) -> None:
-        write_atomically(self.path / RUN_FILE, msgspec.json.format(self._encode(info)) + b"\n")
+        with self._writing():
+            write_atomically(self.path / RUN_FILE, msgspec.json.format(self._encode(info)) + b"\n")
+
+    def write_inventory(self, inventory: Inventory) -> None:
+        with self._writing():
+            write_atomically(self.path / INVENTORY_FILE, self._encode(inventory) + b"\n")
 
     def append(self, result: Result) -> None:
-        self._results.write(self._encode(result) + b"\n")
+        line, written = self._encode(result) + b"\n", 0
+        try:
+            while written < len(line):
+                written += self._file.write(line[written:])
+        except OSError:
+            with self._writing():
+                # Or another worker's result could follow this half of a line.
+                self._file.truncate(self._results.stat().st_size - written)
+                raise
 
     def add_script(self, result: Result, text: str) -> str:
         """Store a repro script, and return its path under the folder."""
-        (self.path / _REPROS).mkdir(exist_ok=True)
         stem = re.sub(r"\W+", "_", f"{result.op}_{result.check}", flags=re.ASCII)[:80]
         number = 1
-        while (self.path / (name := f"{_REPROS}/{stem}_{number}.py")).exists():
+        while (self.path / (name := f"{REPROS}/{stem}_{number}.py")).exists():
             number += 1
-        (self.path / name).write_text(text, encoding="utf-8")
+        with self._writing():
+            (self.path / REPROS).mkdir(exist_ok=True)
+            (self.path / name).write_text(text, encoding="utf-8")
         return name
 
-    def amend(self, change: Callable[[Result], Result]) -> None:
-        """Rewrite every result, a line at a time. The old file stands until the new one is whole."""
-        temporary = self.path / f".{RESULTS_FILE}.tmp"
-        try:
-            with temporary.open("wb") as amended:
-                amended.writelines(self._encode(change(result)) + b"\n" for result in read_results(self.path))
-            temporary.replace(self.path / RESULTS_FILE)
-        finally:
-            temporary.unlink(missing_ok=True)
+    def amend(self, change: Callable[[Result], Result | None]) -> None:
+        """Rewrite or drop every result, a line at a time. The old file stands until the new one is whole."""
+        changed = filter(None, map(change, read_results(self.path)))
+        with self._writing():
+            write_atomically(self._results, (self._encode(result) + b"\n" for result in changed))
+            self._file.close()
+            self._file = self._results.open("ab", buffering=0)

@@ -1,17 +1,14 @@
 """What happens to each distinct failure: it is confirmed alone, shrunk, and written as a script."""
 
-import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import msgspec
 
 from opwright.core.result import Result, Status
 from opwright.runner.chunks import ChunkRunner
-from opwright.runner.settings import Chunk
-from opwright.runner.sweep import History
+from opwright.runner.settings import Chunk, History
 from opwright.runner.worker import Phase, Worker, WorkerLost
 
 _FATAL = ("crash", "timeout")
@@ -30,7 +27,6 @@ class Finding:
 @dataclass
 class Investigator:
     runner: ChunkRunner
-    memory: int
 
     def investigate(self, worker: Worker, failure: Result, history: History) -> Finding:
         """Known failures are not rerun, and get less time to shrink."""
@@ -44,7 +40,7 @@ class Investigator:
         for frozen in dict.fromkeys([smallest, None]):
             script, details = self._write_script(worker, failure, frozen)
             if details:
-                reproduces = script is not None and self._reproduces(script, failure)
+                reproduces = script is not None and self._reproduces(worker, script, failure)
                 return Finding(failure.status, "", script if reproduces else None, details)
         return Finding(failure.status)
 
@@ -114,22 +110,19 @@ class Investigator:
             return written[-1 if lost.status == failure.status else 0]
         return written[0 if failure.status in _FATAL else -1]
 
-    def _reproduces(self, script: str, failure: Result) -> bool:
+    def _reproduces(self, worker: Worker, script: str, failure: Result) -> bool:
         """A script is kept only if it does exit 1. One that ends its process has just been seen to."""
         if failure.status in _FATAL:
             return True
-        with tempfile.TemporaryDirectory() as folder, Worker(None, self.memory) as bare:
-            path = Path(folder, "repro.py")
-            path.write_text(script, encoding="utf-8")
-            try:
-                outcomes = list(bare.ask("run_script", str(path), timeout=max(self.runner.timeout, 60)))
-            except WorkerLost:
-                return False
+        try:
+            outcomes = worker.run_script(script, max(self.runner.timeout, 60))
+        except WorkerLost:
+            return False
         return any(code == 1 and "NameError" not in printed for code, printed in outcomes)
 
 
 def amended(result: Result, finding: Finding, script: str | None, *, is_example: bool) -> Result:
     """A result with what was found out about its group."""
-    message = f"{result.message}. {finding.note}" if finding.note else result.message
+    message = f"{result.message}. {finding.note}" if finding.note not in result.message else result.message
     smallest = finding.details if is_example else ()
     return msgspec.structs.replace(result, status=finding.status, message=message, repro=script, smallest=smallest)

@@ -27,4 +27,4 @@ def with_model(request: Request, model: Path | None, backward: bool) -> Iterator
                 list(worker.ask("record_model", model, backward, file))
         except WorkerLost as lost:
             raise UsageError(f"--from-model: a worker was lost while running {model}: {lost}") from lost
-        yield replace(request, setup=setup)
+        yield replace(request, setup=setup, model=model)

@@ -17,9 +17,8 @@ from opwright.inputs.cover import cover, with_other_values
 from opwright.inputs.layouts import LAYOUTS
 from opwright.inputs.recipe import Recipe, replay
 from opwright.inputs.recorded import RecordedInputs
-from opwright.runner.settings import Selection
+from opwright.runner.settings import EAGER_CHUNK, Selection
 
-_EAGER_CHUNK = 250
 _DEEP_ROUNDS = 3
 
 
@@ -84,8 +83,13 @@ def plan(op: OpInfo, check: Check, depth: Depth, compiles: bool = False) -> Iter
 
 def chunks(op: OpInfo, check: Check, selection: Selection, backend: Backend) -> Iterator[list[Recipe]]:
     """The selected recipes, in lists that one worker runs in order."""
+
+    def in_shard(recipes: list[Recipe]) -> bool:
+        name = str(recipes[0].dtype) if check.each_dtype else recipes[0].case.id
+        return selection.shard.holds(op.name, check.name, name)
+
     if selection.case is not None and not check.each_dtype:
-        yield [recipe_of(op, check, selection.case)]
+        yield from filter(in_shard, [[recipe_of(op, check, selection.case)]])
         return
     queries = [query for query in selection.queries if query.matches_op(op.name)]
     dtypes = selection.dtypes if selection.case is None else (Case.parse(selection.case)["dtype"],)
@@ -95,8 +99,8 @@ def chunks(op: OpInfo, check: Check, selection: Selection, backend: Backend) -> 
         return in_dtypes and (not queries or any(query.matches(op.name, recipe.case) for query in queries))
 
     planned = plan(op, check, selection.depth, backend.compiles)
-    programs = filter(None, (list(filter(wanted, recipes)) for recipes in planned))
-    size = len(DTYPES) if check.each_dtype else backend.batch_size if backend.compiles else _EAGER_CHUNK
+    programs = filter(None, (list(filter(wanted, recipes)) for recipes in planned if recipes and in_shard(recipes)))
+    size = len(DTYPES) if check.each_dtype else backend.batch_size if backend.compiles else EAGER_CHUNK
     while some := list(itertools.islice(programs, size)):
         yield list(itertools.chain.from_iterable(some))
 

@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from datetime import datetime, timezone
 from functools import partial
 from pathlib import Path
@@ -24,9 +24,11 @@ from opwright.runner.expectations.spelling import check_spelling
 from opwright.runner.expectations.writing import read_for_update, update_file
 from opwright.runner.folder import RunFolder
 from opwright.runner.investigate import Finding, Investigator, amended
-from opwright.runner.settings import Description, Limits, Policy, Selection, Setup
-from opwright.runner.sweep import History, Progress, Sweep
-from opwright.runner.worker import Worker, preload
+from opwright.runner.resume import Stored, histories
+from opwright.runner.settings import Description, History, Limits, Policy, Selection, Setup
+from opwright.runner.sources import fingerprint, own_files
+from opwright.runner.sweep import SKIPPED_BY_EXPECTATION, Progress, Sweep
+from opwright.runner.worker import Worker, WorkerType, preload
 
 
 class Interrupted(KeyboardInterrupt):
@@ -48,7 +50,11 @@ class Request:
     #: For the record, and for the commands that rerun a failure.
     command: Sequence[str] = ()
     rerun_flags: Sequence[str] = ()
-    worker_type: type[Worker] = Worker
+    worker_type: WorkerType = Worker
+    #: Keep the results that the folder holds, and run the rest.
+    resume: bool = False
+    #: What the operators were recorded from, if they were.
+    model: Path | None = None
     #: This is one test item of many. It finds no entry stale, and spends no time on known failures.
     piecemeal: bool = False
 
@@ -91,29 +97,58 @@ class _Run:
         #: The smallest failure of each group.
         self.examples: dict[tuple[str, ...], tuple[Result, History]] = {}
 
+    def _consider(self, result: Result, history: Callable[[], History]) -> None:
+        if result.status in FAILURES and not (result.expected and self.request.piecemeal):
+            example = self.examples.get(result.group)
+            if example is None or result.smallness < example[0].smallness:
+                self.examples[result.group] = (result, history())
+
+    def _take_up(self, folder: RunFolder) -> Stored:
+        """Learn what is stored. The expectations may have been edited since, so they are applied anew."""
+        stored = Stored()
+
+        def again(result: Result) -> Result | None:
+            if result.cause == SKIPPED_BY_EXPECTATION:
+                return None
+            if result.reason:
+                result = msgspec.structs.replace(result, expected=False, reason="", issue="")
+            result = self.ledger.apply(result)
+            stored.add(result)
+            self._consider(result, tuple)
+            return result
+
+        folder.amend(again)
+        for group, history in histories(
+            read_results(folder.path), (pair[0] for pair in self.examples.values())
+        ).items():
+            self.examples[group] = (self.examples[group][0], history)
+        return stored
+
     def sweep(self, folder: RunFolder) -> None:
         def record(result: Result, history: Callable[[], History]) -> None:
             result = self.ledger.apply(result)
             folder.append(result)
-            if result.status in FAILURES and not (result.expected and self.request.piecemeal):
-                example = self.examples.get(result.group)
-                if example is None or _smallness(result) < _smallness(example[0]):
-                    self.examples[result.group] = (result, history())
+            self._consider(result, history)
 
+        stored, selection = self._take_up(folder) if folder.earlier else Stored(), self.request.selection
         Sweep(
-            self.crew, self.found, self.request.selection, self.runner, record, self.ledger.skip_reason, self.progress
+            self.crew, self.found, selection, self.runner, record, self.ledger.skip_reason, self.progress, stored
         ).run()
 
     def investigate(self, folder: RunFolder) -> None:
-        investigator = Investigator(replace(self.runner, batch=False), self.request.limits.bytes())
+        investigator = Investigator(replace(self.runner, batch=False))
         findings: dict[tuple[str, ...], Finding] = {}
 
         def job(example: Result, history: History, worker: Worker) -> None:
             findings[example.group] = investigator.investigate(worker, example, history)
             self.progress("shrinking failures", len(findings), len(self.examples))
 
-        allowed = self.request.policy.allow_fallback
-        wanted = [pair for pair in self.examples.values() if not (allowed and pair[0].status == "fallback")]
+        def is_due(example: Result) -> bool:
+            is_allowed = self.request.policy.allow_fallback and example.status == "fallback"
+            # A resumed run may have got this far before.
+            return not (is_allowed or example.smallest or example.status == "flaky")
+
+        wanted = [pair for pair in self.examples.values() if is_due(pair[0])]
         self.progress("shrinking failures", 0, len(self.examples))
         self.crew.work(partial(job, *pair) for pair in wanted)
         scripts = {
@@ -134,10 +169,11 @@ class _Run:
         folder.amend(amend)
 
     def stale(self) -> list[Entry]:
-        suspects = [] if self.request.piecemeal else self.ledger.suspects(self.request.selection)
+        selection = self.request.selection
+        suspects = [] if self.request.piecemeal else self.ledger.suspects(selection)
         for entry in suspects:
-            # A shallower run, or another seed, may just have missed the failure.
-            if (entry.depth, entry.seed) != (self.request.selection.depth, self.request.setup.seed):
+            # A shallower run, another seed or one shard may just have missed the failure.
+            if (entry.depth, entry.seed, 1) != (selection.depth, self.request.setup.seed, selection.shard.count):
                 self.make_own_run(entry)
         return list(filter(self.ledger.is_quiet, suspects))
 
@@ -185,8 +221,19 @@ class _Run:
         return msgspec.structs.replace(info, stale=list(map(str, stale)), untriaged=untriaged, updates=updates)
 
 
-def _smallness(result: Result) -> tuple[bool, int, int, str]:
-    return (result.empty, result.size, len(result.case), result.case)
+def _selected(request: Request) -> dict[str, str]:
+    setup, selection = request.setup, request.selection
+    return {
+        "the selection of operators": " ".join(sorted(set(map(str, selection.queries)))) or "all",
+        "--check": ",".join(sorted(selection.checks)),
+        "--dtype": ",".join(sorted(selection.dtypes)),
+        "--case": selection.case or "",
+        "--impl": (setup.impl or "").rpartition(":")[2],
+        "--catalog": " ".join(Path(source).name for source in setup.catalogs),
+        "--import": " ".join(Path(source).name for source in setup.imports),
+        "--backward": "given" * ("--backward" in request.rerun_flags),
+        "the fingerprint of your files": fingerprint([*own_files(setup), *filter(None, [request.model])]),
+    }
 
 
 def is_stale(request: Request, crew: Crew, own: ExpectationFile, entry: Entry) -> bool | None:
@@ -216,9 +263,17 @@ def run(request: Request, out: Path, progress: Progress = lambda *_: None, crew:
             rerun_flags=list(request.rerun_flags),
             strict=policy.strict,
             allow_fallback=policy.allow_fallback,
+            selection=_selected(request),
+            shard=astuple(request.selection.shard) if request.selection.shard.count > 1 else None,
         )
-        with RunFolder(out, info) as folder:
+        with RunFolder(out, info, request.resume) as folder:
+            if folder.earlier:
+                started -= folder.earlier.seconds
+                info = msgspec.structs.replace(info, started=folder.earlier.started)
             try:
+                # Only the command's runs are kept for reports.
+                if request.command:
+                    folder.write_inventory(*working.workers[0].ask("inventory", request.selection))
                 this.sweep(folder)
                 if request.investigate and this.examples:
                     this.investigate(folder)

@@ -23,10 +23,10 @@ from opwright.checks._trial import Settled, Trial
 from opwright.core.backend import LACKING
 from opwright.core.errors import DeclarationError, UsageError, describe, unknown
 from opwright.core.loading import load_attribute, load_module
-from opwright.core.names import DTYPES
+from opwright.core.names import DTYPES, op_name
 from opwright.core.opinfo import OpInfo
 from opwright.core.query import Query
-from opwright.core.result import BROKEN_DECLARATION, FAILURES, INTERNAL_ERROR, Result
+from opwright.core.result import BROKEN_DECLARATION, FAILURES, INTERNAL_ERROR, Inventory, Result
 from opwright.core.verdict import NOT_APPLICABLE, PASS, Verdict
 from opwright.inputs.recipe import Recipe
 from opwright.inputs.recorded import modules_of
@@ -35,6 +35,7 @@ from opwright.runner import planning
 from opwright.runner.batching import Compiler
 from opwright.runner.details import details
 from opwright.runner.dispatched import dispatched_by
+from opwright.runner.error_map import error_map
 from opwright.runner.execute import BackendExecutor, Rehearsal
 from opwright.runner.settings import Chunk, Description, Selection, Setup
 from opwright.runner.worker import Phase, Signals
@@ -118,6 +119,17 @@ class Session:
         for recipes in planning.chunks(self.ops[op], check, selection, self.backend):
             self._planned.update({(op, check_name, recipe.case.id): recipe for recipe in recipes})
             yield Chunk(op, check_name, tuple(recipe.case.id for recipe in recipes))
+
+    def inventory(self, selection: Selection) -> Iterator[Inventory]:
+        selected: dict[str, list[str]] = {name: [] for name in next(self.describe(selection)).ops}
+        for name, dtypes in selected.items():
+            # Planning reports a broken declaration.
+            with suppress(UsageError):
+                dtypes += filter(planning.declared_dtypes(self.ops[name]).__contains__, DTYPES)
+        unselected = [name for name in self.ops if name not in selected]
+        has_aten = any(name.startswith("aten.") for name in selected)
+        core = list(map(op_name, core_aten_overloads())) if has_aten else []
+        yield Inventory(selected=selected, unselected=unselected, core_aten=core)
 
     def declared_dtypes(self, op: str) -> Iterator[set[str]]:
         yield planning.declared_dtypes(self.ops[op])
@@ -215,6 +227,7 @@ class Session:
             empty=recipe.empty,
             details=lines,
             modules=modules_of(recipe),
+            error_map=error_map(verdict.mismatch) if verdict.failed else None,
         )
 
     def _build_batches(self, check: Check, recipes: list[Recipe]) -> None:

@@ -8,6 +8,10 @@ import psutil
 
 from opwright.core.names import CHECKS, Depth
 from opwright.core.query import Query
+from opwright.runner.shards import Shard
+
+#: The most cases in a chunk, on a backend that does not compile.
+EAGER_CHUNK = 250
 
 
 def available_cores() -> int:
@@ -46,6 +50,7 @@ class Selection:
     case: str | None = None
     #: The `dtypes` check also judges values, for a support matrix that can say `wrong`.
     judge_support: bool = False
+    shard: Shard = field(default_factory=Shard)
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,10 @@ class Chunk:
     op: str
     check: str
     cases: tuple[str, ...]
+
+
+#: What a worker has run since it started, oldest first, as far back as is remembered.
+History = tuple[Chunk, ...]
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,14 @@ from opwright.core.errors import UsageError
 from opwright.core.result import Result
 from opwright.runner.chunks import ChunkRunner
 from opwright.runner.crew import Crew, Job
-from opwright.runner.settings import Chunk, Description, Selection
+from opwright.runner.resume import Stored
+from opwright.runner.settings import Chunk, Description, History, Selection
 from opwright.runner.worker import Worker, WorkerLost
 
-#: What a worker has run since it started, oldest first, as far back as is remembered.
-History = tuple[Chunk, ...]
 #: Told the step, how much of it is done, and an estimate of the whole.
 Progress = Callable[[str, float, float], None]
 
+SKIPPED_BY_EXPECTATION = "an expectation skips it"
 _REMEMBERED_CHUNKS = 3
 #: Rough relative costs of one case, for the time left. Any other check costs 2.
 _COST = {
@@ -46,7 +46,9 @@ class Sweep:
     #: Gives a reason to skip a case, or None. It gets the operator, the check and the case's id.
     skip_reason: Callable[[str, str, str], str | None] = lambda *_: None
     progress: Progress = lambda *_: None
+    stored: Stored = field(default_factory=Stored)
     _lock: threading.Lock = field(default_factory=threading.Lock)
+    _ops: Counter[str] = field(default_factory=Counter)
     _planned_cost: Counter[str] = field(default_factory=Counter)
     _planned_ops: Counter[str] = field(default_factory=Counter)
     _histories: dict[Worker, History] = field(default_factory=dict)
@@ -56,7 +58,10 @@ class Sweep:
     def run(self) -> None:
         # The checks that capture graphs start slowly, so they go first and overlap with the rest.
         checks = sorted(self.selection.checks, key=lambda check: check != "dynamic")
-        self.crew.work(partial(self._plan, op, check) for op in self.description.ops for check in checks)
+        units = [(op, check) for op in self.description.ops for check in checks]
+        units = [unit for unit in units if self.selection.shard.touches(*unit)]
+        self._ops.update(check for _, check in units)
+        self.crew.work(partial(self._plan, *unit) for unit in units)
 
     def _cost(self, check: str) -> int:
         return 1 if self.description.compiles else _COST.get(check, 2)
@@ -64,11 +69,10 @@ class Sweep:
     def _estimate(self) -> float:
         """Operators not yet planned are taken to be like those that are."""
         guess = _GUESSED_COST[self.selection.depth]
-        averages = (
-            self._planned_cost[c] / self._planned_ops[c] if self._planned_ops[c] else guess
-            for c in self.selection.checks
+        return sum(
+            ops * (self._planned_cost[check] / self._planned_ops[check] if self._planned_ops[check] else guess)
+            for check, ops in self._ops.items()
         )
-        return sum(averages) * len(self.description.ops)
 
     def _plan(self, op: str, check: str, worker: Worker) -> Iterator[Job]:
         try:
@@ -81,7 +85,8 @@ class Sweep:
             self._planned_cost[check] += self._cost(check) * sum(len(chunk.cases) for chunk in chunks)
             self._total = self._estimate()
             for item in planned:
-                if isinstance(item, Result):
+                is_due = self.selection.shard.holds(op, check, "") and not self.stored.holds(op, check, "")
+                if isinstance(item, Result) and is_due:
                     self.record(item, tuple)
         return (partial(self._run, chunk) for chunk in chunks)
 
@@ -90,16 +95,22 @@ class Sweep:
         for case, reason in reasons.items():
             if reason is not None:
                 (blank,) = worker.ask("locate", replace(chunk, cases=(case,)))
-                skipped = msgspec.structs.replace(
-                    blank, status="skipped", message=reason, cause="an expectation skips it"
-                )
+                skipped = msgspec.structs.replace(blank, status="skipped", message=reason, cause=SKIPPED_BY_EXPECTATION)
                 with self._lock:
                     self._done += self._cost(chunk.check)
                     self.record(skipped, tuple)
         return replace(chunk, cases=tuple(case for case, reason in reasons.items() if reason is None))
 
+    def _without_stored(self, chunk: Chunk) -> Chunk:
+        cases = tuple(case for case in chunk.cases if not self.stored.holds(chunk.op, chunk.check, case))
+        with self._lock:
+            self._done += self._cost(chunk.check) * (len(chunk.cases) - len(cases))
+        return replace(chunk, cases=cases)
+
     def _run(self, chunk: Chunk, worker: Worker) -> None:
-        chunk = self._without_skipped(chunk, worker)
+        chunk = self._without_stored(self._without_skipped(chunk, worker))
+        if not chunk.cases:
+            return
         earlier = self._histories.get(worker, ()) if worker.running else ()
         position = 0
 

@@ -13,6 +13,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, MutableSequence, Sequence
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -60,7 +61,10 @@ class Signals:
 class WorkerLost(Exception):
     def __init__(self, status: Status, cause: str, output: str, phase: int) -> None:
         super().__init__(f"{cause}: {output}" if output else cause)
-        self.status, self.cause, self.phase = status, cause, phase
+        self.status, self.cause, self.output, self.phase = status, cause, output, phase
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return WorkerLost, (self.status, self.cause, self.output, self.phase)
 
 
 def preload(modules: Sequence[str]) -> None:
@@ -120,6 +124,13 @@ class Worker:
         except GeneratorExit:
             self.stop()  # Its remaining answers would be taken for the next request's.
             raise
+
+    def run_script(self, script: str, timeout: float) -> list[tuple[object, str]]:
+        """The exit code and output of a script, run beside this worker in a process that has loaded nothing."""
+        with tempfile.TemporaryDirectory() as folder, Worker(None, self._memory) as bare:
+            path = Path(folder, "repro.py")
+            path.write_text(script, encoding="utf-8")
+            return list(bare.ask("run_script", str(path), timeout=timeout))
 
     def _receive(self, timeout: float) -> Iterator[Any]:
         since = checked = time.monotonic()
@@ -197,6 +208,10 @@ class Worker:
     def close(self) -> None:
         self._closed = True
         self.stop()
+
+
+#: Makes a worker from a set-up, a memory limit and a slot.
+WorkerType = Callable[[Setup, int, int], Worker]
 
 
 def _how_it_ended(code: int | None) -> str:

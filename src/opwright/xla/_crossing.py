@@ -43,6 +43,7 @@ def _elements(tensor: Tensor, order: Order) -> Any:
     """A NumPy vector, which shares the memory of a dense tensor. XLA takes one far more quickly than a capsule."""
     dense = tensor.detach().resolve_conj().resolve_neg()
     dense = dense if dense.is_contiguous() else dense.permute(order).contiguous()
+    dense = dense.to(torch.complex64) if dense.dtype == torch.complex32 else dense
     if not dense.numel():
         return np.empty(0, jax_dtype(dense.dtype))
     # As bytes, since NumPy's DLPack has no bfloat16.
@@ -72,7 +73,7 @@ def to_tensor(array: Any, order: Order, dtype: torch.dtype, taken: set[int]) -> 
         return torch.empty(array.shape, dtype=dtype, device="cpu").permute(inverse(order))
     if array.device.platform != "cpu":
         array = jax.device_put(array, jax.devices("cpu")[0])
-    tensor = torch.from_dlpack(array)
+    tensor = torch.from_dlpack(array).to(dtype)
     if tensor.data_ptr() in taken:
         tensor = tensor.clone()
     taken.add(tensor.data_ptr())

@@ -20,8 +20,6 @@ from opwright.xla._nodes import aten, base_name, is_bookkeeping, resolved
 from opwright.xla._table import LOWERINGS, Out, Trace, current, jax_dtype
 
 Values = dict[fx.Node, Any]
-#: XLA's default leaves half of each AVX-512 register idle. A CPU without them ignores this.
-_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 
 
 class _DeclinedError(Exception):
@@ -123,7 +121,8 @@ class Program:
         except NotImplementedError as error:
             raise _DeclinedError(0, str(error)) from None
         self._lowered = jax.jit(function).lower(jax.ShapeDtypeStruct((2,), np.uint32), *forms)
-        self._compiled = self._lowered.compile(_CPU_OPTIONS if device.platform == "cpu" else None)
+        # With XLA's defaults: `xla_cpu_prefer_vector_width=512` speeds up gelu, and makes atan return zeros.
+        self._compiled = self._lowered.compile()
 
     @staticmethod
     def _traced(index: int, node: fx.Node, arrays: Values, examples: Values) -> Any:

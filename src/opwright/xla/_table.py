@@ -56,7 +56,8 @@ def lowers(names: str) -> Callable[[Lowering], Lowering]:
 
 @functools.cache
 def jax_dtype(dtype: torch.dtype) -> Any:
-    name = str(dtype).removeprefix("torch.")
+    # XLA has no complex32, so such a tensor is widened as it crosses.
+    name = str(dtype).removeprefix("torch.").replace("complex32", "complex64")
     if not hasattr(jnp, name):
         raise NotImplementedError(f"XLA has no {name}")
     return jnp.dtype(getattr(jnp, name))

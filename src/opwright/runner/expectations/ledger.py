@@ -93,7 +93,7 @@ class Ledger:
         """Entries that covered nothing although all of their cases were selected, and some passed."""
         setup = self._setup
         # Shipped entries speak only of the built-in catalog's cases, and are not worth a run of their own.
-        stock = [] if setup.catalogs or setup.objects else self._shipped
+        stock = [] if setup.catalogs or setup.objects or selection.shard.count > 1 else self._shipped
         entries = self.own + [entry for entry in stock if (entry.depth, entry.seed) == (selection.depth, setup.seed)]
         quiet = [entry for entry in entries if self.is_quiet(entry) and self.can_go_stale(entry)]
         return [entry for entry in quiet if wholly_selected(entry, selection, self._found.all_ops)]

@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from opwright.core.errors import UsageError
+from opwright.core.files import write_atomically
 from opwright.runner.expectations.entry import Entry
 from opwright.runner.expectations.reading import FORMAT_VERSION, ExpectationFile, parse
 from opwright.runner.expectations.source import MAX_BYTES, Source, entry_spans, load_toml
-from opwright.runner.folder import write_atomically
 
 _NEW_FILE = f"""\
 # Known failures. Give each untriaged entry its real reason, then delete its `untriaged` line.

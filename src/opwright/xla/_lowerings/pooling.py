@@ -48,7 +48,7 @@ def _later_if_larger(a: Any, b: Any) -> tuple[Array, Array]:
 
 def _largest(x: Array, lowest: Any, shape: Ints, window: dict[str, Any]) -> Array:
     """The values alone, from whole slices. These vectorise, and XLA drops the indices if nothing reads them."""
-    x, strides = lax.pad(x, lowest, [(*sides, 0) for sides in window["padding"]]), window["window_strides"]
+    x, strides = lax.pad(x, lowest, [(low, high, 0) for low, high in window["padding"]]), window["window_strides"]
     for axis in reversed(range(x.ndim)):
         starts = np.arange(window["window_dimensions"][axis]) * window["window_dilation"][axis]
         span = (shape[axis] - 1) * strides[axis] + 1

@@ -16,17 +16,24 @@ def _in_result_dtype(function: Callable[[Array], Array]) -> Callable[..., Array]
     return lambda out, x: function(x.astype(working(out)))
 
 
+def _flushed(x: Array) -> Array:
+    """XLA's scalar logarithm half reads a subnormal, and gives neither its logarithm nor that of zero."""
+    return x if is_complex(x) else jnp.where(x == 0, 0, x)
+
+
 def _rounding(function: Callable[[Array], Array]) -> Callable[..., Array]:
     return lambda out, x: function(x) if is_inexact(x) else x
 
 
 _TRIGONOMETRIC = [f"{a}{name}{h}" for a in ("", "a") for name in ("sin", "cos", "tan") for h in ("", "h")]
 _TRIGONOMETRIC.remove("sinh")
-for _name in (*_TRIGONOMETRIC, "exp", "exp2", "expm1", "log", "log10", "log1p", "log2", "sqrt"):
+for _name in (*_TRIGONOMETRIC, "exp", "exp2", "expm1", "log", "log1p", "sqrt"):
     lowers(_name)(_in_result_dtype(getattr(jnp, _name)))
 for _name in ("ceil", "floor", "round", "trunc"):
     lowers(_name)(_rounding(getattr(jnp, _name)))
 
+lowers("log2")(_in_result_dtype(lambda x: jnp.log2(_flushed(x))))
+lowers("log10")(_in_result_dtype(lambda x: jnp.log10(_flushed(x))))
 lowers("erf")(_in_result_dtype(special.erf))
 lowers("erfc")(_in_result_dtype(special.erfc))
 lowers("rsqrt")(_in_result_dtype(jax.lax.rsqrt))

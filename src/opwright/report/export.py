@@ -1,0 +1,37 @@
+"""Writing reports to files."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from opwright.core.errors import UsageError
+from opwright.core.files import write_atomically, writing_to
+from opwright.core.store import INVENTORY_FILE, RESULTS_FILE, RUN_FILE
+from opwright.report.html import html
+from opwright.report.junit import junit
+from opwright.report.markdown import markdown
+from opwright.report.runs import Run
+from opwright.report.tally import Tally
+
+_RENDERERS = {"html": html, "junit": junit, "markdown": markdown}
+
+
+def check_targets(targets: Mapping[str, Path], runs: Sequence[Run]) -> None:
+    names = (RUN_FILE, RESULTS_FILE, INVENTORY_FILE)
+    taken = {(folder / name).resolve(): "part of a run" for run in runs for folder in run.folders for name in names}
+    for kind, path in targets.items():
+        if path.is_dir():
+            raise UsageError(f"--{kind} takes a file, and {path} is a folder")
+        if path.resolve() in taken:
+            raise UsageError(f"--{kind} would overwrite {path}, which is {taken[path.resolve()]}")
+        taken[path.resolve()] = f"also given to --{kind}"
+
+
+def write_report(kind: str, path: Path, tallies: Sequence[Tally]) -> None:
+    data = _RENDERERS[kind](tallies).encode(errors="backslashreplace")
+    with writing_to(path):
+        if path.exists() and not path.is_file():
+            # Such as /dev/stdout, which must not be replaced.
+            path.write_bytes(data)
+        else:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, data)

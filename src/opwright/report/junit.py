@@ -1,0 +1,76 @@
+"""JUnit XML: a suite for each run, and a test for each check of each operator. One a case would choke CI."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from opwright.report.runs import script_of
+from opwright.report.summary import Group
+from opwright.report.tally import Cell, Tally
+from opwright.report.terminal import group_lines, printable
+
+_NOT_ANSWERS = ("error", "crash", "timeout")
+
+
+def _add(parent: Element, tag: str, lines: Sequence[str] = (), **attributes: object) -> Element:
+    """XML 1.0 cannot hold control characters, even escaped."""
+    element = SubElement(parent, tag, {name: printable(str(value)) for name, value in attributes.items()})
+    element.text = "\n".join(map(printable, lines)) or None
+    return element
+
+
+def _add_outcome(test: Element, tally: Tally, cells: Counter[Cell], red: Sequence[Group]) -> None:
+    statuses = Counter[str]()
+    for cell, count in cells.items():
+        statuses[cell.status] += count
+    if red:
+        lines = []
+        for group in red:
+            lines += [line.plain for line in group_lines(group, tally.summary.info, None)]
+            lines += ["", *script_of(group.example).splitlines(), ""]
+        tag = "error" if all(group.example.status in _NOT_ANSWERS for group in red) else "failure"
+        causes = "; ".join(dict.fromkeys(group.example.cause for group in red))
+        _add(test, tag, lines, message=causes, type=red[0].example.status)
+    elif reasons := sorted({cell.reason for cell in cells if cell.reason}):
+        _add(test, "skipped", message=f"known: {'; '.join(reasons)}")
+    elif not statuses["pass"] and not statuses["fallback"]:
+        why = sorted({cell.cause or "every input is empty" for cell in cells})
+        _add(test, "skipped", message=f"nothing was proven: {'; '.join(why)}")
+    _add(test, "system-out", [", ".join(f"{count} {status}" for status, count in statuses.items())])
+
+
+def _add_suite(root: Element, tally: Tally) -> None:
+    summary, info, label = tally.summary, tally.summary.info, tally.run.label
+    suite = _add(root, "testsuite", name=label, time=info.seconds, timestamp=info.started[:19])
+    properties = _add(suite, "properties")
+    for name, value in {"depth": info.depth, "seed": info.seed, **info.versions, **info.machine}.items():
+        _add(properties, "property", name=name, value=value)
+    units: defaultdict[tuple[str, str], Counter[Cell]] = defaultdict(Counter)
+    red: defaultdict[tuple[str, str], list[Group]] = defaultdict(list)
+    for cell, count in tally.cells.items():
+        units[cell.op, cell.check][cell] = count
+    for group in summary.unexpected:
+        red[group.example.op, group.example.check].append(group)
+    for (op, check), cells in sorted(units.items()):
+        test = _add(suite, "testcase", classname=f"{label}.{op}", name=f"{op} {check}")
+        _add_outcome(test, tally, cells, red[op, check])
+    whole = _add(suite, "testcase", classname=label, name="the run as a whole")
+    if faults := summary.faults:
+        _add(whole, "failure", [*info.stale, *summary.broken.values()], message="; ".join(faults), type="run")
+    if summary.notes:
+        _add(whole, "system-out", summary.notes)
+    _count(suite)
+
+
+def _count(element: Element) -> None:
+    for name, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+        element.set(name, str(sum(1 for _ in element.iter(tag))))
+
+
+def junit(tallies: Sequence[Tally]) -> str:
+    root = Element("testsuites", name="opwright")
+    for tally in tallies:
+        _add_suite(root, tally)
+    _count(root)
+    indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, "unicode")}\n'

@@ -1,0 +1,91 @@
+"""Markdown for a job summary or a pull request. Users' text only ever stands in code, where it is inert."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from opwright.report.reach import core_table, uncovered
+from opwright.report.tally import Tally
+from opwright.report.terminal import COLUMNS, group_lines, known_lines, printable
+
+#: GitHub refuses a comment of more than 65,536 characters.
+_ROOM = 60_000
+_LONGEST_LINE = 400
+_MOST_LISTED = 40
+
+
+def _ticks(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _cut(line: str) -> str:
+    line = printable(line)
+    return line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}..."
+
+
+def code(text: str) -> str:
+    text = _cut(text)
+    ticks = _ticks(text, 1)
+    return f"{ticks} {text} {ticks}" if "`" in text or not text else f"`{text}`"
+
+
+def _block(lines: Iterable[str]) -> str:
+    text = "\n".join(map(_cut, lines))
+    return f"{_ticks(text, 3)}text\n{text}\n{_ticks(text, 3)}"
+
+
+def _some(lines: Sequence[str]) -> list[str]:
+    return [*lines[:_MOST_LISTED], *[f"and {len(lines) - _MOST_LISTED:,} more"] * (len(lines) > _MOST_LISTED)]
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    # A pipe ends a cell even inside code.
+    return "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines)
+
+
+def _overview(tallies: Sequence[Tally]) -> Iterator[str]:
+    totals = [tally.summary.totals for tally in tallies]
+    columns = [column for column in COLUMNS if column == "pass" or any(each[column] for each in totals)]
+    rows = [
+        [
+            code(tally.run.label),
+            code(tally.summary.info.versions.get("torch", "?")),
+            f"**FAILED**: {'; '.join(tally.summary.problems)}" if tally.summary.problems else "OK",
+            *(f"{counts[column]:,}" for column in columns),
+        ]
+        for tally, counts in zip(tallies, totals, strict=True)
+    ]
+    yield table(["Run", "torch", "Verdict", *columns], rows)
+    if core := core_table(tallies):
+        rows = [[verdict, *(str(len(ops)) for ops in row)] for verdict, row in core.items()]
+        yield table(["Core ATen overloads", *(code(tally.run.label) for tally in tallies)], rows)
+
+
+def _details(tallies: Sequence[Tally]) -> Iterator[str]:
+    """The most urgent first, since the end may be cut."""
+    for tally in tallies:
+        summary = tally.summary
+        notices = [*summary.notes, *(f"stale: {entry}" for entry in summary.info.stale), *summary.broken.values()]
+        if notices or summary.unexpected:
+            yield f"### What is unexpected on {code(tally.run.label)}"
+        if notices:
+            yield _block(_some(notices))
+        yield from (_block(line.plain for line in group_lines(each, summary.info, None)) for each in summary.unexpected)
+    if (gaps := uncovered(tallies)).pairs:
+        yield f"### Operator and dtype pairs that no run covered: {gaps.count:,}"
+        yield _block(_some([f"{op}: {' '.join(dtypes)}" for op, dtypes in gaps.pairs.items()]))
+    for tally in tallies:
+        if known := [line.plain.strip() for line in known_lines(tally.summary)][1:]:
+            yield f"### Known failures on {code(tally.run.label)}"
+            yield _block(_some(known))
+
+
+def markdown(tallies: Sequence[Tally]) -> str:
+    parts = ["## opwright", *_overview(tallies)]
+    room = _ROOM - sum(map(len, parts))
+    for part in _details(tallies):
+        if (room := room - len(part) - 2) < 0:
+            parts.append("The rest does not fit here. The HTML report has all of it.")
+            break
+        parts.append(part)
+    return "\n\n".join(parts) + "\n"

@@ -1,0 +1,59 @@
+"""Going on with a run that was cut short."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from pathlib import Path
+
+from opwright.core.case import Case
+from opwright.core.errors import UsageError
+from opwright.core.names import dtype_name
+from opwright.core.result import Result, RunInfo
+from opwright.runner.settings import EAGER_CHUNK, Chunk, History
+
+
+def check_resumable(folder: Path, earlier: RunInfo, now: RunInfo) -> None:
+    def facts(info: RunInfo) -> dict[str, object]:
+        shard = "/".join(map(str, info.shard or ()))
+        machine = {name: fact for name, fact in info.machine.items() if name != "cores"}
+        return {**info.identity, "--shard": shard, **info.versions, **machine}
+
+    old, new = facts(earlier), facts(now)
+    changes = [
+        f"{name} was {old.get(name) or 'not given'}, and is now {new.get(name) or 'not given'}"
+        for name in old | new
+        if old.get(name) != new.get(name)
+    ]
+    if changes:
+        reason = "; ".join(changes) if earlier.selection else "it does not record what it selected"
+        raise UsageError(f"cannot resume the run in {folder}: {reason}. Leave out --resume to start again")
+
+
+class Stored:
+    """Which cases have a result already. Hashes keep a million of them small."""
+
+    def __init__(self) -> None:
+        self._hashes: set[int] = set()
+
+    def add(self, result: Result) -> None:
+        self._hashes.add(hash(result.key))
+
+    def holds(self, op: str, check: str, case: str) -> bool:
+        if not self._hashes:
+            return False
+        return hash((op, check, dtype_name(Case.parse(case)["dtype"]) if case and check == "dtypes" else case)) in (
+            self._hashes
+        )
+
+
+def histories(results: Iterable[Result], failures: Iterable[Result]) -> dict[tuple[str, ...], History]:
+    """For each failure's group, the cases stored just before it. They stand in for what its worker had run."""
+    groups = {failure.key: failure.group for failure in failures}
+    wanted = {key[:2] for key in groups}
+    recent: defaultdict[tuple[str, str], deque[str]] = defaultdict(lambda: deque(maxlen=EAGER_CHUNK))
+    found: dict[tuple[str, ...], History] = {}
+    for result in results:
+        if (unit := (result.op, result.check)) in wanted and result.status != "skipped":
+            if result.key in groups:
+                found[groups[result.key]] = (Chunk(*unit, tuple(recent[unit])),)
+            recent[unit].append(result.case)
+    return found
