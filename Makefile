@@ -28,9 +28,12 @@ lint: $(VENV)/.installed-dev
 bench: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/batching.py
+	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/reports.py
 	$(BIN)/python benchmarks/masked.py
 	$(PIP) transformers scikit-image
 	$(BIN)/python benchmarks/quant.py
+	$(BIN)/python benchmarks/xla.py
 
 $(VENV)/.installed: $(BUILD_INPUTS)
 	$(PYTHON) -m venv $(VENV)

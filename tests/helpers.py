@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import subprocess
 import sys
+import time
 import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
@@ -120,3 +121,15 @@ def one_case(op, case, check="values", *, backend="cpu"):
 def verdict_of(*args, **kwargs):
     result = one_case(*args, **kwargs)
     return result.status, result.native
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def start_cli(*arguments, cwd, **options):
+    command = [sys.executable, "-m", "opwright", *map(str, arguments)]
+    return subprocess.Popen(command, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)

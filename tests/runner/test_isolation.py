@@ -1,12 +1,11 @@
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
 import pytest
-from helpers import cli, run_script
+from helpers import cli, run_script, wait_for
 
 from opwright.core.store import read_results, read_run
 
@@ -44,13 +43,6 @@ def test_a_crash_is_shrunk_and_its_script_exits_1_until_it_is_fixed(tmp_path):
     assert run_script(script).returncode == 1
     kernels.write_text(KERNELS.read_text() + "segfaults = right\n")
     assert run_script(script).returncode == 0
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def is_gone(process):

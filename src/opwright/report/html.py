@@ -11,6 +11,7 @@ import msgspec
 
 from opwright.core.names import CHECKS, DTYPES
 from opwright.core.result import Result
+from opwright.report.matrix import short_dtype
 from opwright.report.reach import core_table, uncovered
 from opwright.report.runs import script_of
 from opwright.report.summary import Group
@@ -81,7 +82,8 @@ def _data(tallies: Sequence[Tally]) -> dict[str, Any]:
         described = [_group(tally.summary.groups[key]) for key in groups]
         # Pairs, since an operator may be called `__proto__`.
         runs.append({"label": tally.run.label, "cells": list(cells.items()), "groups": described, "examples": examples})
-    return {"checks": list(checks), "dtypes": list(dtypes), "notes": list(notes), "runs": runs}
+    short = [(dtype, short_dtype(dtype)) for dtype in DTYPES]
+    return {"checks": list(checks), "dtypes": list(dtypes), "short": short, "notes": list(notes), "runs": runs}
 
 
 def html(tallies: Sequence[Tally]) -> str:

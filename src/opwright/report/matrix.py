@@ -21,7 +21,7 @@ _CELLS = {
 _EXPLAINED = ("partial", "wrong", "fallback")
 
 
-def _short(dtype: str) -> str:
+def short_dtype(dtype: str) -> str:
     return _SHORT.get(dtype) or dtype[0] + "".join(filter(str.isdigit, dtype))
 
 
@@ -34,7 +34,7 @@ def matrix_lines(results: Iterable[Result]) -> Iterator[Text]:
         return Text(*_CELLS[cells[op, dtype].support][:2]) if (op, dtype) in cells else Text()
 
     yield from table(
-        ["operator", *map(_short, dtypes)], [[plain(op), *(cell(op, dtype) for dtype in dtypes)] for op in ops]
+        ["operator", *map(short_dtype, dtypes)], [[plain(op), *(cell(op, dtype) for dtype in dtypes)] for op in ops]
     )
     yield Text()
     present = {result.support for result in cells.values()}

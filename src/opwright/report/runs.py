@@ -79,14 +79,10 @@ def _merged(shards: dict[Path, RunInfo]) -> tuple[RunInfo, tuple[str, ...]]:
         assert info.shard is not None
         if (other := by_index.setdefault(info.shard[0], folder)) != folder:
             raise UsageError(f"{other} and {folder} both hold shard {info.shard[0]}/{count} of one run. Leave one out")
-    missing = [f"{index}/{count}" for index in range(1, count + 1) if index not in by_index]
-    gaps = (
-        [f"shard {missing[0]} is missing" if len(missing) == 1 else f"shards {', '.join(missing)} are missing"]
-        if missing
-        else []
-    )
-    gaps += [
-        f"shard {index}/{count} did not finish" for index, each in sorted(by_index.items()) if not shards[each].finished
+    gaps = [
+        f"shard {index}/{count} {'did not finish' if index in by_index else 'is missing'}"
+        for index in range(1, count + 1)
+        if index not in by_index or not shards[by_index[index]].finished
     ]
     merged = msgspec.structs.replace(
         infos[0],
@@ -100,10 +96,10 @@ def _merged(shards: dict[Path, RunInfo]) -> tuple[RunInfo, tuple[str, ...]]:
 
 
 def _labels(infos: Sequence[RunInfo], folders: Sequence[Path]) -> list[str]:
-    backends = [info.backend for info in infos]
-    with_torch = [f"{info.backend}, torch {info.versions.get('torch', '?')}" for info in infos]
-    with_folder = [f"{backend}, {folder}" for backend, folder in zip(backends, folders, strict=True)]
-    return next((labels for labels in (backends, with_torch) if len(set(labels)) == len(labels)), with_folder)
+    names = [" on ".join(filter(None, [info.selection.get("--impl"), info.backend])) for info in infos]
+    with_torch = [f"{name}, torch {info.versions.get('torch')}" for name, info in zip(names, infos, strict=True)]
+    with_folder = [f"{name}, {folder}" for name, folder in zip(names, folders, strict=True)]
+    return next((labels for labels in (names, with_torch) if len(set(labels)) == len(labels)), with_folder)
 
 
 def load_runs(folders: Sequence[Path]) -> list[Run]:

@@ -118,9 +118,8 @@ class _Run:
             return result
 
         folder.amend(again)
-        for group, history in histories(
-            read_results(folder.path), (pair[0] for pair in self.examples.values())
-        ).items():
+        failures = [example for example, _ in self.examples.values()]
+        for group, history in histories(read_results(folder.path), failures).items():
             self.examples[group] = (self.examples[group][0], history)
         return stored
 

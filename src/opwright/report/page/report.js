@@ -25,9 +25,11 @@ const NONE = ORDER.indexOf("none");
 const NOTES = DATA.notes.map(([look, status, cause, reason]) => (
   { look, status, cause, reason, rank: ORDER.indexOf(look), text: `${cause} ${reason}`.toLowerCase() }));
 const RUNS = DATA.runs.map((run) => ({ ...run, cells: new Map(run.cells) }));
+const SHORT = new Map(DATA.short);
 const OPS = [...new Set(RUNS.flatMap((run) => [...run.cells.keys()]))].sort();
 
 const byId = (id) => document.getElementById(id);
+const within = (value, low, high) => Math.max(low, Math.min(value, high));
 const number = (count) => count.toLocaleString("en");
 
 function fill(node, attributes, children) {
@@ -80,10 +82,11 @@ function rowOf(op) {
 }
 
 function drawHead() {
-  const names = columns.map((name) => element("th", { scope: "colgroup", colspan: RUNS.length }, name));
-  const tags = columns.flatMap(() => RUNS.map((run, i) => element("th", { scope: "col", title: run.label }, `${i + 1}`)));
-  const corner = element("th", { scope: "col", rowspan: RUNS.length > 1 ? 2 : 1 }, "");
-  corner.setAttribute("aria-label", "Operator");
+  const names = columns.map((name) =>
+    element("th", { scope: "colgroup", colspan: RUNS.length, title: name }, SHORT.get(name) ?? name));
+  const tag = (run, index) => element("th", { scope: "col", title: run.label }, `${index + 1}`);
+  const tags = columns.flatMap(() => RUNS.map(tag));
+  const corner = element("th", { scope: "col", rowspan: RUNS.length > 1 ? 2 : 1, "aria-label": "Operator" });
   return element("thead", {}, element("tr", {}, corner, names), RUNS.length > 1 && element("tr", {}, tags));
 }
 
@@ -110,7 +113,7 @@ function draw() {
   const axis = byId("columns").value;
   const only = byId(axis).value;
   columns = (axis === "dtype" ? DATA.dtypes : DATA.checks).filter((name) => name && (!only || name === only));
-  const urgency = (row) => Math.max(ORDER.indexOf("flaky"), Math.min(ORDER.indexOf("unsupported"), ...row.ranks.flat()));
+  const urgency = (row) => within(Math.min(...row.ranks.flat()), ORDER.indexOf("flaky"), ORDER.indexOf("pass"));
   rows = OPS.map(rowOf).filter(Boolean).sort((a, b) => urgency(a) - urgency(b));
   byId("matrix").replaceChildren(drawHead(), element("tbody", {}));
   drawMore();
@@ -132,7 +135,6 @@ function onKey(event) {
     PageUp: [-15, 0], PageDown: [15, 0], Home: [0, -far], End: [0, far],
   }[event.key];
   if (step) {
-    const within = (value, low, high) => Math.max(low, Math.min(value, high));
     const body = byId("matrix").tBodies[0];
     const row = within(cell.parentNode.sectionRowIndex + step[0], 0, rows.length - 1);
     if (row >= body.rows.length) drawMore();
@@ -226,7 +228,9 @@ function openCell(cell) {
   const run = RUNS[(cell.cellIndex - 1) % RUNS.length];
   const column = columns[Math.floor((cell.cellIndex - 1) / RUNS.length)];
   const axis = byId("columns").value;
-  const entries = entriesOf(run, op).filter((entry) => entry[axis] === column).sort((a, b) => a.note.rank - b.note.rank);
+  // A check that the backend cannot do is skipped for every dtype at once.
+  const entries = entriesOf(run, op).filter((entry) => entry[axis] === column || entry[axis] === "");
+  entries.sort((a, b) => a.note.rank - b.note.rank);
   const lines = grouped(entries.filter((entry) => !entry.group), (entry) => entry.note).map((alike) => {
     const { look, cause, reason } = alike[0].note;
     const count = number(alike.reduce((sum, entry) => sum + entry.count, 0));
@@ -254,7 +258,9 @@ byId("filters").addEventListener("input", draw);
 byId("more").addEventListener("click", drawMore);
 byId("matrix").addEventListener("keydown", onKey);
 byId("matrix").addEventListener("click", (event) => event.target.matches("tbody td") && openCell(event.target));
-byId("cell").addEventListener("click", (event) => event.offsetX < 0 && event.target === byId("cell") && byId("cell").close());
+byId("cell").addEventListener("click", (event) => {
+  if (event.target === byId("cell") && event.offsetX < 0) byId("cell").close();
+});
 document.addEventListener("keydown", (event) => {
   if (event.key === "/" && !byId("cell").open && event.target !== byId("search")) {
     event.preventDefault();
