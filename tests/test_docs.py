@@ -1,15 +1,21 @@
+import importlib
 import re
 import shlex
+import shutil
+import subprocess
+import sys
 
 import pytest
 import typer.main
 from helpers import ROOT, run_script
 
 from opwright.cli.app import app
+from opwright.core.result import ErrorMap, Inventory, Result, RunInfo
 from opwright.runner.expectations.ledger import shipped
 from opwright.runner.expectations.reading import parse
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+GUIDES = [page for page in PAGES if page.parent.name == "guides"]
 
 
 def blocks(page, language):
@@ -18,23 +24,44 @@ def blocks(page, language):
 
 def pages_with(language):
     return pytest.mark.parametrize(
-        "page", [page for page in PAGES if blocks(page, language)], ids=lambda page: page.name
+        "page", [page for page in PAGES if blocks(page, language) and page not in GUIDES], ids=lambda page: page.name
     )
 
 
-@pages_with("python")
-def test_python_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    script = tmp_path / "page.py"
+def commands_of(page):
+    return "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+
+
+def run_python_of(page, folder):
+    script = folder / "page.py"
     script.write_text("\n".join(blocks(page, "python")), encoding="utf-8")
     done = run_script(script)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.name)
+def test_a_guide_can_be_followed(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "examples", "examples")
+    run_python_of(page, tmp_path)
+    for line in commands_of(page):
+        program, *words = shlex.split(line, comments=True)
+        module = [] if program == "python" else ["-m", program]
+        done = subprocess.run([sys.executable, *module, *words], capture_output=True, text=True, check=False)
+        assert done.returncode == line.endswith("# exits 1") and "Traceback" not in done.stderr, done
+
+
+@pages_with("python")
+def test_python_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_python_of(page, tmp_path)
+
+
 @pages_with("sh")
 def test_commands_use_real_flags_and_files(page):
     commands = typer.main.get_command(app).commands
-    for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
+    for line in commands_of(page):
         words = shlex.split(line, comments=True)
         assert all(
             (ROOT / word.partition(":")[0]).exists() for word in words if word.startswith(("examples/", "benchmarks/"))
@@ -48,6 +75,24 @@ def test_every_flag_is_in_the_reference():
     commands = typer.main.get_command(app).commands.values()
     flags = {parameter.opts[0] for command in commands for parameter in command.params if parameter.opts[0][0] == "-"}
     assert {flag for flag in flags if f"`{flag}" not in reference} == set()
+
+
+def test_the_ci_recipe_uses_real_flags():
+    (recipe,) = blocks(ROOT / "docs" / "guides" / "backend.md", "yaml")
+    commands = typer.main.get_command(app).commands
+    lines = re.findall(r"opwright (run|report) (.*)", recipe.replace("${{ matrix.shard }}", "1"))
+    assert [commands[name].make_context(name, shlex.split(rest)).info_name for name, rest in lines] == ["run", "report"]
+
+
+@pytest.mark.parametrize("module", ["opwright", "opwright.masked", "opwright.quant", "opwright.xla"])
+def test_every_public_name_is_in_the_reference(module):
+    named = set(re.findall(r"`(\w+)[`(]", (ROOT / "docs" / "api.md").read_text(encoding="utf-8")))
+    assert set(importlib.import_module(module).__all__) <= named
+
+
+def test_every_stored_field_is_in_the_reference():
+    named = set(re.findall(r"`(\w+)`", (ROOT / "docs" / "formats.md").read_text(encoding="utf-8")))
+    assert {field for kind in (Result, RunInfo, Inventory, ErrorMap) for field in kind.__struct_fields__} <= named
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
