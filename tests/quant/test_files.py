@@ -66,6 +66,12 @@ def test_a_failed_save_keeps_the_earlier_file(q, tmp_path, monkeypatch):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
 
 
+def test_saving_over_a_file_keeps_its_permissions(q, tmp_path):
+    (tmp_path / "model").touch(0o600)
+    quant.save(q, tmp_path / "model")
+    assert (tmp_path / "model").stat().st_mode & 0o777 == 0o600
+
+
 @given(st.floats(0, 1, exclude_max=True), st.integers(0, 8))
 def test_any_flipped_bit_or_cut_is_a_clear_error_or_harmless(q, saved, place, bit):
     content = bytearray(saved.read_bytes())

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch._ops import OpOverload, OpOverloadPacket
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import keystr, tree_flatten_with_path, tree_leaves
+from torch.utils._pytree import keystr, tree_flatten_with_path, tree_leaves, tree_map_only, tree_unflatten
 
-__all__ = ["OpOverload", "OpOverloadPacket", "TorchDispatchMode", "tree_leaves"]
+__all__ = ["OpOverload", "OpOverloadPacket", "TorchDispatchMode", "tree_leaves", "tree_map_only", "tree_unflatten"]
 
 _NAMESPACES = ("torch", "torch.nn.functional", "torch.linalg", "torch.special", "torch.fft", "torch.masked")
 
@@ -85,6 +85,15 @@ def move_with_layout(tensor: torch.Tensor, device: str) -> torch.Tensor:
     return negative_view(moved) if tensor.is_neg() else moved
 
 
+def reallocate(storage: torch.UntypedStorage) -> None:
+    """Move the bytes into aligned memory of torch's own, under every tensor that views them. Not on torch 2.9."""
+    if hasattr(storage, "_swap_data_ptr_"):
+        other = storage.clone()
+        storage._swap_data_ptr_(other)
+        # A NumPy array may still point at the old bytes.
+        storage._former_bytes = other  # type: ignore[attr-defined]
+
+
 def shares_memory(first: torch.Tensor, second: torch.Tensor) -> bool:
     """Whether two tensors' storages overlap. Addresses also catch a tensor that came back through NumPy."""
     if not (first.numel() and second.numel() and first.layout == second.layout == torch.strided):
@@ -142,10 +151,6 @@ NEGATIVE_VIEW_SOURCE = "torch._neg_view"
 
 def enable_vmap_fallback() -> None:
     torch._C._functorch._set_vmap_fallback_enabled(True)  # type: ignore[attr-defined]
-
-
-def reset_dynamo() -> None:
-    torch._dynamo.reset()
 
 
 def core_aten_overloads() -> list[str]:

@@ -33,12 +33,3 @@ def is_plain_eager(*tensors: torch.Tensor) -> bool:
         if tensor.is_nested or tensor._is_zerotensor() or torch._is_functional_tensor(tensor):
             return False
     return True
-
-
-def reallocate(storage: torch.UntypedStorage) -> None:
-    """Move the bytes into aligned memory of torch's own, under every tensor that views them. Not on torch 2.9."""
-    if hasattr(storage, "_swap_data_ptr_"):
-        other = storage.clone()
-        storage._swap_data_ptr_(other)
-        # A NumPy array may still point at the old bytes.
-        storage._former_bytes = other  # type: ignore[attr-defined]

@@ -5,9 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only, tree_unflatten
-
-__all__ = ["tree_map_only", "tree_unflatten"]
 
 
 def dispatcher_op(name: str) -> Callable[..., Any] | None:

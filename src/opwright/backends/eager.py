@@ -7,8 +7,7 @@ from typing import Any
 
 import torch
 
-from opwright._torch import reset_dynamo
-from opwright._torch.compilers import explain
+from opwright._torch.compilers import explain, forget_graphs
 from opwright.backends._devices import arithmetic_of, hardware_of, keeps_strides
 from opwright.core.backend import Backend, Compiled, Evidence, StageError, TensorFunction
 from opwright.core.errors import UsageError, describe
@@ -78,7 +77,7 @@ class Eager(Backend):
                 yield evidence
 
     def compile_dynamic(self, fn: TensorFunction, inputs: Sequence[torch.Tensor]) -> Compiled:
-        reset_dynamo()
+        forget_graphs()
         compiled = torch.compile(fn, backend="aot_eager", fullgraph=True, dynamic=True)
         calls = 0
 

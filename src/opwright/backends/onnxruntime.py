@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from opwright._torch import compilers
-from opwright._torch.devices import reusing_onnx_registry
+from opwright._torch.onnx import reusing_onnx_registry
 from opwright.backends._capture import capture, capture_source
 from opwright.backends._standalone import dense_copies, needing_extra
 from opwright.core.backend import Arithmetic, Backend, Compiled, Evidence, StageError, TensorFunction, stage

@@ -113,7 +113,6 @@ def run(valid: Trial) -> Verdict:
     )
     if not valid.backend.compiles:
         program = trial.raw_program
-    if not valid.backend.compiles:
         valid.run_plain()  # Refusing an invalid call says nothing for code that refuses the valid one too.
     try:
         valid.run(program, sample.fresh())

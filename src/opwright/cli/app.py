@@ -130,11 +130,13 @@ def run(
             *options.rerun_flags(setup),
         ],
         resume=resume,
+        model=from_model,
+        backward=backward,
     )
     try:
         with (
             showing_progress() as progress,
-            with_model(request, from_model, backward) as complete,
+            with_model(request) as complete,
             on_cluster(complete, scheduler, jobs) as placed,
         ):
             runner.run(placed, out, progress)

@@ -29,6 +29,11 @@ _DTYPE_ALIASES = {
 }  # fmt: skip
 
 
+def dtype_label(dtype: object) -> str:
+    """How a `torch.dtype` is spelt in ids and results. Unlike `dtype_name`, it takes any."""
+    return str(dtype).removeprefix("torch.")
+
+
 def dtype_name(spelling: object) -> str:
     """The canonical name of a dtype, from a `torch.dtype` or any usual spelling."""
     name = str(spelling).strip().lower().removeprefix("torch.")

@@ -13,6 +13,7 @@ from opwright._torch import is_inexact
 from opwright.core.call import OMIT
 from opwright.core.case import OMITTED, Case
 from opwright.core.errors import DeclarationError
+from opwright.core.names import dtype_label
 from opwright.core.query import Term
 from opwright.inputs.choices import Axis, Choice, Chooser, Rejected, Role, Scope, label_of
 from opwright.inputs.domain import ANY, Domain
@@ -120,7 +121,7 @@ class Draw:
             return self._choices["dtype"].value
         forced, allowed = self._scope.forced_dtype, self._scope.dtypes
         offered = [forced] if forced else [dtype for dtype in dtypes or FLOATS if allowed is None or dtype in allowed]
-        return self._ask(Axis("dtype", {_dtype_label(dtype): dtype for dtype in offered}, "dtype"))
+        return self._ask(Axis("dtype", {dtype_label(dtype): dtype for dtype in offered}, "dtype"))
 
     def shape(self, name: str, *, rank: Rank = (0, 6), nonempty: bool = False, max_size: int = _MAX_SIZE) -> Shape:
         """A whole shape. `rank` is one rank, or the lowest and the highest."""
@@ -224,7 +225,7 @@ class Draw:
         )
         other = dtype
         if form == "mixed":
-            other = self._ask(Axis(f"{second}.dtype", {_dtype_label(other): other for other in others}))
+            other = self._ask(Axis(f"{second}.dtype", {dtype_label(other): other for other in others}))
             unsigned = not (dtype.is_signed and other.is_signed)
             domain, second_domain = _held_by_all(domain, unsigned), _held_by_all(second_domain, unsigned)
         x = self.tensor(first, domain=domain)
@@ -258,7 +259,7 @@ class Draw:
         shape = tuple(shape)
         needed = 0 if 0 in shape else 1 if unique_along is None or not shape else shape[unique_along]
         self.require(needed <= below)
-        labels = {"same" if dtype == dtypes[0] else _dtype_label(dtype): dtype for dtype in dtypes}
+        labels = {"same" if dtype == dtypes[0] else dtype_label(dtype): dtype for dtype in dtypes}
         dtype = self._ask(Axis(f"{name}.dtype", labels))
         layout = self._layout(name, shape, dtype, overlap=unique_along is None)
         picker = _IndexPicker(below, unique_along, negative)
@@ -322,7 +323,3 @@ def _shape_options(depth: Any, ranks: tuple[int, int], nonempty: bool, max_size:
     # Shapes of a lower rank are padded, so that an operator on images still meets every length.
     padded = [(2, 1, 1, 1, 1, 1)[: max(0, ranks[0] - len(shape))] + shape for shape in SHAPES[depth]]
     return {shape_label(shape): shape for shape in padded if _fits(shape, ranks, nonempty, max_size)}
-
-
-def _dtype_label(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")

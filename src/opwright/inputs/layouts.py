@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import torch
 
-from opwright._torch import negative_view
+from opwright._torch import is_inexact, negative_view
 
 Shape = tuple[int, ...]
 _EXACT = "strides"
@@ -29,7 +29,7 @@ def layouts_for(shape: Shape, dtype: torch.dtype, *, overlap: bool = True) -> tu
     if 0 in shape:
         return ("contiguous",)
     long_dims = sum(extent > 1 for extent in shape)
-    inexact = (dtype.is_floating_point or dtype.is_complex) and dtype.itemsize > 1
+    inexact = is_inexact(dtype) and dtype.itemsize > 1
     offered = {
         "contiguous": True,
         "transposed": len(shape) >= 2 and max(shape[-2:]) > 1,
@@ -80,7 +80,7 @@ def _strides(shape: Shape, layout: str) -> tuple[Shape, int]:
 
 def poison(dtype: torch.dtype) -> float | bool:
     """What fills memory that an operator should neither read nor leave unwritten."""
-    if dtype.is_floating_point or dtype.is_complex:
+    if is_inexact(dtype):
         return math.nan
     return True if dtype == torch.bool else 113
 

@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 import torch
 
+from opwright._torch import is_inexact
 from opwright.inputs.domain import Domain
 
 
@@ -116,7 +117,7 @@ def kinds_for(dtype: torch.dtype, domain: Domain) -> tuple[str, ...]:
     """The kinds of values that suit a dtype and a domain, the plainest first."""
     if dtype == torch.bool:
         return ("all",) if domain.nonzero or domain.low > 0 else tuple(_SHARE_TRUE)
-    inexact = dtype.is_floating_point or dtype.is_complex
+    inexact = is_inexact(dtype)
     if inexact and dtype.itemsize == 1:
         return ("normal", "ties")
     kinds = set(_FLOAT_KINDS if inexact else _INTEGER_KINDS)
@@ -144,7 +145,7 @@ def generate(
     if size == 0:
         return np.zeros(shape, np.complex128 if dtype.is_complex else float if dtype.is_floating_point else np.int64)
     with np.errstate(all="ignore"):
-        if not (dtype.is_floating_point or dtype.is_complex):
+        if not is_inexact(dtype):
             limits = torch.iinfo(dtype)
             whole = domain.confine(_INTEGER_KINDS[kind](_Fill(rng, size, limits)))
             return np.clip(whole, limits.min, min(limits.max, 2**63 - 1)).reshape(shape)

@@ -1,7 +1,7 @@
 """Derivatives against finite differences in float64, with an error estimate that also finds kinks."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -202,9 +202,10 @@ class Differences:
         expected, wrong = answer.copy(), np.zeros(answer.shape, bool)
         expected.flat[element], wrong.flat[element] = value if answer.dtype.kind == "c" else value.real, True
         verdict = wrong_elements(probe, answer, expected, wrong, np.where(wrong, doubt, np.inf), label=label)
-        return Verdict(
-            "fail", verdict.cause, verdict.detail.partition(";")[0] + ", by finite differences", verdict.mismatch
-        )
+        assert verdict.mismatch is not None
+        # Only this element was measured, so nothing is said of how many are wrong, or where.
+        detail, mismatch = verdict.detail.partition(";")[0], replace(verdict.mismatch, wrong=None)
+        return Verdict("fail", verdict.cause, f"{detail}, by finite differences", mismatch)
 
 
 def _tolerated_drift(error: np.ndarray, slope: np.ndarray) -> np.ndarray:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from opwright._torch import tree_leaves
-from opwright._torch.export import marked_dynamic, tree_map_only
+from opwright._torch import tree_leaves, tree_map_only
+from opwright._torch.export import marked_dynamic
 from opwright.quant._errors import QuantizationError
 
 

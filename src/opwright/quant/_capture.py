@@ -9,7 +9,8 @@ from torch import Tensor, fx
 from torch.export import Dim
 from torch.export.graph_signature import InputKind, OutputKind
 
-from opwright._torch.export import export_functional, tree_unflatten
+from opwright._torch import tree_unflatten
+from opwright._torch.export import export_functional
 from opwright.quant._batches import Batch, marked_dims, positional_names, varying_dims
 from opwright.quant._errors import QuantizationError
 from opwright.quant._graph import STATE, add_constant

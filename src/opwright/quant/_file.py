@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import uuid
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,6 +11,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from opwright._files import write_atomically
 from opwright.quant._codec import decode, encode
 from opwright.quant._errors import QuantizationError
 from opwright.quant._module import QuantizedModule
@@ -38,18 +38,10 @@ def save(module: torch.nn.Module, path: str | os.PathLike[str]) -> None:
         content = safetensors.torch.save(tensors, metadata)
     except (KeyError, safetensors.SafetensorError) as error:
         raise QuantizationError(f"a tensor of the model cannot be stored: {error}") from error
-    target = Path(path).expanduser().resolve()
-    scratch = target.with_name(f".{uuid.uuid4().hex}.part")
     try:
-        with scratch.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        scratch.replace(target)
+        write_atomically(Path(path).expanduser(), content)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
-    finally:
-        scratch.unlink(missing_ok=True)
 
 
 def load(path: str | os.PathLike[str]) -> torch.nn.Module:

@@ -9,7 +9,7 @@ from typing import BinaryIO, NamedTuple
 
 import msgspec
 
-from opwright.core.files import writing_to
+from opwright.core.errors import writing_to
 from opwright.core.result import WRONG
 from opwright.core.store import RESULTS_FILE
 from opwright.report.runs import Run

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from opwright.core.errors import UsageError
-from opwright.core.files import write_atomically, writing_to
+from opwright._files import write_atomically
+from opwright.core.errors import UsageError, writing_to
 from opwright.core.store import INVENTORY_FILE, RESULTS_FILE, RUN_FILE
 from opwright.report.html import html
 from opwright.report.junit import junit

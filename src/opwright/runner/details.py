@@ -3,6 +3,7 @@
 import numpy as np
 
 from opwright.checks._trial import Trial
+from opwright.core.names import dtype_label
 from opwright.core.verdict import Verdict
 from opwright.judge.arrays import to_array
 
@@ -28,9 +29,7 @@ def details(trial: Trial, verdict: Verdict) -> tuple[str, ...]:
     lines = [f"call      {trial.op.name}({', '.join(trial.arguments)})"]
     for spec in trial.recipe.tensors:
         aligned = mismatch is not None and has_arrays and spec.shape == mismatch.actual.shape
-        form = f"{str(spec.dtype).removeprefix('torch.')}{list(spec.shape)}" + f" {spec.layout}" * (
-            spec.layout != "contiguous"
-        )
+        form = f"{dtype_label(spec.dtype)}{list(spec.shape)}" + f" {spec.layout}" * (spec.layout != "contiguous")
         lines.append(f"{spec.name:<9} {form} = {_excerpt(to_array(trial.sample.values[spec.name]), worst * aligned)}")
     if mismatch is not None and has_arrays:
         lines += [f"expected  {_excerpt(mismatch.expected, worst)}", f"actual    {_excerpt(mismatch.actual, worst)}"]

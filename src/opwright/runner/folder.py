@@ -9,8 +9,8 @@ from pathlib import Path
 
 import msgspec
 
-from opwright.core.errors import UsageError
-from opwright.core.files import leftovers, write_atomically, writing_to
+from opwright._files import leftovers, write_atomically
+from opwright.core.errors import UsageError, writing_to
 from opwright.core.result import Inventory, Result, RunInfo
 from opwright.core.store import INVENTORY_FILE, REPROS, RESULTS_FILE, RUN_FILE, read_results, read_run
 from opwright.runner.resume import check_resumable

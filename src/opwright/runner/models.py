@@ -14,8 +14,8 @@ from opwright.runner.worker import Worker, WorkerLost
 
 
 @contextmanager
-def with_model(request: Request, model: Path | None, backward: bool) -> Iterator[Request]:
-    if model is None:
+def with_model(request: Request) -> Iterator[Request]:
+    if (model := request.model) is None:
         yield request
         return
     with tempfile.TemporaryDirectory(prefix="opwright-") as folder:
@@ -24,7 +24,7 @@ def with_model(request: Request, model: Path | None, backward: bool) -> Iterator
         preload_for(setup, request.selection.checks)
         try:
             with Worker(Setup(imports=setup.imports), request.limits.bytes()) as worker:
-                list(worker.ask("record_model", model, backward, file))
+                list(worker.ask("record_model", model, request.backward, file))
         except WorkerLost as lost:
             raise UsageError(f"--from-model: a worker was lost while running {model}: {lost}") from lost
-        yield replace(request, setup=setup, model=model)
+        yield replace(request, setup=setup)

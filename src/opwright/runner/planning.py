@@ -10,7 +10,7 @@ from opwright.checks._check import Check
 from opwright.core.backend import Backend
 from opwright.core.case import Case
 from opwright.core.errors import DeclarationError
-from opwright.core.names import DEPTHS, DTYPES, Depth, dtype_name
+from opwright.core.names import DEPTHS, DTYPES, Depth, dtype_label, dtype_name
 from opwright.core.opinfo import OpInfo
 from opwright.inputs.choices import Scope
 from opwright.inputs.cover import cover, with_other_values
@@ -95,7 +95,7 @@ def chunks(op: OpInfo, check: Check, selection: Selection, backend: Backend) -> 
     dtypes = selection.dtypes if selection.case is None else (Case.parse(selection.case)["dtype"],)
 
     def wanted(recipe: Recipe) -> bool:
-        in_dtypes = not dtypes or str(recipe.dtype).removeprefix("torch.") in dtypes
+        in_dtypes = not dtypes or dtype_label(recipe.dtype) in dtypes
         return in_dtypes and (not queries or any(query.matches(op.name, recipe.case) for query in queries))
 
     planned = plan(op, check, selection.depth, backend.compiles)

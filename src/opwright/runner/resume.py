@@ -6,7 +6,6 @@ from pathlib import Path
 
 from opwright.core.case import Case
 from opwright.core.errors import UsageError
-from opwright.core.names import dtype_name
 from opwright.core.result import Result, RunInfo
 from opwright.runner.settings import EAGER_CHUNK, Chunk, History
 
@@ -40,9 +39,8 @@ class Stored:
     def holds(self, op: str, check: str, case: str) -> bool:
         if not self._hashes:
             return False
-        return hash((op, check, dtype_name(Case.parse(case)["dtype"]) if case and check == "dtypes" else case)) in (
-            self._hashes
-        )
+        name = Case.parse(case)["dtype"] if case and check == "dtypes" else case
+        return hash((op, check, name)) in self._hashes
 
 
 def histories(results: Iterable[Result], failures: Iterable[Result]) -> dict[tuple[str, ...], History]:

@@ -53,8 +53,9 @@ class Request:
     worker_type: WorkerType = Worker
     #: Keep the results that the folder holds, and run the rest.
     resume: bool = False
-    #: What the operators were recorded from, if they were.
+    #: An exported model whose calls are the operators, and whether those of its backward pass are too.
     model: Path | None = None
+    backward: bool = False
     #: This is one test item of many. It finds no entry stale, and spends no time on known failures.
     piecemeal: bool = False
 
@@ -227,10 +228,10 @@ def _selected(request: Request) -> dict[str, str]:
         "--check": ",".join(sorted(selection.checks)),
         "--dtype": ",".join(sorted(selection.dtypes)),
         "--case": selection.case or "",
-        "--impl": (setup.impl or "").rpartition(":")[2],
+        "--impl": Path(setup.impl or "").name,
         "--catalog": " ".join(Path(source).name for source in setup.catalogs),
         "--import": " ".join(Path(source).name for source in setup.imports),
-        "--backward": "given" * ("--backward" in request.rerun_flags),
+        "--backward": "given" * request.backward,
         "the fingerprint of your files": fingerprint([*own_files(setup), *filter(None, [request.model])]),
     }
 

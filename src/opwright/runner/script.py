@@ -18,9 +18,10 @@ from opwright.core.backend import Backend
 from opwright.core.loading import load_module
 from opwright.core.result import Result
 from opwright.core.verdict import Mismatch, Verdict
-from opwright.runner.definitions import Inexpressible, definition, tensor_source, values_source
+from opwright.runner.definitions import Inexpressible, definition
 from opwright.runner.details import details
 from opwright.runner.execute import BackendExecutor
+from opwright.runner.literals import tensor_source, values_source
 from opwright.runner.shrink import thaw
 
 if TYPE_CHECKING:

@@ -23,7 +23,7 @@ from opwright.checks._trial import Settled, Trial
 from opwright.core.backend import LACKING
 from opwright.core.errors import DeclarationError, UsageError, describe, unknown
 from opwright.core.loading import load_attribute, load_module
-from opwright.core.names import DTYPES, op_name
+from opwright.core.names import DTYPES, dtype_label, op_name
 from opwright.core.opinfo import OpInfo
 from opwright.core.query import Query
 from opwright.core.result import BROKEN_DECLARATION, FAILURES, INTERNAL_ERROR, Inventory, Result
@@ -216,7 +216,7 @@ class Session:
             case=recipe.case.id,
             check=check.name,
             backend=self.setup.backend,
-            dtype=str(recipe.dtype).removeprefix("torch."),
+            dtype=dtype_label(recipe.dtype),
             status=verdict.status,
             message=verdict.detail if verdict.stage else verdict.message,
             native=native,
@@ -277,7 +277,7 @@ def _judging_too(probe: Callable[[Trial], Verdict], declared: set[str]) -> Calla
 
     def run(trial: Trial) -> Verdict:
         verdict = probe(trial)
-        if verdict is PASS and str(trial.recipe.dtype).removeprefix("torch.") in declared:
+        if verdict is PASS and dtype_label(trial.recipe.dtype) in declared:
             judged = BY_NAME["values"].run(trial)
             return judged if judged.failed else PASS
         return verdict

@@ -84,10 +84,9 @@ class Sweep:
             self._planned_ops[check] += 1
             self._planned_cost[check] += self._cost(check) * sum(len(chunk.cases) for chunk in chunks)
             self._total = self._estimate()
-            for item in planned:
-                is_due = self.selection.shard.holds(op, check, "") and not self.stored.holds(op, check, "")
-                if isinstance(item, Result) and is_due:
-                    self.record(item, tuple)
+            for skipped in (item for item in planned if isinstance(item, Result)):
+                if self.selection.shard.holds(*skipped.key) and not self.stored.holds(*skipped.key):
+                    self.record(skipped, tuple)
         return (partial(self._run, chunk) for chunk in chunks)
 
     def _without_skipped(self, chunk: Chunk, worker: Worker) -> Chunk:

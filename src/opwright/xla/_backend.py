@@ -6,8 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from opwright._torch import compilers
-from opwright._torch.export import tree_map_only
+from opwright._torch import compilers, tree_map_only
 from opwright.xla import _lowerings, _metrics
 from opwright.xla._executable import Executable
 from opwright.xla._table import LOWERINGS

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from opwright._torch.eager import reallocate
+from opwright._torch import reallocate
 from opwright.xla._table import jax_dtype
 
 Order = tuple[int, ...]

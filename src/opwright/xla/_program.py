@@ -11,8 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, fx
 
-from opwright._torch import compilers, tree_leaves
-from opwright._torch.export import tree_map_only
+from opwright._torch import compilers, tree_leaves, tree_map_only
 from opwright.xla import _metrics as metrics
 from opwright.xla._corrections import as_in_eager
 from opwright.xla._crossing import Order, default_device, inverse, memory_order, to_array, to_tensor

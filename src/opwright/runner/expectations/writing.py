@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from opwright._files import write_atomically
 from opwright.core.errors import UsageError
-from opwright.core.files import write_atomically
 from opwright.runner.expectations.entry import Entry
 from opwright.runner.expectations.reading import FORMAT_VERSION, ExpectationFile, parse
 from opwright.runner.expectations.source import MAX_BYTES, Source, entry_spans, load_toml

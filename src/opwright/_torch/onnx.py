@@ -1,4 +1,4 @@
-"""Private torch imports for the adapters of outside runtimes."""
+"""The private part of the ONNX exporter that its backend needs."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,27 +1,17 @@
 """Writing files whole or not at all."""
 
 import os
+import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
-
-from opwright.core.errors import UsageError
-
-
-@contextmanager
-def writing_to(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UsageError(f"cannot write to {path}: {error.strerror}") from error
 
 
 def write_atomically(path: Path, data: bytes | Iterable[bytes]) -> None:
     """Readers see the old file or the new one. A link is followed, and permissions are kept."""
     path = path.resolve()
-    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    temporary = path.with_name(f".{path.name[:40]}.{uuid.uuid4().hex}.tmp")
     try:
-        with temporary.open("wb") as file:
+        with temporary.open("xb") as file:
             file.writelines([data] if isinstance(data, bytes) else data)
             file.flush()
             os.fsync(file.fileno())
@@ -34,4 +24,4 @@ def write_atomically(path: Path, data: bytes | Iterable[bytes]) -> None:
 
 def leftovers(path: Path) -> Iterator[Path]:
     """What a kill in the middle of `write_atomically` leaves."""
-    return path.parent.glob(f".{path.name}.*.tmp")
+    return path.parent.glob(f".{path.name[:40]}.*.tmp")
