@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -26,7 +28,7 @@ def test_every_core_overload_is_lowered():
 
 
 @pytest.mark.parametrize(
-    "name", ["remainder.Tensor", "scatter_reduce.two", "max_pool2d_with_indices", "native_group_norm"]
+    "name", ["remainder.Tensor", "scatter_reduce.two", "max_pool2d_with_indices", "native_group_norm", "atan"]
 )
 def test_the_kit_finds_some_hard_lowerings_native_and_right(name):
     results = results_of(f"aten.{name}", backend="opwright_xla", dtypes=["float32"])
@@ -34,9 +36,16 @@ def test_the_kit_finds_some_hard_lowerings_native_and_right(name):
     assert all(result.native for result in results if result.status == "pass")
 
 
-def test_a_view_inside_a_program_is_lowered():
-    """A view that is itself a result is made by torch, so the kit's cases do not reach these lowerings."""
+@pytest.mark.slow
+@pytest.mark.parametrize("name", sorted(str(op) for op in LOWERINGS if op.is_view and torch.Tag.core in op.tags))
+def test_the_kit_finds_each_view_right_inside_a_program(name):
+    xla.clear_metrics()
+    inside = f"{Path(__file__).with_name('inside.py')}:Inside"
+    results = results_of(name.removesuffix(".default"), backend=inside, dtypes=["float32"])
+    assert set(statuses(results)) == {"pass"} and xla.counters()[f"xla::{name.split('.')[1]}"]
 
+
+def test_views_of_views_inside_a_program_are_lowered():
     def views(x):
         made = [x.permute(2, 0, -2), x[1], x[:, -2::2], x.diagonal(-1, 2, 1), x[None].squeeze(0), x.view(6, 4)]
         made += [*x.split([1, 3], 2), x[:1].expand(5, 3, 4), (x + 1)[:, 1:].as_strided((3, 2), (2, 7), 1)]
@@ -44,6 +53,21 @@ def test_a_view_inside_a_program_is_lowered():
 
     x = torch.arange(24.0).view(2, 3, 4)
     assert_close(torch.compile(views, backend="opwright_xla", options={"fallback": "error"})(x), views(x))
+
+
+@pytest.mark.parametrize(
+    ("function", "a", "b"),
+    [
+        (torch.div, [3e38, 1e37], 3e38),
+        (torch.remainder, [-2.002e-37, 5.0], 1e-37),
+        (lambda a, b: torch.div(a, b, rounding_mode="floor"), [-2.002e-37, 0.0], 1e-37),
+    ],
+)
+def test_dividing_normal_numbers_is_right_though_a_step_on_the_way_is_subnormal(function, a, b):
+    a, b = torch.tensor(a), torch.tensor(b)
+    assert_close(
+        torch.compile(lambda a, b: function(a, b), backend="opwright_xla")(a, b), function(a, b), rtol=1e-6, atol=0
+    )
 
 
 @settings(max_examples=6)

@@ -26,6 +26,11 @@ def _form(value: Any) -> Any:
     return tuple(map(_form, value)) if isinstance(value, (list, tuple)) else repr(value)
 
 
+def _as_captured(node: fx.Node, value: Any) -> Any:
+    """A backward graph is captured for plain cotangents, and may be given a conjugate view."""
+    return value.resolve_conj() if isinstance(value, Tensor) and value.is_conj() > node.meta["val"].is_conj() else value
+
+
 def _point_at_storage(graph: fx.Graph) -> None:
     """`as_strided` may read elements that its argument skips, so it is given the tensor that owns them."""
     for node in graph.find_nodes(op="call_function", target=aten.as_strided.default):
@@ -60,7 +65,7 @@ class Executable:
         self._plans: dict[Any, Plan] = {}
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
-        values: Values = self._constants | dict(zip(self._inputs, inputs, strict=True))
+        values: Values = self._constants | dict(zip(self._inputs, map(_as_captured, self._inputs, inputs), strict=True))
         position = 0
         # The setting is local to this thread. Without it, JAX narrows int64 and float64.
         with jax.enable_x64(True), torch.no_grad():

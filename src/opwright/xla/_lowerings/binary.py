@@ -61,17 +61,30 @@ def _sub(out: Out, a: Any, b: Any, alpha: Any = 1) -> Array:
 
 
 def _dividing(out: Out, a: Any, b: Any) -> list[Array]:
+    is_repeated = jnp.shape(b) != out.shape
     a, b = _operands(out, a, b)
     if not is_inexact(out):
         raise_if(b == 0, RuntimeError, "ZeroDivisionError")
-    return [a, b]
+    # XLA would multiply by the reciprocal of a repeated divisor, and that of a huge one is flushed to zero.
+    return [a, lax.optimization_barrier(b) if is_repeated else b]
+
+
+def _enlarged(x: Array) -> Array:
+    """For a subnormal number, its size over the dtype's eps, read from its bits. It is zero only for a zero."""
+    bits = lax.bitcast_convert_type(x, jnp.dtype(f"int{8 * x.dtype.itemsize}"))
+    return (bits & jnp.iinfo(bits.dtype).max).astype(x.dtype) * jnp.finfo(x.dtype).smallest_normal
+
+
+def _has_other_sign(rest: Array, b: Array) -> Array:
+    """A remainder of normal numbers can be subnormal, which XLA compares equal to zero."""
+    return (_enlarged(rest) > 0) & (jnp.signbit(rest) != jnp.signbit(b))
 
 
 def _floored(a: Array, b: Array) -> Array:
     if not is_inexact(a):
         return jnp.floor_divide(a, b)
     rest = lax.rem(a, b)
-    quotient = (a - rest) / b - ((rest != 0) & ((rest < 0) != (b < 0)))
+    quotient = (a - rest) / b - _has_other_sign(rest, b)
     # The quotient is a whole number, but for rounding.
     return jnp.where(b == 0, a / b, jnp.where(quotient == 0, jnp.copysign(0, a / b), jnp.round(quotient)))
 
@@ -86,9 +99,18 @@ def _div(out: Out, a: Any, b: Any, *, rounding_mode: str | None = None) -> Array
 
 lowers("floor_divide")(lambda out, a, b: _floored(*_dividing(out, a, b)))
 lowers("fmod.Tensor fmod.Scalar")(lambda out, a, b: lax.rem(*_dividing(out, a, b)))
-lowers("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")(
-    lambda out, a, b: jnp.remainder(*_dividing(out, a, b))
-)
+
+
+@lowers("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")
+def _remainder(out: Out, a: Any, b: Any) -> Array:
+    a, b = _dividing(out, a, b)
+    if not is_inexact(a):
+        return jnp.remainder(a, b)
+    rest, eps = lax.rem(a, b), jnp.finfo(a.dtype).eps
+    # A subnormal remainder is added at a scale where it is a normal number.
+    scaled = b / eps + jnp.copysign(_enlarged(rest), rest)
+    total = jnp.where((rest == 0) & (jnp.abs(b) < 1), scaled * eps, rest + b)
+    return jnp.where(_has_other_sign(rest, b), total, rest)
 
 
 def _whole_power(base: Array, exponent: Array) -> Array:
