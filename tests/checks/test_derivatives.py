@@ -97,6 +97,16 @@ def test_a_kernel_is_not_blamed_for_disagreeing_with_a_wrong_eager_gradient():
     assert set(statuses(results)) == {"inconclusive"}
 
 
+def test_a_kernel_is_blamed_for_a_backward_that_raises_only_if_eagers_does_not():
+    def raising(x, seed):
+        raise RuntimeError("no gradient today")
+
+    broken = with_derivatives(sine, raising)
+    caught(SIN, "grad", "no gradient today", status="error", impl=broken)
+    results = results_of(OpInfo(with_derivatives(sine, raising), one_tensor), "grad", impl=broken, where="x=3|2x3")
+    assert {(each.status, each.cause) for each in results} == {("skipped", "eager CPU cannot take this derivative")}
+
+
 @pytest.mark.parametrize("fault", ["scaled", "dropped tail"])
 def test_a_wrong_tangent(fault):
     kernel = with_derivatives(sine, slope, WRONG_SLOPES[fault])

@@ -70,6 +70,29 @@ def test_dividing_normal_numbers_is_right_though_a_step_on_the_way_is_subnormal(
     )
 
 
+def test_a_long_maximum_keeps_a_nan():
+    x = torch.arange(70001.0).index_fill(0, torch.tensor(4000), torch.nan)
+    assert all(torch.compile(lambda x: (x.amax().isnan(), x.min(0)[0].isnan()), backend="opwright_xla")(x))
+
+
+def test_a_product_is_rounded_before_it_is_added():
+    a, b = torch.rand(2, 100).unbind()
+    assert not torch.compile(lambda a, b, c: a * b - c, backend="opwright_xla")(a, b, a * b).any()
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+def test_the_gradients_of_an_embedding_bag(mode):
+    table, weights = torch.randn(5, 3, requires_grad=True), torch.randn(6, requires_grad=True)
+
+    def bags(table, indices, offsets):
+        own = weights if mode == "sum" else None
+        return F.embedding_bag(indices, table, offsets, mode=mode, per_sample_weights=own, padding_idx=2).square().sum()
+
+    inputs = table, torch.tensor([0, 4, 2, 4, 1, 0]), torch.tensor([0, 3, 3])
+    lowered = torch.compile(bags, backend="opwright_xla", options={"fallback": "error"})
+    assert_close(*(torch.autograd.grad(f(*inputs), (table, weights), allow_unused=True) for f in (lowered, bags)))
+
+
 @settings(max_examples=6)
 @given(st.integers(1, 3).flatmap(lambda count: st.tuples(*[st.integers(-1, 3)] * 2 * count)))
 def test_replication_padding_with_its_backward(padding):

@@ -34,5 +34,9 @@ class OpwrightXla(Compile):
         if grown:
             evidence.native = not evidence.fell_back
 
+    def reset(self) -> None:
+        super().reset()
+        importlib.import_module("opwright.xla._executable").forget_programs()
+
     def script_evidence(self) -> tuple[str, str]:
         return "import opwright.xla", '[name for name in opwright.xla.counters() if name.startswith("aten::")]'

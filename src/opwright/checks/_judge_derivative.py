@@ -34,7 +34,14 @@ def check_derivative(build: Callable[[], Differentiable]) -> Verdict:
     """Build a derivative, run it on the backend and judge it. Code that has no such derivative is `unsupported`."""
     try:
         derivative = build()
-        return DerivativeJudge(derivative).verdict(derivative.trial.run(derivative.program, derivative.fresh()).outputs)
+        judge = DerivativeJudge(derivative)
+        try:
+            outcome = derivative.trial.run(derivative.program, derivative.fresh())
+        except Settled as raised:
+            if raised.verdict.status == "error" and not derivative.trial.judging_eager:
+                _ = judge.eager  # Settles the case as skipped if eager CPU raises too.
+            raise
+        return judge.verdict(outcome.outputs)
     except Settled as raised:
         return lacking_derivative(raised.verdict)
 

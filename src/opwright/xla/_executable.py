@@ -1,6 +1,7 @@
 """Runs one ATen graph: XLA programs, with a call on the CPU between them wherever there is no lowering."""
 
 import warnings
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from opwright.xla._program import Plan, Values, plan
 #: Each new set of shapes compiles again, and the oldest programs of a graph are dropped.
 _MOST_PLANS = 256
 _WARNED: set[str] = set()
+_ALIVE: "weakref.WeakSet[Executable]" = weakref.WeakSet()
 #: Views whose elements are not those of their base.
 _CHANGE_ELEMENTS = ("_conj", "_neg_view", "view_as_real", "view_as_complex")
 
@@ -27,8 +29,11 @@ def _form(value: Any) -> Any:
 
 
 def _as_captured(node: fx.Node, value: Any) -> Any:
-    """A backward graph is captured for plain cotangents, and may be given a conjugate view."""
-    return value.resolve_conj() if isinstance(value, Tensor) and value.is_conj() > node.meta["val"].is_conj() else value
+    """A backward graph is captured for plain cotangents, and may be given a conjugate or a negative view."""
+    if not isinstance(value, Tensor):
+        return value
+    value = value.resolve_conj() if value.is_conj() and not node.meta["val"].is_conj() else value
+    return value.resolve_neg() if value.is_neg() and not node.meta["val"].is_neg() else value
 
 
 def _point_at_storage(graph: fx.Graph) -> None:
@@ -63,6 +68,7 @@ class Executable:
             each: len(self._calls) for node in views for each in node.all_input_nodes if each not in views
         }
         self._plans: dict[Any, Plan] = {}
+        _ALIVE.add(self)
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
         values: Values = self._constants | dict(zip(self._inputs, map(_as_captured, self._inputs, inputs), strict=True))
@@ -107,6 +113,12 @@ class Executable:
         with metrics.timed("CPU fallbacks"):
             values[node] = _call(node, values)
         metrics.count_ops({name: 1})
+
+
+def forget_programs() -> None:
+    """Dynamo holds on to graphs even after it is reset. One that is called again compiles again."""
+    for executable in list(_ALIVE):
+        executable._plans.clear()
 
 
 def _call(node: fx.Node, values: Values) -> Any:

@@ -44,6 +44,11 @@ def wide(x: Array) -> Array:
     return x.astype(working(x))
 
 
+def extreme(reduce: Callable[..., Array], x: Array, axes: Any) -> Array:
+    """For `jnp.max` and `jnp.min`. XLA's CPU kernels for long reductions lose NaN."""
+    return jnp.where(jnp.isnan(x).any(axes), jnp.nan, reduce(x, axes)) if is_inexact(x) else reduce(x, axes)
+
+
 def axes_of(x: Array, dim: int | Ints | None) -> tuple[int, ...]:
     """No dims means all."""
     dims = [dim] if isinstance(dim, int) else dim or range(x.ndim)

@@ -34,12 +34,18 @@ for _name in ("and", "or", "xor"):
     lowers(f"bitwise_{_name}.Tensor bitwise_{_name}.Scalar")(_arithmetic(getattr(jnp, f"bitwise_{_name}")))
     lowers(f"logical_{_name}")(_arithmetic(getattr(jnp, f"logical_{_name}")))
 
-lowers("mul.Tensor mul.Scalar")(_arithmetic(jnp.multiply))
 lowers("maximum")(_arithmetic(jnp.maximum))
 lowers("minimum")(_arithmetic(jnp.minimum))
 lowers("copysign.Tensor")(_arithmetic(jnp.copysign))
 lowers("complex")(lambda out, real, imag: lax.complex(*jnp.broadcast_arrays(real, imag)))
 lowers("where.self")(lambda out, condition, a, b: jnp.where(condition, cast(a, out.dtype), cast(b, out.dtype)))
+
+
+@lowers("mul.Tensor mul.Scalar")
+def _mul(out: Out, a: Any, b: Any) -> Array:
+    product = jnp.multiply(*_operands(out, a, b))
+    # The selection keeps XLA from fusing this into a later sum, after which a * b - a * b would not be zero.
+    return jnp.where(product == product, product, jnp.nan) if is_inexact(out) and not is_complex(out) else product
 
 
 @lowers("atan2")

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from opwright.xla._lowerings._shared import Array, cast, checked, is_inexact, wide
+from opwright.xla._lowerings._shared import Array, cast, checked, is_inexact, wide, working
 from opwright.xla._table import Out, lowers, raise_if
 
 
@@ -116,6 +116,10 @@ def _embedding_backward(
     return sums / jnp.maximum(jnp.bincount(indices, length=rows), 1)[:, None].astype(sums.dtype) if by_count else sums
 
 
+def _bags_of(indices: Array, offsets: Array) -> Array:
+    return jnp.searchsorted(offsets, jnp.arange(indices.size), side="right") - 1
+
+
 @lowers("_embedding_bag _embedding_bag_forward_only")
 def _embedding_bag(
     outs: Any,
@@ -130,7 +134,7 @@ def _embedding_bag(
     padding_idx: int = -1,
 ) -> list[Array]:
     is_mean, is_max, shape = mode == 1, mode == 2, outs[0].shape
-    bags = jnp.searchsorted(offsets, jnp.arange(indices.size), side="right") - 1
+    bags = _bags_of(indices, offsets)
     # A scatter drops what lies past the end.
     targets = jnp.where(indices == padding_idx, shape[0], bags)
     rows = wide(table)[checked(indices, len(table), kind=RuntimeError)]
@@ -145,3 +149,30 @@ def _embedding_bag(
     # These are for the backward, and torch makes some of them longer or leaves them empty.
     extras = zip(outs[1:], (bags, sizes, winners if is_max else sizes), strict=True)
     return [pooled, *(each if each.shape == out.shape else jnp.resize(each, out.shape) for out, each in extras)]
+
+
+def _by_member(gradient: Array, indices: Array, offsets: Array, padding_idx: int) -> Array:
+    """For each index, its bag's gradient. Padding, and what lies past the last bag, gets none."""
+    bags = jnp.where(indices == padding_idx, len(gradient), _bags_of(indices, offsets))
+    return wide(gradient).at[bags].get(mode="fill", fill_value=0)
+
+
+@lowers("_embedding_bag_backward")
+def _embedding_bag_backward(out: Out, gradient: Array, indices: Array, offsets: Array, *rest: Any) -> Array:
+    _, sizes, winners, _, by_frequency, mode, sparse, weights, padding_idx = (*rest, -1)[:9]
+    if sparse or by_frequency:
+        raise NotImplementedError("its gradient is sparse, or scaled by frequency")
+    sums, sizes = jnp.zeros(out.shape, working(out)), sizes[: len(gradient)]
+    if mode == 2:
+        rows = jnp.where(sizes[:, None] > 0, winners[: len(gradient)], len(sums))
+        return sums.at[rows, jnp.arange(out.shape[1])].add(wide(gradient))
+    gradient = wide(gradient) / jnp.maximum(sizes, 1)[:, None].astype(sums.dtype) if mode == 1 else gradient
+    rows = _by_member(gradient, indices, offsets, padding_idx)
+    return sums.at[indices].add(rows if weights is None else rows * wide(weights)[:, None])
+
+
+@lowers("_embedding_bag_per_sample_weights_backward")
+def _sample_weights_backward(
+    out: Out, gradient: Array, table: Array, indices: Array, offsets: Array, *rest: Any
+) -> Array:
+    return (_by_member(gradient, indices, offsets, (*rest, -1)[2]) * wide(table)[indices]).sum(1)

@@ -45,14 +45,18 @@ def _batch_norm(
 ) -> list[Optional]:
     x, running = wide(x), [wide(each) for each in (running_mean, running_var) if each is not None]
     if training:
-        mean, var = _moments(x, (0, *range(2, x.ndim)))
-        count = x.size // x.shape[1]
+        axes, count = (0, *range(2, x.ndim)), x.size // x.shape[1]
+        # Eager sums in float64. Centring twice removes the rounding of a large mean as well.
+        first = jnp.nan_to_num(x.mean(axes, keepdims=True), posinf=0, neginf=0)
+        rest, var = _moments(x - first, axes)
+        mean, centred = first + rest, x - first - rest
         seen = mean.ravel(), var.ravel() * count / (count - 1.0 or jnp.nan)
         running = [old * (1 - momentum) + new * momentum for old, new in zip(running, seen, strict=False)]
     else:
         mean, var = (along(each, 1, x.ndim) for each in running)
+        centred = x - mean
     scale = lax.rsqrt(var + eps)
-    results = _affine((x - mean) * scale, weight, bias, 1), mean, scale, *running
+    results = _affine(centred * scale, weight, bias, 1), mean, scale, *running
     return _shaped(outs, *results[: len(outs)])
 
 
@@ -99,7 +103,8 @@ def _grouped(x: Array, groups: int) -> Array:
 def _group_norm(outs: Any, x: Array, weight: Optional, bias: Optional, *sizes_and_eps: Any) -> list[Optional]:
     *_, groups, eps = sizes_and_eps
     mean, var = _moments(_grouped(x, groups), -1)
-    scale = lax.rsqrt(var + eps)
+    # Rounded once, as in eager. Autograd's own formula for this operator magnifies its last digit.
+    scale = lax.rsqrt(var.astype(jnp.float64) + eps).astype(var.dtype)
     return _shaped(outs, _affine(((_grouped(x, groups) - mean) * scale).reshape(x.shape), weight, bias, 1), mean, scale)
 
 

@@ -1,13 +1,14 @@
 """Matrix products, distances, attention and Fourier transforms."""
 
 import math
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from opwright.xla._lowerings._shared import HIGHEST, Array, Ints, cast, wide, working
+from opwright.xla._lowerings._shared import HIGHEST, Array, Ints, cast, extreme, wide, working
 from opwright.xla._table import Out, lowers
 
 
@@ -31,7 +32,7 @@ def _distance(difference: Array, p: float) -> Array:
     if p == 0:
         return jnp.minimum(jnp.ceil(size), 1).sum(-1)
     if p == math.inf:
-        return size.max(-1, initial=0)
+        return extreme(partial(jnp.max, initial=0), size, -1)
     return jnp.sqrt((size * size).sum(-1)) if p == 2 else (size**p).sum(-1) ** (1 / p)
 
 

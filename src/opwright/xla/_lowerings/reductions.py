@@ -1,12 +1,13 @@
 """Reductions, scans, sorting and softmax."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
 
-from opwright.xla._lowerings._shared import Array, axes_of, cast, is_inexact, wide, working
+from opwright.xla._lowerings._shared import Array, axes_of, cast, extreme, is_inexact, wide, working
 from opwright.xla._table import Out, lowers
 
 
@@ -20,8 +21,8 @@ def _reduction(reduce: Callable[..., Array]) -> Callable[..., Array]:
 lowers("sum sum.dim_IntList")(_reduction(jnp.sum))
 lowers("mean mean.dim")(_reduction(jnp.mean))
 lowers("prod prod.dim_int")(_reduction(jnp.prod))
-lowers("amax max")(_reduction(jnp.max))
-lowers("amin min")(_reduction(jnp.min))
+lowers("amax max")(_reduction(partial(extreme, jnp.max)))
+lowers("amin min")(_reduction(partial(extreme, jnp.min)))
 
 
 @lowers("any any.dim any.dims")
@@ -56,9 +57,9 @@ def _position(find: Callable[..., Array]) -> Callable[..., Array]:
     return lowering
 
 
-def _with_position(extreme: Callable[..., Array], find: Callable[..., Array]) -> Callable[..., Any]:
+def _with_position(reduce: Callable[..., Array], find: Callable[..., Array]) -> Callable[..., Any]:
     return lambda outs, *args, **kwargs: (
-        _reduction(extreme)(outs[0], *args, **kwargs),
+        _reduction(partial(extreme, reduce))(outs[0], *args, **kwargs),
         _position(find)(outs[1], *args, **kwargs),
     )
 
