@@ -4,7 +4,7 @@
 
 XLA sizes its thread pool by the cores that the process may use, and the peers cannot share a process. So each row has
 a process of its own, pinned to that many cores, in which the backend and eager take turns. torch_xla needs torch 2.9:
-name an interpreter that has both, with transformers, scikit-image and scikit-learn.
+name an interpreter that has both, with opwright, transformers, scikit-image and scikit-learn.
 """
 
 import argparse
@@ -72,8 +72,10 @@ def on_torch_xla(model, inputs):
     import copy
 
     import torch
-    import torch_xla.debug.metrics
 
+    from opwright.backends.torch_xla import import_torch_xla
+
+    torch_xla = import_torch_xla()
     compiled = torch.compile(copy.deepcopy(model).to("xla"), backend="openxla")
     return lambda: compiled(*(x.to("xla") for x in inputs)).cpu(), torch_xla.debug.metrics.executed_fallback_ops
 
@@ -103,13 +105,12 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=MODELS)
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--torch-xla", metavar="PYTHON")
-    parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--backends", nargs="+", default=["opwright_xla", "torchax", "torch_xla"])
     parser.add_argument("--row", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.row:
         return print_row(options.models[0], options.threads[0], options.row)
-    pythons = {"opwright_xla": sys.executable}
-    pythons |= {} if options.no_peers else {"torchax": sys.executable, "torch_xla": options.torch_xla}
+    pythons = {name: options.torch_xla if name == "torch_xla" else sys.executable for name in options.backends}
     print("| Model | Threads | Backend | Error | Fallbacks | First call | Latency | Over eager's | Peak memory |")
     for name in options.models:
         for threads in options.threads:

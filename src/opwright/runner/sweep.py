@@ -54,6 +54,8 @@ class Sweep:
     _histories: dict[Worker, History] = field(default_factory=dict)
     _done: float = 0.0
     _total: float = 0.0
+    #: What an earlier run did, which says nothing of this one's pace.
+    _spared: float = 0.0
 
     def run(self) -> None:
         # The checks that capture graphs start slowly, so they go first and overlap with the rest.
@@ -103,7 +105,7 @@ class Sweep:
     def _without_stored(self, chunk: Chunk) -> Chunk:
         cases = tuple(case for case in chunk.cases if not self.stored.holds(chunk.op, chunk.check, case))
         with self._lock:
-            self._done += self._cost(chunk.check) * (len(chunk.cases) - len(cases))
+            self._spared += self._cost(chunk.check) * (len(chunk.cases) - len(cases))
         return replace(chunk, cases=cases)
 
     def _run(self, chunk: Chunk, worker: Worker) -> None:
@@ -121,5 +123,5 @@ class Sweep:
                 self._done += self._cost(chunk.check) * (position < len(chunk.cases))
                 if result is not None:
                     self.record(result, history)
-                self.progress("checking", self._done, max(self._done, self._total))
+                self.progress("checking", self._done, max(self._done, self._total - self._spared))
         self._histories[worker] = (*earlier, chunk)[-_REMEMBERED_CHUNKS:]
