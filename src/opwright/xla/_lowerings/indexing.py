@@ -1,6 +1,7 @@
 """Gathers, scatters and embeddings. An index out of range raises."""
 
 from collections.abc import Sequence
+from itertools import dropwhile
 from typing import Any
 
 import jax.numpy as jnp
@@ -40,7 +41,11 @@ def _put_by_mask(x: Array, dim: int, mask: Array, values: Array, accumulate: boo
 
 @lowers("index_put _unsafe_index_put")
 def _index_put(out: Out, x: Array, indices: Sequence[Array | None], values: Array, accumulate: bool = False) -> Array:
-    given, values = [dim for dim, index in enumerate(indices) if index is not None], cast(values, x.dtype)
+    if len(indices) > x.ndim:
+        raise IndexError(f"too many indices for a tensor of dimension {x.ndim} (got {len(indices)})")
+    given = [dim for dim, index in enumerate(indices) if index is not None]
+    # Leading extents of 1 need not fit.
+    values = cast(values, x.dtype).reshape(tuple(dropwhile(lambda extent: extent == 1, values.shape)))
     if len(given) == 1 and _is_mask(indices[given[0]]):
         return _put_by_mask(x, given[0], indices[given[0]], values, accumulate)
     if not accumulate:
@@ -54,6 +59,8 @@ def _summable(x: Array) -> Array:
 
 @lowers("index_select")
 def _index_select(out: Out, x: Array, dim: int, index: Array) -> Array:
+    if index.ndim > 1:
+        raise IndexError(f"index_select takes a vector of indices, and this has {index.ndim} dimensions")
     x = jnp.atleast_1d(x)
     return jnp.take(x, checked(index.ravel(), x.shape[dim]), dim, mode="clip").reshape(out.shape)
 
