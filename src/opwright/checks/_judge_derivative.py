@@ -38,7 +38,7 @@ def check_derivative(build: Callable[[], Differentiable]) -> Verdict:
         try:
             outcome = derivative.trial.run(derivative.program, derivative.fresh())
         except Settled as raised:
-            if raised.verdict.status == "error" and not derivative.trial.judging_eager:
+            if not derivative.trial.judging_eager:
                 _ = judge.eager  # Settles the case as skipped if eager CPU raises too.
             raise
         return judge.verdict(outcome.outputs)

@@ -28,7 +28,8 @@ def _is_judged(cell: Cell) -> bool:
 
 def _core_verdict(cells: Collection[Cell], is_witnessed: bool) -> str:
     statuses = {cell.status for cell in cells}
-    is_refused = any(cell.status == "unsupported" and (cell.reason or not cell.expected) for cell in cells)
+    # `dtypes` also tries dtypes that nobody declared, and a graph that `dynamic` finds specialised is compiled again.
+    is_refused = any(cell.status == "unsupported" and cell.check not in ("dtypes", "dynamic") for cell in cells)
     if statuses & WRONG:
         return "raises" if statuses & WRONG == {"error"} else "wrong"
     if not any(map(_is_judged, cells)):

@@ -183,3 +183,11 @@ def _sample_weights_backward(
     out: Out, gradient: Array, table: Array, indices: Array, offsets: Array, *rest: Any
 ) -> Array:
     return (_by_member(gradient, indices, offsets, (*rest, -1)[2]) * wide(table)[indices]).sum(1)
+
+
+@lowers("masked_scatter_backward")
+def _masked_scatter_backward(out: Out, gradient: Array, mask: Array, sizes: Any) -> Array:
+    """The gradient at the nth true place goes to the nth element of the source."""
+    gradient, mask = (each.ravel() for each in jnp.broadcast_arrays(gradient, mask))
+    zeros = jnp.zeros(out.shape, out.dtype).ravel()
+    return zeros.at[jnp.where(mask, mask.cumsum() - 1, len(zeros))].set(gradient, mode="drop").reshape(out.shape)

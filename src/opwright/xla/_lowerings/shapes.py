@@ -29,6 +29,8 @@ def _diagonal(x: Array, offset: int, dim1: int, dim2: int, length: int) -> Array
 
 
 def _at(x: Array, dim: int, index: Any) -> tuple[Any, ...]:
+    if not -x.ndim <= dim < x.ndim:
+        raise IndexError(f"dimension {dim} is out of range for a tensor of dimension {x.ndim}")
     return (*[slice(None)] * (dim % x.ndim), index)
 
 
