@@ -3,7 +3,7 @@
 import pytest
 import torch
 from checks.toys import SIN, TAME, caught, one_tensor, passes, sine, two_tensors
-from helpers import results_of, statuses
+from helpers import failures, results_of, statuses
 
 from opwright import OpInfo, call, pointwise
 
@@ -89,6 +89,22 @@ def test_any_slope_is_right_at_a_kink():
     passes(OpInfo(kernel, one_tensor, judge=pointwise), "grad", depth="standard", where="x.values=zeros")
     relu = OpInfo(torch.relu, one_tensor, judge=pointwise)
     passes(relu, "grad", impl=kernel, depth="standard", where="x.values=zeros")
+
+
+def test_a_gradient_may_follow_any_of_equal_elements_but_no_other():
+    def last_of_equals(x, k, dim=-1, largest=True, sorted=True):
+        index = x.flip(dim).sort(dim=dim, descending=largest, stable=True).indices
+        index = torch.atleast_1d(x).shape[dim] - 1 - (index.narrow(dim, 0, k) if x.ndim else index)
+        return x.gather(dim, index), index
+
+    def misrouted(x, *args, **kwargs):
+        values, index = last_of_equals(x, *args, **kwargs)
+        other = last_of_equals(-x, *args, **kwargs)[0]
+        return values.detach() - other + other.detach(), index
+
+    tied = results_of("topk", "grad", impl=last_of_equals, depth="deep", where="x.values=ties|zeros,x=16|67|4x4")
+    assert not failures(tied) and statuses(tied)["inconclusive"]
+    caught("topk", "grad", "in the gradient of x", impl=misrouted)
 
 
 def test_a_kernel_is_not_blamed_for_disagreeing_with_a_wrong_eager_gradient():

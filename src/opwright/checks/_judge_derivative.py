@@ -17,7 +17,7 @@ from opwright.inputs.sample import widen
 from opwright.judge.arrays import C, magnitude, precision, to_array, to_tensor
 from opwright.judge.base import same_form
 from opwright.judge.bound import close, normwise
-from opwright.judge.differences import Differences
+from opwright.judge.differences import AT_A_KINK, Differences
 from opwright.judge.mismatch import EAGER_WRONG_TOO
 from opwright.judge.oracle import Arrays, Oracle
 
@@ -37,7 +37,7 @@ def check_derivative(build: Callable[[], Differentiable]) -> Verdict:
         judge = DerivativeJudge(derivative)
         try:
             outcome = derivative.trial.run(derivative.program, derivative.fresh())
-        except Settled as raised:
+        except Settled:
             if not derivative.trial.judging_eager:
                 _ = judge.eager  # Settles the case as skipped if eager CPU raises too.
             raise
@@ -176,6 +176,15 @@ class DerivativeJudge:
         )
         return all((error <= limit).all() for error, limit in zip(errors, allowed, strict=True))
 
+    def _is_at_a_tie(self, verdict: Verdict) -> bool:
+        """Whether the gradient differs at one of several equal elements, of which the operator may pick any."""
+        mismatch, lower = verdict.mismatch, self.lower
+        if not (self.trial.judge.breaks_ties and self.derivative.mode == "reverse" and mismatch):
+            return False
+        sources = (self.point[lower.program.inputs.index(name)] for name in lower.wrt)
+        shaped_alike = (x for x in sources if x.shape == np.shape(mismatch.actual))
+        return any((x == x[mismatch.index]).sum() > 1 for x in shaped_alike)
+
     def _judge(self, answers: Arrays) -> Verdict:
         derivative, trial = self.derivative, self.trial
         wide = all(value.dtype in _WIDE for value in (*derivative.values, *self.eager) if is_inexact(value.dtype))
@@ -203,6 +212,8 @@ class DerivativeJudge:
             and self._only_loses_digits(answers)
         ):
             return Verdict("inconclusive", "eager's formula is right in float64, but loses digits in this dtype")
+        if verdict.failed and self._is_at_a_tie(verdict):
+            return AT_A_KINK
         if verdict.failed:
             return EAGER_WRONG_TOO if self._oracle_verdict.failed else verdict
         if trial.judging_eager and wide:

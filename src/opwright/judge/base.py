@@ -19,6 +19,8 @@ class Judge:
     pointwise = False
     #: Two right answers differ at random.
     random = False
+    #: Right answers may pick different ones of equal elements.
+    breaks_ties = False
     #: It can fault eager's answer without a reference.
     self_sufficient = False
     #: Maps the outputs to ones that all right answers share. Gradients are taken of these.

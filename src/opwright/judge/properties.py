@@ -55,6 +55,7 @@ class _Selection(_PropertyJudge):
     default: int | None
     ordered: bool
     distinct: bool
+    breaks_ties = True
 
     @property
     def invariant(self) -> Callable[..., Any] | None:  # type: ignore[override]

@@ -22,6 +22,8 @@ def _addmm(out: Out, bias: Array, a: Array, b: Array, *, beta: Any = 1, alpha: A
     def scaled(x: Array, factor: Any) -> Array:
         return x if factor == 1 else x * cast(factor, working(out))
 
+    if np.broadcast_shapes(bias.shape, (len(a), b.shape[1])) != (len(a), b.shape[1]):
+        raise RuntimeError(f"a bias of shape {list(bias.shape)} does not broadcast to {[len(a), b.shape[1]]}")
     # A factor of 0 leaves its operand unread, NaN included.
     product = scaled(_matmul(out, a, b), alpha) if alpha != 0 else jnp.zeros(out.shape, working(out))
     return product if beta == 0 else product + scaled(wide(bias), beta)
