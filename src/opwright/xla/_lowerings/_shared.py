@@ -49,10 +49,18 @@ def extreme(reduce: Callable[..., Array], x: Array, axes: Any) -> Array:
     return jnp.where(jnp.isnan(x).any(axes), jnp.nan, reduce(x, axes)) if is_inexact(x) else reduce(x, axes)
 
 
+def axis_of(x: Array, dim: int) -> int:
+    """Not every fake kernel checks this. A 0-d tensor takes 0 and -1."""
+    rank = max(x.ndim, 1)
+    if not -rank <= dim < rank:
+        raise IndexError(f"dimension {dim} is out of range for a tensor of dimension {x.ndim}")
+    return dim % rank
+
+
 def axes_of(x: Array, dim: int | Ints | None) -> tuple[int, ...]:
     """No dims means all."""
     dims = [dim] if isinstance(dim, int) else dim or range(x.ndim)
-    return tuple(each % x.ndim for each in dims) if x.ndim else ()
+    return tuple(axis_of(x, each) for each in dims)[: x.ndim]
 
 
 def each(sizes: int | Ints, count: int) -> list[int]:

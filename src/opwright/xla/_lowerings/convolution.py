@@ -41,17 +41,31 @@ def _convolve(x: Array, weight: Array, *geometry: Any) -> Array:
     return lax.conv_general_dilated(x, flipped, [1] * count, sides, stride, dilation, None, groups, precision=HIGHEST)
 
 
+def _spread(out: Out, x: Array, weight: Array, window: list[list[int]], groups: int) -> Array:
+    """A transposed convolution. XLA's own puts zeros between the pixels, and an infinite weight makes those NaN."""
+    pixels = x.reshape(len(x), groups, len(weight) // groups, -1)
+    columns = jnp.einsum("ngip,gik->ngkp", pixels, weight.reshape(groups, pixels.shape[2], -1), precision=HIGHEST)
+
+    def gathered(image: Array) -> Array:
+        return _patches(image, weight.shape[2:], *window)[(..., *map(slice, x.shape[2:]))].reshape(columns.shape)
+
+    return pulled_back(gathered, out, columns)
+
+
 @lowers("convolution")
 def _convolution(out: Out, x: Array, weight: Array, bias: Array | None, *geometry: Any) -> Array:
     x, weight, kernel = wide(x), wide(weight), weight.shape[2:]
+    window = [each(item, len(kernel)) for item in geometry[:3]]
     is_plain = not geometry[3] and geometry[5] == 1 and is_inexact(x) and math.prod(kernel) <= _MOST_TAPS
     # XLA's CPU convolution transposes the weights on each call, and a matrix product copies the input for each tap.
     is_large_image = math.prod(kernel) > 1 and len(x) * math.prod(out.shape[2:]) > _PIXELS_PER_FILTER * len(weight)
     if is_plain and not is_large_image and jax.default_backend() == "cpu":
-        columns = _patches(x, kernel, *(each(item, len(kernel)) for item in geometry[:3]))
+        columns = _patches(x, kernel, *window)
         rows = jnp.moveaxis(columns, 0, 2).reshape(weight[0].size, -1)
         product = jnp.matmul(weight.reshape(len(weight), -1), rows, precision=HIGHEST)
         y = product.reshape(len(weight), len(x), *out.shape[2:]).swapaxes(0, 1)
+    elif geometry[3] and is_inexact(x) and x.size and math.prod(kernel) <= _MOST_TAPS:
+        y = _spread(out, x, weight, window, geometry[5])
     else:
         y = _convolve(x, weight, *geometry)
     return y if bias is None else y + along(wide(bias), 1, y.ndim)

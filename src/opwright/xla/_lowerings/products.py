@@ -32,10 +32,20 @@ def _addmm(out: Out, bias: Array, a: Array, b: Array, *, beta: Any = 1, alpha: A
 def _distance(difference: Array, p: float) -> Array:
     size = jnp.abs(difference)
     if p == 0:
-        return jnp.minimum(jnp.ceil(size), 1).sum(-1)
+        return jnp.where(jnp.isnan(size), size, size != 0).sum(-1)
     if p == math.inf:
         return extreme(partial(jnp.max, initial=0), size, -1)
-    return jnp.sqrt((size * size).sum(-1)) if p == 2 else (size**p).sum(-1) ** (1 / p)
+    # A higher power of a small float32 is subnormal, and would be flushed.
+    return jnp.sqrt((size * size).sum(-1)) if p == 2 else (size.astype(jnp.float64) ** p).sum(-1) ** (1 / p)
+
+
+def _distance_slope(difference: Array, p: float, distance: Array) -> Array:
+    """Of `_distance`, by each element of the difference. It is zero wherever that element is."""
+    size, distance = jnp.abs(difference), wide(distance)[..., None]
+    if p in (0, 1):
+        return jnp.sign(difference) * p
+    share = size == distance if p == math.inf else (size / distance) ** (p - 1)
+    return jnp.where((size == 0) | (distance == 0), 0, jnp.sign(difference) * share)
 
 
 lowers("_cdist_forward")(lambda out, a, b, p, mode: _distance(wide(a)[..., None, :] - wide(b)[..., None, :, :], p))
@@ -45,6 +55,19 @@ lowers("_cdist_forward")(lambda out, a, b, p, mode: _distance(wide(a)[..., None,
 def _pdist(out: Out, x: Array, p: float = 2) -> Array:
     first, second = np.triu_indices(len(x), 1)
     return _distance(wide(x)[first] - wide(x)[second], p)
+
+
+@lowers("_cdist_backward")
+def _cdist_backward(out: Out, gradient: Array, a: Array, b: Array, p: float, distance: Array) -> Array:
+    slopes = _distance_slope(wide(a)[..., None, :] - wide(b)[..., None, :, :], p, distance)
+    return (wide(gradient)[..., None] * slopes).sum(-2).reshape(out.shape)
+
+
+@lowers("_pdist_backward")
+def _pdist_backward(out: Out, gradient: Array, x: Array, p: float, distance: Array) -> Array:
+    first, second = np.triu_indices(len(x), 1)
+    flows = wide(gradient)[:, None] * _distance_slope(wide(x)[first] - wide(x)[second], p, distance)
+    return jnp.zeros_like(wide(x)).at[first].add(flows).at[second].add(-flows)
 
 
 def _attend(q: Array, k: Array, v: Array, causal: bool, mask: Array | None, scale: float | None) -> tuple[Array, Array]:

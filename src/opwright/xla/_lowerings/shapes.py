@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from opwright.xla._lowerings._shared import Array, Ints, axes_of, cast
+from opwright.xla._lowerings._shared import Array, Ints, axes_of, axis_of, cast
 from opwright.xla._table import Out, lowers
 
 lowers("view _unsafe_view alias detach squeeze squeeze.dim squeeze.dims unsqueeze")(
@@ -29,9 +29,7 @@ def _diagonal(x: Array, offset: int, dim1: int, dim2: int, length: int) -> Array
 
 
 def _at(x: Array, dim: int, index: Any) -> tuple[Any, ...]:
-    if not -x.ndim <= dim < x.ndim:
-        raise IndexError(f"dimension {dim} is out of range for a tensor of dimension {x.ndim}")
-    return (*[slice(None)] * (dim % x.ndim), index)
+    return (*[slice(None)] * axis_of(x, dim), index)
 
 
 lowers("select.int")(lambda out, x, dim, index: x[_at(x, dim, index)])
