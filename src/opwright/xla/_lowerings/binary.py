@@ -95,7 +95,7 @@ def _floored(a: Array, b: Array) -> Array:
     return jnp.where(b == 0, a / b, jnp.where(quotient == 0, jnp.copysign(0, a / b), jnp.round(quotient)))
 
 
-@lowers("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode")
+@lowers("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode true_divide.Tensor")
 def _div(out: Out, a: Any, b: Any, *, rounding_mode: str | None = None) -> Array:
     a, b = _dividing(out, a, b)
     if rounding_mode == "floor":
