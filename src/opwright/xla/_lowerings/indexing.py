@@ -158,7 +158,7 @@ def _embedding_bag(
     return [pooled, *(each if each.shape == out.shape else jnp.resize(each, out.shape) for out, each in extras)]
 
 
-def _by_member(gradient: Array, indices: Array, offsets: Array, padding_idx: int) -> Array:
+def _by_member(gradient: Array, indices: Array, offsets: Array, padding_idx: int = -1) -> Array:
     """For each index, its bag's gradient. Padding, and what lies past the last bag, gets none."""
     bags = jnp.where(indices == padding_idx, len(gradient), _bags_of(indices, offsets))
     return wide(gradient).at[bags].get(mode="fill", fill_value=0)
@@ -166,7 +166,7 @@ def _by_member(gradient: Array, indices: Array, offsets: Array, padding_idx: int
 
 @lowers("_embedding_bag_backward")
 def _embedding_bag_backward(out: Out, gradient: Array, indices: Array, offsets: Array, *rest: Any) -> Array:
-    _, sizes, winners, _, by_frequency, mode, sparse, weights, padding_idx = (*rest, -1)[:9]
+    _, sizes, winners, _, by_frequency, mode, sparse, weights, *padding_idx = rest
     if sparse or by_frequency:
         raise NotImplementedError("its gradient is sparse, or scaled by frequency")
     sums, sizes = jnp.zeros(out.shape, working(out)), sizes[: len(gradient)]
@@ -174,7 +174,7 @@ def _embedding_bag_backward(out: Out, gradient: Array, indices: Array, offsets: 
         rows = jnp.where(sizes[:, None] > 0, winners[: len(gradient)], len(sums))
         return sums.at[rows, jnp.arange(out.shape[1])].add(wide(gradient))
     gradient = wide(gradient) / jnp.maximum(sizes, 1)[:, None].astype(sums.dtype) if mode == 1 else gradient
-    rows = _by_member(gradient, indices, offsets, padding_idx)
+    rows = _by_member(gradient, indices, offsets, *padding_idx)
     return sums.at[indices].add(rows if weights is None else rows * wide(weights)[:, None])
 
 
@@ -182,7 +182,7 @@ def _embedding_bag_backward(out: Out, gradient: Array, indices: Array, offsets: 
 def _sample_weights_backward(
     out: Out, gradient: Array, table: Array, indices: Array, offsets: Array, *rest: Any
 ) -> Array:
-    return (_by_member(gradient, indices, offsets, (*rest, -1)[2]) * wide(table)[indices]).sum(1)
+    return (_by_member(gradient, indices, offsets, *rest[2:]) * wide(table)[indices]).sum(1)
 
 
 @lowers("masked_scatter_backward")

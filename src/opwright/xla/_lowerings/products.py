@@ -60,7 +60,7 @@ def _pdist(out: Out, x: Array, p: float = 2) -> Array:
 @lowers("_cdist_backward")
 def _cdist_backward(out: Out, gradient: Array, a: Array, b: Array, p: float, distance: Array) -> Array:
     slopes = _distance_slope(wide(a)[..., None, :] - wide(b)[..., None, :, :], p, distance)
-    return (wide(gradient)[..., None] * slopes).sum(-2).reshape(out.shape)
+    return (wide(gradient)[..., None] * slopes).sum(-2).reshape(out.shape) if gradient.size else jnp.zeros(out.shape)
 
 
 @lowers("_pdist_backward")
