@@ -58,7 +58,12 @@ def test_a_failure_is_confirmed_alone():
     [
         ("onnxruntime", "amax", ["float32", "int64"]),
         ("torchax", "fmod", ["float32", "float64"]),
-        ("inductor", "aten.remainder.Tensor", ["float16"]),
+        pytest.param(
+            "inductor",
+            "aten.remainder.Tensor",
+            ["float16"],
+            marks=pytest.mark.skipif(torch.__version__ >= "2.14", reason="torch 2.14 fixed the bug"),
+        ),
     ],
 )
 @pytest.mark.slow

@@ -14,6 +14,8 @@ from torch.utils._pytree import keystr, tree_flatten_with_path, tree_leaves, tre
 
 __all__ = ["OpOverload", "OpOverloadPacket", "TorchDispatchMode", "tree_leaves", "tree_map_only", "tree_unflatten"]
 
+#: A 0-d complex operand promotes these to a 32-bit complex dtype. bfloat16 has had one since torch 2.14.
+HAVE_NARROW_COMPLEX = (torch.float16, torch.bfloat16) if hasattr(torch, "bcomplex32") else (torch.float16,)
 _NAMESPACES = ("torch", "torch.nn.functional", "torch.linalg", "torch.special", "torch.fft", "torch.masked")
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from opwright._torch import is_inexact
+from opwright._torch import HAVE_NARROW_COMPLEX, is_inexact
 from opwright.core.call import OMIT
 from opwright.core.case import OMITTED, Case
 from opwright.core.errors import DeclarationError
@@ -237,10 +237,11 @@ class Draw:
             ]
             return x, self.choice(second, inside)
         y = self.tensor(second, self.broadcast(second, x.shape, grow=True), dtype=other, domain=second_domain)
-        # A 0-d complex operand would promote a float16 one to complex32, which few operators take.
+        # A 0-d complex operand would promote a half one to 32-bit complex, which few operators take.
         self.require(
             not any(
-                a.dtype == torch.float16 and a.shape and b.dtype.is_complex and not b.shape for a, b in ((x, y), (y, x))
+                a.dtype in HAVE_NARROW_COMPLEX and a.shape and b.dtype.is_complex and not b.shape
+                for a, b in ((x, y), (y, x))
             )
         )
         return x, y
