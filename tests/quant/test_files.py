@@ -39,7 +39,7 @@ def test_a_new_process_gives_the_same_bits_without_the_source_or_the_kit(q, save
         "print(*{name.split('.')[1] for name in sys.modules if name.startswith('opwright.')})"
     )
     done = subprocess.run([sys.executable, "-c", script, saved], cwd=tmp_path, capture_output=True, text=True)
-    assert set(done.stdout.split()) == {"quant", "kernels", "_torch"}, done.stderr
+    assert set(done.stdout.split()) == {"quant", "kernels", "_torch", "_files"}, done.stderr
     assert torch.equal(torch.load(tmp_path / "y"), q(X)) and quant.report(quant.load(saved)) == quant.report(q)
 
 
