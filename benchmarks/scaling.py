@@ -13,7 +13,7 @@ from distributed import LocalCluster
 
 from opwright.core.store import read_results
 
-OPS = ("ad*", "ar*", "b*", "c*", "--check", "values,layout,grad")
+OPS = ("a?os*", "a?in*", "atan*", "cos*", "sin*", "exp*", "--check", "values,layout,grad")
 
 
 def seconds_and_results(*flags: str) -> tuple[float, set]:
