@@ -16,7 +16,7 @@ from opwright.report.reach import core_table, uncovered
 from opwright.report.runs import script_of
 from opwright.report.summary import Group
 from opwright.report.tally import Cell, Tally
-from opwright.report.terminal import COLUMNS, description, printable, rerun_command
+from opwright.report.terminal import description, printable, rerun_command, status_columns
 
 
 class _Numbering(dict[Any, int]):
@@ -92,7 +92,7 @@ def html(tallies: Sequence[Tally]) -> str:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     return environment.from_string(_asset("report.html")).render(
         tallies=tallies,
-        columns=[column for column in COLUMNS if column == "pass" or any(each[column] for each in totals)],
+        columns=status_columns(totals),
         core=core_table(tallies),
         uncovered=uncovered(tallies),
         style=_asset("report.css"),

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from opwright.report.reach import core_table, uncovered
 from opwright.report.tally import Tally
-from opwright.report.terminal import COLUMNS, group_lines, known_lines, printable
+from opwright.report.terminal import group_lines, known_lines, printable, status_columns
 
 #: GitHub refuses a comment of more than 65,536 characters.
 _ROOM = 60_000
@@ -45,7 +45,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def _overview(tallies: Sequence[Tally]) -> Iterator[str]:
     totals = [tally.summary.totals for tally in tallies]
-    columns = [column for column in COLUMNS if column == "pass" or any(each[column] for each in totals)]
+    columns = status_columns(totals)
     rows = [
         [
             code(tally.run.label),

@@ -1,7 +1,7 @@
 """A run's summary for the terminal. Every piece of users' text goes in as plain text, never as markup."""
 
 import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from opwright.core.result import FAILURES, STATUSES, RunInfo, Status
 from opwright.report.summary import Group, Summary, counted
 
 _STYLES = {"pass": "green", "known": "cyan", "fallback": "yellow"} | dict.fromkeys(FAILURES - {"fallback"}, "bold red")
-COLUMNS = (*STATUSES[:7], "known", *STATUSES[7:])
+_COLUMNS = (*STATUSES[:7], "known", *STATUSES[7:])
 #: With more operators than this, the table lists only those with something to look at.
 _FULL_TABLE = 40
 _MOST_REMARKS = 8
@@ -36,13 +36,18 @@ def table(header: list[str], rows: list[list[Text]]) -> Iterator[Text]:
         yield Text("  ").join([row[0] + " " * (widths[0] - len(row[0])), *padded[1:]])
 
 
+def status_columns(totals: Collection[Counter[str]]) -> list[str]:
+    """Passes, and whatever else some run has."""
+    return [column for column in _COLUMNS if column == "pass" or any(each[column] for each in totals)]
+
+
 def rerun_command(info: RunInfo, op: str, check: str, case: str) -> str:
     return shlex.join(["opwright", "run", op, *info.rerun_flags, "--check", check, *["--case", case] * bool(case)])
 
 
 def _operators(summary: Summary) -> Iterator[Text]:
     totals = summary.totals
-    columns = [column for column in COLUMNS if totals[column] or column == "pass"]
+    columns = status_columns([totals])
     notable = {group.example.op for group in summary.unexpected}
     shown = [
         op
