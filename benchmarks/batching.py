@@ -14,10 +14,12 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import psutil
 
-from opwright.runner.settings import Chunk, Selection, Setup
+from opwright.core.settings import Chunk, Selection, Setup
+from opwright.worker.messages import ListOps, Plan, RunCases
 
 BACKENDS = ("onnxruntime", "export", "inductor")
 #: Each failure is compiled again alone, so the saving depends on how much of an operator a backend gets wrong.
@@ -28,35 +30,38 @@ MEMORY_CASES = 10_000
 
 
 def started(backend: str):
-    from opwright.runner.preload import start_session
-    from opwright.runner.worker import Signals
+    from opwright.worker.context import load_context
+    from opwright.worker.handlers import handle
+    from opwright.worker.startup import prepare_process
 
-    session = start_session(Setup(backend=backend), Signals(), 0)
-    list(session.run(Chunk("tanh", "values", ("dtype=float32,x=67",)), False))
-    return session
+    prepare_process()
+    context = load_context(Setup(backend=backend))
+    ask = partial(handle, context)
+    list(ask(RunCases(Chunk("tanh", "values", ("dtype=float32,x=67",)))))
+    return ask
 
 
-def planned(session, ops) -> Iterator[Chunk]:
-    return (chunk for op in ops for chunk in list(session.plan(op, "values", SELECTION)))
+def planned(ask, ops) -> Iterator[Chunk]:
+    return (chunk for op in ops for chunk in list(ask(Plan(op, "values", SELECTION))))
 
 
 def timed(backend: str, ops: str, batch: bool) -> tuple[float, dict[tuple[str, str], str]]:
     """Seconds for each case, and each case's status."""
     with tempfile.TemporaryDirectory() as os.environ["TORCHINDUCTOR_CACHE_DIR"]:
-        session = started(backend)
-        chunks = list(planned(session, OPS[ops]))
+        ask = started(backend)
+        chunks = list(planned(ask, OPS[ops]))
         if not batch:
             singles = [replace(chunk, cases=(case,)) for chunk in chunks for case in chunk.cases]
             chunks = singles[:: len(singles) // SAMPLE]
         before = time.perf_counter()
-        statuses = {(r.op, r.case): r.status for chunk in chunks for r in session.run(chunk, batch)}
+        statuses = {(r.op, r.case): r.status for chunk in chunks for r in ask(RunCases(chunk, batch))}
         return (time.perf_counter() - before) / len(statuses), statuses
 
 
 def memory(backend: str) -> str:
-    session, marks, count = started(backend), [], 0
-    for chunk in planned(session, [op for op in session.ops if op.startswith("aten.")]):
-        count += sum(1 for _ in session.run(chunk, True))
+    ask, marks, count = started(backend), [], 0
+    for chunk in planned(ask, [op.name for op in ask(ListOps(Selection())) if op.name.startswith("aten.")]):
+        count += sum(1 for _ in ask(RunCases(chunk, batch=True)))
         if count >= (len(marks) + 1) * MEMORY_CASES / 5:
             marks.append(f"{psutil.Process().memory_info().rss / 1e6:.0f} MB at {count:,}")
         if count >= MEMORY_CASES:

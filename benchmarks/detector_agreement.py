@@ -18,11 +18,11 @@ import torch
 from opwright import catalog
 from opwright.backends.eager import watch_with_profiler
 from opwright.backends.torch_xla import TorchXla, import_torch_xla
-from opwright.checks import BY_NAME
+from opwright.checks._check import load_check
 from opwright.core.query import Query
 from opwright.inputs.sample import make_sample
 from opwright.inputs.spec import TensorSpec
-from opwright.runner.planning import plan
+from opwright.worker.planning import plan
 
 
 def compare(name: str, depth: str, outcomes) -> None:
@@ -31,7 +31,7 @@ def compare(name: str, depth: str, outcomes) -> None:
     torch.set_num_threads(1)
     op, backend = OPS[name], TorchXla()
     # Cases that differ only in their values take the same path.
-    for recipe, *_ in plan(op, BY_NAME["values"], depth, compiles=True):
+    for recipe, *_ in plan(op, load_check("values"), depth, compiles=True):
         outcome = "raised"
         with suppress(Exception):
             placed = {key: backend.place(values) for key, values in make_sample(recipe, 0).values.items()}

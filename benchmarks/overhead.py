@@ -14,9 +14,10 @@ from collections.abc import Sequence
 import psutil
 import torch
 
-from opwright.runner.session import Session
-from opwright.runner.settings import Selection, Setup
-from opwright.runner.worker import Signals
+from opwright.core.settings import Selection, Setup
+from opwright.worker.context import load_context
+from opwright.worker.handlers import handle
+from opwright.worker.messages import Plan, RunCases
 
 OPWRIGHT = (sys.executable, "-m", "opwright")
 PEER_IMPORT = (sys.executable, "-c", "import torch.testing._internal.common_methods_invocations")
@@ -27,11 +28,11 @@ STRIDE = 5
 
 def our_result_times() -> list[float]:
     """One whole result: rebuilding the case from its id, its data, eager, the reference and the judge."""
-    session, times = Session(Setup(), Signals()), []
-    for op in sorted(session.ops)[::STRIDE]:
-        for chunk in session.plan(op, "values", Selection(depth="quick")):
+    context, times = load_context(Setup()), []
+    for op in sorted(context.ops)[::STRIDE]:
+        for chunk in handle(context, Plan(op, "values", Selection(depth="quick"))):
             before = time.perf_counter()
-            for _ in session.run(chunk, batch=False):
+            for _ in handle(context, RunCases(chunk)):
                 times.append(time.perf_counter() - before)
                 before = time.perf_counter()
     return times
@@ -41,7 +42,7 @@ def peer_result_times() -> list[float]:
     """PyTorch's suite on the same operators: a sample, eager in two dtypes, and assert_close."""
     from torch.testing._internal.common_methods_invocations import op_db
 
-    ours, times = set(sorted(Session(Setup(), Signals()).ops)[::STRIDE]), []
+    ours, times = set(sorted(load_context(Setup()).ops)[::STRIDE]), []
     for op in op_db:
         if op.name.removeprefix("nn.functional.") not in ours or not op.supports_dtype(torch.float32, "cpu"):
             continue

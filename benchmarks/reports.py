@@ -15,9 +15,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from opwright.core.names import CHECKS, DTYPES
+from opwright.checks import CHECKS
+from opwright.core.names import DTYPES
 from opwright.core.result import ErrorMap, Inventory, Result, RunInfo
-from opwright.runner.folder import RunFolder
+from opwright.runner.results_writer import RunFolder
 
 OPS = [f"family{number % 20}.operator{number}" for number in range(700)]
 OFFLINE = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update --disable-sync"

@@ -13,13 +13,15 @@ from functools import cache, wraps
 from pathlib import Path
 
 from opwright import catalog
-from opwright.core.names import CHECKS
+from opwright.checks import CHECKS, spec_of
+from opwright.core.cause import BROKEN_DECLARATION, INTERNAL_ERROR
 from opwright.core.query import Query
-from opwright.core.result import BROKEN_DECLARATION, FAILURES, INTERNAL_ERROR, Result
-from opwright.runner.session import Session
-from opwright.runner.settings import Chunk, Selection, Setup
-from opwright.runner.support import summarise_probes
-from opwright.runner.worker import Signals
+from opwright.core.result import FAILURES, Result
+from opwright.core.settings import Chunk, Selection, Setup
+from opwright.runner.dtype_support import summarise_probes
+from opwright.worker.context import load_context
+from opwright.worker.handlers import handle
+from opwright.worker.messages import DeclaredDtypes, Plan, RunCases
 
 ROOT = Path(__file__).parent.parent
 
@@ -29,18 +31,22 @@ def each_result(
 ):
     """Results as they come, with no worker. `op` is an OpInfo or a catalog name, and `where` is like "dim=0,x=3"."""
     with warnings.catch_warnings():
-        session = Session(Setup(backend=backend, seed=seed), Signals())
-        session.impl = impl
+        context = load_context(Setup(backend=backend, seed=seed))
+        context.impl = impl
         if not isinstance(op, str):
-            session.ops, op = catalog.by_name([op]), op.name
+            context.ops, op = catalog.by_name([op]), op.name
         selection = Selection((Query.parse(f"{op}[{where}]"),), dtypes=tuple(dtypes), depth=depth)
         for name in CHECKS if check == "all" else check.split(","):
-            for planned in session.plan(op, name, selection):
-                results = [planned] if isinstance(planned, Result) else filter(None, session.run(planned, batch))
-                if name == "dtypes":
-                    results = summarise_probes(list(results), next(session.declared_dtypes(op)))
+            for planned in handle(context, Plan(op, name, selection)):
+                results = (
+                    [planned]
+                    if isinstance(planned, Result)
+                    else filter(None, handle(context, RunCases(planned, batch)))
+                )
+                if spec_of(name).per_dtype:
+                    results = summarise_probes(list(results), set(handle(context, DeclaredDtypes(op))))
                 for result in results:
-                    assert result.cause not in (BROKEN_DECLARATION, INTERNAL_ERROR), result
+                    assert result.code not in (BROKEN_DECLARATION.code, INTERNAL_ERROR.code), result
                     yield result
 
 
@@ -107,14 +113,15 @@ def run_script(path):
 
 
 @_apart_on_torchax
-def one_case(op, case, check="values", *, backend="cpu"):
+def one_case(op, case, check="values", *, backend="cpu", impl=None):
     """The result of one case, planned or not."""
     with warnings.catch_warnings():
-        session = Session(Setup(backend=backend), Signals())
+        context = load_context(Setup(backend=backend))
+        context.impl = impl
         if not isinstance(op, str):
-            session.ops, op = catalog.by_name([op]), op.name
-        (result,) = session.run(Chunk(op, check, (case,)), False)
-    assert result.cause not in (BROKEN_DECLARATION, INTERNAL_ERROR), result
+            context.ops, op = catalog.by_name([op]), op.name
+        (result,) = handle(context, RunCases(Chunk(op, check, (case,))))
+    assert result.code not in (BROKEN_DECLARATION.code, INTERNAL_ERROR.code), result
     return result
 
 

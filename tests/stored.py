@@ -3,7 +3,7 @@
 from opwright.core.result import Result, RunInfo
 from opwright.report.runs import load_runs
 from opwright.report.tally import tally
-from opwright.runner.folder import RunFolder
+from opwright.runner.results_writer import RunFolder
 
 MARKUP = '</script><img src=x onerror="document.title=1">]]> &amp; ``` | **b** [l](http://x) @all \x1b[31m\x00\n# é'
 

@@ -11,8 +11,8 @@ from helpers import ROOT, run_script
 
 from opwright.cli.app import app
 from opwright.core.result import ErrorMap, Inventory, Result, RunInfo
-from opwright.runner.expectations.ledger import shipped
-from opwright.runner.expectations.reading import parse
+from opwright.expectations.matching import shipped
+from opwright.expectations.reading import parse
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 GUIDES = [page for page in PAGES if page.parent.name == "guides"]

@@ -3,14 +3,15 @@ import torch
 from helpers import results_of
 
 from opwright import OpInfo, call, catalog
-from opwright.checks import BY_NAME
+from opwright.checks._check import load_check
 from opwright.core.query import Query
+from opwright.core.settings import Selection, Setup
+from opwright.expectations.matching import shipped
 from opwright.inputs.sample import make_sample
-from opwright.runner.expectations.ledger import shipped
-from opwright.runner.planning import plan
-from opwright.runner.session import Session
-from opwright.runner.settings import Selection, Setup
-from opwright.runner.worker import Signals
+from opwright.worker.context import load_context
+from opwright.worker.handlers import handle
+from opwright.worker.messages import Describe, ListOps
+from opwright.worker.planning import plan
 
 OPS = catalog.load()
 KNOWN = [entry for file in shipped() for entry in file.entries]
@@ -50,20 +51,22 @@ def test_every_known_bug_names_operators_that_exist():
 
 def test_matmul_meets_every_pair_of_ranks():
     ranks = {
-        tuple(spec.ndim for spec in recipe.tensors) for (recipe,) in plan(OPS["matmul"], BY_NAME["values"], "quick")
+        tuple(spec.ndim for spec in recipe.tensors) for (recipe,) in plan(OPS["matmul"], load_check("values"), "quick")
     }
     assert ranks >= {(a, b) for a in range(1, 5) for b in range(1, 5)}
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_weights_of_cov_never_sum_to_zero(seed):
-    samples = [make_sample(recipe, seed) for (recipe,) in plan(OPS["cov"], BY_NAME["values"], "quick")]
+    samples = [make_sample(recipe, seed) for (recipe,) in plan(OPS["cov"], load_check("values"), "quick")]
     weights = [values for sample in samples for name, values in sample.values.items() if "weights" in name]
     assert weights and all(values.double().sum() > 0 for values in weights if values.numel())
 
 
 def test_installed_operators_are_listed_but_run_only_when_selected():
-    session = Session(Setup(), Signals())
-    everything, ours = (next(session.describe(Selection(each))).ops for each in ((), (Query.parse("opwright.*"),)))
+    context = load_context(Setup())
+    everything, ours = (
+        next(iter(handle(context, Describe(Selection(each))))).ops for each in ((), (Query.parse("opwright.*"),))
+    )
     assert "opwright.masked.mean" in ours and "masked.mean" in everything and not set(ours) & set(everything)
-    assert {each["name"] for each in session.list_ops(Selection())} == {*ours, *everything}
+    assert {each.name for each in handle(context, ListOps(Selection()))} == {*ours, *everything}

@@ -12,7 +12,7 @@ from opwright._torch import core_aten_overloads, registered_op
 from opwright.inputs.choices import Scope
 from opwright.inputs.cover import cover
 from opwright.inputs.spec import TensorSpec
-from opwright.runner.dispatched import dispatched_by
+from opwright.worker.dispatched import dispatched_by
 
 OPS = catalog.load()
 #: The backend chooses where tensors live, and the checks own out=, in-place forms, seeds and gradients.

@@ -6,7 +6,7 @@ from checks.toys import SIN, caught, two_tensors
 from helpers import failures, results_of
 
 from opwright import OpInfo
-from opwright.core.names import CHECKS
+from opwright.checks import CHECKS
 
 
 def checks_that_pass(op, **options):

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opwright import UsageError
-from opwright.runner.expectations.reading import parse, read_file
-from opwright.runner.expectations.source import MAX_BYTES
-from opwright.runner.expectations.writing import update_file
+from opwright.expectations.reading import parse, read_file
+from opwright.expectations.source import MAX_BYTES
+from opwright.expectations.writing import update_file
 
 FILE = """\
 # Our known failures
@@ -62,7 +62,8 @@ def test_a_typo_names_its_line_and_the_nearest_word(old, new, words):
 
 
 @pytest.mark.parametrize(
-    ("mark", "encoding"), [(b"", "utf-8"), (codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_LE, "utf-16-le")]
+    ("mark", "encoding"),
+    [(b"", "utf-8"), (codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16, "utf-16-le"), (codecs.BOM_UTF32, "utf-32-le")],
 )
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_an_update_keeps_comments_order_and_encoding(tmp_path, mark, encoding, newline):
@@ -103,3 +104,56 @@ def test_a_huge_or_foreign_file_is_refused(tmp_path):
         read_file(tmp_path / "huge.toml")
     with pytest.raises(UsageError, match=":10: this is not UTF-8"):
         read_file(tmp_path / "latin.toml")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_a_wide_encoding_opens_in_either_byte_order_and_after_an_update(tmp_path, encoding):
+    path = tmp_path / "known.toml"
+    path.write_bytes(f"\ufeff{FILE}".encode(encoding))
+    update_file(path, read_file(path).entries[1:], [])
+    assert [entry.reason for entry in read_file(path).entries] == ["Résumé: the sum overflows"]
+    assert "# About the second" in path.read_text(encoding=encoding[:6])
+
+
+AWKWARD = """\
+# [[expect]]
+# op = "add"
+[[expect]] # op = "add"
+reason = '''
+[[expect]]
+# not a comment
+'''
+op = [
+  "add", # "mul"
+  "sub",
+]
+when.versions.torch = ">=2"
+status = "fail"
+# Between
+[recorded_on]
+device = "cpu"
+
+[[ "expect" ]]
+op = "add"
+status = "fail"
+reason = "second"
+[expect.when]
+device = "cpu"
+
+# The end
+"""
+
+
+def test_lines_are_found_however_the_file_is_laid_out(tmp_path):
+    file = parse(AWKWARD, "k")
+    assert [(entry.origin, entry.query_origins) for entry in file.entries] == [
+        ("k:3", ("k:9", "k:10")),
+        ("k:18", ("k:19",)),
+    ]
+    with pytest.raises(UsageError, match="k:16: unknown key 'devise'"):
+        parse(AWKWARD.replace("device", "devise", 1), "k")
+    (tmp_path / "k").write_text(AWKWARD)
+    update_file(tmp_path / "k", file.entries, [])
+    assert (
+        tmp_path / "k"
+    ).read_text() == '# [[expect]]\n# op = "add"\n# Between\n[recorded_on]\ndevice = "cpu"\n\n# The end\n'

@@ -7,18 +7,18 @@ import pytest
 import torch
 
 from opwright import OpInfo, UsageError, call, catalog
-from opwright.checks import BY_NAME
+from opwright.checks._check import load_check
 from opwright.core.case import Case
 from opwright.inputs.choices import Scope
 from opwright.inputs.cover import cover
 from opwright.inputs.recipe import replay
 from opwright.inputs.sample import make_sample
 from opwright.judge.arrays import identical
-from opwright.runner.planning import plan
+from opwright.worker.planning import plan
 
 
 def recipes(name, depth="quick"):
-    return [recipe for group in plan(catalog.load()[name], BY_NAME["values"], depth) for recipe in group]
+    return [recipe for group in plan(catalog.load()[name], load_check("values"), depth) for recipe in group]
 
 
 def test_every_pair_of_options_is_covered_although_draws_depend_on_each_other():
@@ -59,10 +59,10 @@ def test_ids_and_data_are_the_same_in_every_process():
     program = """
 import hashlib
 from opwright import catalog
-from opwright.checks import BY_NAME
+from opwright.checks._check import load_check
 from opwright.inputs.sample import make_sample
-from opwright.runner.planning import plan
-planned = plan(catalog.load()["topk"], BY_NAME["values"], "quick")
+from opwright.worker.planning import plan
+planned = plan(catalog.load()["topk"], load_check("values"), "quick")
 cases = [(r.case.id, make_sample(r, 0).values["x"].flatten()[:9].tolist()) for (r,) in planned]
 print(len(cases), hashlib.sha1(repr(cases).encode()).hexdigest())
 """

@@ -9,7 +9,7 @@ from opwright import ALL, Domain
 from opwright.inputs.layouts import conform, lay_out, layouts_for
 from opwright.inputs.values import generate, kinds_for
 from opwright.judge.arrays import identical
-from opwright.runner.literals import tensor_source
+from opwright.repro.literals import tensor_source
 
 shapes = st.lists(st.integers(0, 4), max_size=5).map(tuple)
 dtypes = st.sampled_from(ALL)

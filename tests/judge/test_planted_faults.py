@@ -7,13 +7,9 @@ import numpy as np
 import pytest
 import scipy.special
 import torch
-from helpers import first_failure
+from helpers import first_failure, one_case
 from judge import kernels as k
 from judge.answers import tf32
-
-from opwright.runner.session import Session
-from opwright.runner.settings import Chunk, Setup
-from opwright.runner.worker import Signals
 
 WRONG, NEW_NAN, LOST_NAN = "wrong values", "NaN where there should be none", "a NaN is lost"
 OVERFLOW = "infinite where it should be finite"
@@ -262,9 +258,7 @@ plant("skewed uniform", "bernoulli", k.bernoulli, "wrong distribution", uniform=
 
 
 def status_on(result, impl):
-    session = Session(Setup(), Signals())
-    session.impl = impl
-    return next(session.run(Chunk(result.op, result.check, (result.case,)), batch=False)).status
+    return one_case(result.op, result.case, result.check, impl=impl).status
 
 
 @pytest.mark.parametrize("name", FAULTS)

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from opwright.core.result import BROKEN_DECLARATION, Result, RunInfo
+from opwright.core.result import Result, RunInfo
 from opwright.report.summary import summarise_results
 
 
@@ -28,7 +28,7 @@ def summary_of(results, **fields):
         (result("pass"), {"untriaged": ["an entry"]}, 0),
         (result("pass"), {"untriaged": ["an entry"], "strict": True}, 1),
         (result("pass"), {"finished": False}, 1),
-        (result("skipped", cause=BROKEN_DECLARATION), {}, 2),
+        (result("skipped", cause="broken declaration"), {}, 2),
     ],
 )
 def test_exit_codes(other, fields, code):

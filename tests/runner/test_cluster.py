@@ -13,9 +13,9 @@ import psutil
 import pytest
 from helpers import cli, run_script, start_cli, wait_for
 
+from opwright.core.settings import Setup
 from opwright.core.store import read_results
-from opwright.runner.settings import Setup
-from opwright.runner.sources import own_files
+from opwright.runner.transport.user_files import own_files
 
 CATALOG = """
 import os, pathlib, time, torch

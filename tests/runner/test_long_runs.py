@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opwright import UsageError
+from opwright.core.shards import Shard
 from opwright.core.store import read_results
-from opwright.runner.shards import Shard
 
 RUN = ("run", "tanh", "--impl", "kernel.py:tanh", "--check", "values,dtypes,variants", "--depth", "quick", "-j", "1")
 KERNEL = """

@@ -1,4 +1,4 @@
-"""`check` and `suite`, and the translation of their arguments into a request."""
+"""`check` and `suite`, and the translation of their arguments into a run's configuration."""
 
 import os
 import shutil
@@ -11,17 +11,19 @@ from typing import Any
 import torch
 
 from opwright._torch import is_custom_op, name_of, public_path
+from opwright.checks import CHECKS, check_name
 from opwright.core.backend import Backend
 from opwright.core.errors import UsageError
-from opwright.core.names import CHECKS, check_name, depth_name, dtype_name
+from opwright.core.names import depth_name, dtype_name
 from opwright.core.opinfo import OpInfo
 from opwright.core.query import Query
+from opwright.core.settings import Limits, Policy, Selection, Setup
 from opwright.report.summary import summarise
 from opwright.report.terminal import summary_lines
-from opwright.runner.handover import handed_over
-from opwright.runner.parcel import is_unpacking
-from opwright.runner.run import Request, run
-from opwright.runner.settings import Limits, Policy, Selection, Setup
+from opwright.runner.config import RunConfig
+from opwright.runner.run import run
+from opwright.runner.transport.pickling import is_unpickling
+from opwright.runner.transport.python_objects import pool_with_objects
 
 Op = str | OpInfo | Callable[..., Any]
 DTypes = str | torch.dtype | Sequence[str | torch.dtype]
@@ -32,8 +34,8 @@ BackendChoice = str | torch.device | Backend | type[Backend]
 class Suite:
     """What `suite` returns. Its fields are not public."""
 
-    request: Request
-    #: The user's own declarations. With none, the request selects from the built-in catalog.
+    config: RunConfig
+    #: The user's own declarations. With none, the configuration selects from the built-in catalog.
     ops: tuple[OpInfo, ...]
     impl: Callable[..., Any] | None
     backend: Backend | type[Backend] | None
@@ -98,7 +100,7 @@ def suite(
     setup = Setup(backend=str(backend) if given_backend is None else kind.__name__, seed=seed)
     policy = Policy(None if expect is None else Path(expect).absolute())
     # One worker, because test runners already use every core.
-    return Suite(Request(setup, selection, Limits(jobs=1), policy), own, impl, given_backend)
+    return Suite(RunConfig(setup, selection, Limits(jobs=1), policy), own, impl, given_backend)
 
 
 def check(
@@ -135,7 +137,7 @@ def check(
         UsageError: The arguments, the declaration or the set-up is at fault.
     """
     __tracebackhide__ = True
-    if is_unpacking():
+    if is_unpickling():
         raise UsageError("importing the code under test calls opwright.check")
     if reference is not None or examples is not None:
         if isinstance(op, (str, OpInfo, list)) or examples is None:
@@ -147,8 +149,8 @@ def check(
     )
     folder, keep = Path(tempfile.mkdtemp(prefix="opwright-")), False
     try:
-        with handed_over(wanted.request, wanted.objects) as (request, crew):
-            run(request, folder, crew=crew)
+        with pool_with_objects(wanted.config, wanted.objects) as (config, pool):
+            run(config, folder, pool=pool)
         summary = summarise(folder)
         keep = bool(summary.problems)
     finally:

@@ -16,26 +16,27 @@ import pytest
 
 from opwright import catalog
 from opwright._testing.api import Suite
-from opwright.checks import BY_NAME
+from opwright.checks._check import load_check
 from opwright.core.errors import UsageError, unknown
 from opwright.core.names import DTYPES, dtype_name
 from opwright.core.opinfo import OpInfo
 from opwright.core.query import Query
 from opwright.core.result import Result
+from opwright.core.settings import Selection
 from opwright.core.store import read_results
+from opwright.expectations.entry import Entry
+from opwright.expectations.matching import wholly_selected
+from opwright.expectations.reading import ExpectationFile, read_file
+from opwright.inputs.declared import declared_dtypes
 from opwright.report.summary import Summary, summarise
 from opwright.report.terminal import group_lines, plain
-from opwright.runner.crew import Crew
-from opwright.runner.expectations.entry import Entry
-from opwright.runner.expectations.ledger import wholly_selected
-from opwright.runner.expectations.reading import ExpectationFile, read_file
-from opwright.runner.handover import handed_over
-from opwright.runner.planning import declared_dtypes
-from opwright.runner.run import Request, is_stale, run
-from opwright.runner.settings import Selection
+from opwright.runner.config import RunConfig
+from opwright.runner.context import prepare
+from opwright.runner.expectation_review import is_stale
+from opwright.runner.pool.pool import WorkerPool
+from opwright.runner.run import run
+from opwright.runner.transport.python_objects import pool_with_objects
 
-#: The other checks have too few cases to give each dtype some.
-_BY_DTYPE = ("values", "layout", "grad")
 _T = TypeVar("_T")
 
 
@@ -45,10 +46,10 @@ def _parts(op: OpInfo, selection: Selection) -> Iterator[tuple[str, Selection]]:
     wanted, declared = selection.dtypes or DTYPES, declared_dtypes(op)
     for check in selection.checks:
         whole = replace(selection, queries=queries or (Query(op.name),), checks=(check,))
-        scope = BY_NAME[check].scope.dtypes
+        scope = load_check(check).scope.dtypes
         usual = [dtype for dtype in DTYPES if dtype in declared and (scope is None or dtype in map(dtype_name, scope))]
         named = [dtype for dtype in usual if dtype in wanted]
-        if check not in _BY_DTYPE or not named:
+        if not load_check(check).spec.item_per_dtype or not named:
             yield f"{op.name}-{check}", whole
             continue
         # The first item also takes any dtype that only some paths through the declaration draw.
@@ -63,7 +64,7 @@ class SuiteCollector(pytest.Collector):
     def __init__(self, *, suite: Suite, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._suite, self._stack = suite, ExitStack()
-        self._open: tuple[Request, Crew] | None = None
+        self._open: tuple[RunConfig, WorkerPool] | None = None
 
     def collect(self) -> list[pytest.Item]:
         try:
@@ -72,7 +73,7 @@ class SuiteCollector(pytest.Collector):
             raise self.CollectError(f"{self.name}: {plain(str(error))}") from None
 
     def _items(self) -> Iterator[pytest.Item]:
-        selection, expect = self._suite.request.selection, self._suite.request.policy.expect
+        selection, expect = self._suite.config.selection, self._suite.config.policy.expect
         ops = catalog.by_name(self._suite.ops) if self._suite.ops else catalog.load()
         for query in selection.queries:
             if not any(map(query.matches_op, ops)):
@@ -91,13 +92,13 @@ class SuiteCollector(pytest.Collector):
                 if wholly_selected(entry, selection, tuple(ops)):
                     yield EntryItem.from_parent(self, name=f"{op}-expectation-{numbers[op]}", file=file, entry=entry)
 
-    def with_crew(self, job: Callable[[Request, Crew], _T]) -> _T:
+    def with_pool(self, job: Callable[[RunConfig, WorkerPool], _T]) -> _T:
         try:
             if self._open is None:
-                self._open = self._stack.enter_context(handed_over(self._suite.request, self._suite.objects))
+                self._open = self._stack.enter_context(pool_with_objects(self._suite.config, self._suite.objects))
             return job(*self._open)
         except BaseException:
-            self.teardown()  # An error stops a crew for good.
+            self.teardown()  # An error stops a pool for good.
             raise
 
     def teardown(self) -> None:
@@ -154,8 +155,8 @@ class CasesItem(_SuiteItem):
 
     def runtest(self) -> None:
         folder = self._folder()
-        self.parent.with_crew(
-            lambda request, crew: run(replace(request, selection=self._selection, piecemeal=True), folder, crew=crew)
+        self.parent.with_pool(
+            lambda config, pool: run(replace(config, selection=self._selection, is_test_item=True), folder, pool=pool)
         )
         summary = summarise(folder)
         if summary.unexpected or summary.broken:
@@ -178,7 +179,7 @@ class EntryItem(_SuiteItem):
         self._file, self._entry = file, entry
 
     def runtest(self) -> None:
-        stale = self.parent.with_crew(lambda request, crew: is_stale(request, crew, self._file, self._entry))
+        stale = self.parent.with_pool(lambda config, pool: is_stale(prepare(config, pool, self._file), self._entry))
         if stale:
             pytest.fail(plain(f"STALE {self._entry}: its cases now pass. Remove it").plain, pytrace=False)
         if stale is None:

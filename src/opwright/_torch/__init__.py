@@ -69,6 +69,11 @@ def negative_view(tensor: torch.Tensor) -> torch.Tensor:
     return torch._neg_view(tensor)
 
 
+def version_counter(tensor: torch.Tensor) -> int:
+    """A number that grows with every in-place write to the tensor."""
+    return tensor._version
+
+
 def whole_storage(tensor: torch.Tensor) -> torch.Tensor:
     """The memory under `tensor` as a flat tensor, with no lazy conjugation or negation."""
     plain = tensor.detach()
@@ -134,6 +139,20 @@ def is_custom_op(fn: Callable[..., Any]) -> bool:
     return op is not None and not str(op).startswith(("aten.", "prims."))
 
 
+def is_plain_function(fn: Callable[..., Any]) -> bool:
+    """Whether `fn` is a user's own function, and neither part of torch nor a registered operator."""
+    return public_path(fn) is None
+
+
+def is_builtin(fn: Callable[..., Any]) -> bool:
+    return not is_plain_function(fn) and not is_custom_op(fn)
+
+
+def defining_function(fn: Any) -> Any:
+    """The Python function behind a `torch.library.custom_op`, and any other object as it is."""
+    return getattr(fn, "_init_fn", fn)
+
+
 def has_autograd_kernel(fn: Callable[..., Any]) -> bool:
     schema = schema_of(fn)
     name = schema.name + (f".{schema.overload_name}" if schema.overload_name else "")
@@ -149,6 +168,8 @@ FAKE_MODE_SOURCE = (
 VMAP_FALLBACK_SWITCH = "torch._C._functorch._set_vmap_fallback_enabled"
 IS_ALIAS_SOURCE = "torch._C._is_alias_of"
 NEGATIVE_VIEW_SOURCE = "torch._neg_view"
+HAS_KERNEL_SOURCE = "torch._C._dispatch_has_kernel_for_dispatch_key"
+TREE_LEAVES_SOURCE = "torch.utils._pytree.tree_leaves"
 
 
 def enable_vmap_fallback() -> None:

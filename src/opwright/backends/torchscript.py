@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from opwright._torch import compilers, move_with_layout, tree_leaves
+from opwright._torch import TREE_LEAVES_SOURCE, compilers, move_with_layout, tree_leaves
 from opwright.core.backend import Backend, Compiled, Evidence, TensorFunction, stage
 from opwright.core.errors import unknown
 
@@ -69,7 +69,7 @@ class TorchScript(Backend):
                 *capture,
                 f"for _ in range({_WARM_UP_RUNS}):  # The executor optimises a graph after it has profiled it.",
                 f"    captured(*{copies})",
-                "f = lambda *tensors: torch.utils._pytree.tree_leaves(captured(*tensors))",
+                f"f = lambda *tensors: {TREE_LEAVES_SOURCE}(captured(*tensors))",
             ]
         )
 

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 
+from opwright.core.cause import Cause
 from opwright.core.verdict import Verdict
 from opwright.judge.arrays import to_array
 from opwright.judge.base import Judge, Leading, same_form, uninitialised
@@ -30,7 +32,12 @@ class _Random(Judge):
     def verdict(self, oracle: Oracle, outputs: Sequence[torch.Tensor]) -> Verdict:
         form = same_form(outputs, oracle.eager, oracle.labels)
         return (
-            form if form.failed else Verdict("inconclusive", "the call is random, and its distribution is not declared")
+            form
+            if form.failed
+            else Verdict(
+                "inconclusive",
+                Cause("undeclared_distribution", "the call is random, and its distribution is not declared"),
+            )
         )
 
 
@@ -38,22 +45,23 @@ class _NotUnique(Judge):
     def verdict(self, oracle: Oracle, outputs: Sequence[torch.Tensor]) -> Verdict:
         form, verdict = same_form(outputs, oracle.eager, oracle.labels), close.verdict(oracle, outputs)
         if verdict.failed and not form.failed:
-            return Verdict("inconclusive", "it differs, but more than one answer may be right")
+            return Verdict("inconclusive", Cause("not_unique", "it differs, but more than one answer may be right"))
         return verdict
 
 
 class _Close(Judge):
     def compare(self, oracle: Oracle, outputs: Arrays) -> Verdict:
-        oracle.may_compute_narrow = True
-        return close.compare(oracle, outputs)
+        return close.compare(replace(oracle, may_compute_narrow=True), outputs)
 
 
 class _AsEager(Judge):
     def compare(self, oracle: Oracle, outputs: Arrays) -> Verdict:
         if oracle.judging_eager:
-            return Verdict("inconclusive", "its meaning depends on the dtype, so float64 is no reference")
-        oracle.truth = [to_array(each) for each in oracle.eager]
-        return exact.compare(oracle, outputs)
+            return Verdict(
+                "inconclusive",
+                Cause("depends_on_dtype", "its meaning depends on the dtype, so float64 is no reference"),
+            )
+        return exact.compare(replace(oracle, known_truth=[to_array(each) for each in oracle.eager]), outputs)
 
 
 def judge_for(name: str, *, random: bool) -> Judge:

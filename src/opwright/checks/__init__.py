@@ -1,36 +1,48 @@
-"""The properties that an operator is checked for, one to a file."""
+"""The properties that an operator is checked for, one to a file. Only this package knows a check by name.
 
-from opwright.checks import (
-    aliasing,
-    dtypes,
-    dynamic,
-    errors,
-    fake,
-    forward_grad,
-    grad,
-    layout,
-    out,
-    second_grad,
-    values,
-    variants,
-    vmap,
-)
+A file here whose name has no leading underscore is a check. It defines `SPEC`, a `CheckSpec` whose arguments are
+literals, and `CHECK`. The specs are read from the source, because importing a check would import torch.
+"""
+
+import ast
+from pathlib import Path
+
+from opwright.core.check_spec import CheckSpec
+from opwright.core.errors import unknown
+from opwright.core.result import Result
 
 __all__: list[str] = []
 
-_MODULES = (
-    values,
-    layout,
-    dtypes,
-    aliasing,
-    grad,
-    errors,
-    out,
-    variants,
-    forward_grad,
-    second_grad,
-    vmap,
-    fake,
-    dynamic,
-)
-BY_NAME = {module.CHECK.name: module.CHECK for module in _MODULES}
+
+def _read_spec(path: Path) -> CheckSpec:
+    for statement in ast.parse(path.read_bytes()).body:
+        match statement:
+            case ast.Assign(targets=[ast.Name(id="SPEC")], value=ast.Call(args=[name], keywords=keywords)):
+                fields = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in keywords}
+                return CheckSpec(ast.literal_eval(name), **fields)
+    raise TypeError(f"{path} must define SPEC = CheckSpec(NAME, ...)")
+
+
+_FILES = Path(__file__).parent.glob("[a-z]*.py")
+SPECS = {spec.name: spec for spec in sorted(map(_read_spec, _FILES), key=lambda spec: (spec.order, spec.name))}
+CHECKS = tuple(SPECS)
+#: The checks that run by default on one case or on a model's calls, and those that a support matrix is made from.
+PLAIN_CALL_CHECKS = tuple(name for name, spec in SPECS.items() if spec.plain_call)
+SUPPORT_CHECKS = tuple(name for name, spec in SPECS.items() if spec.per_dtype)
+
+
+def spec_of(name: str) -> CheckSpec:
+    """A stored result may name a check that this release lacks. That is treated as an ordinary one."""
+    return SPECS.get(name) or CheckSpec(name)
+
+
+def check_name(spelling: str) -> str:
+    name = spelling.strip().lower().replace("-", "_")
+    if name not in SPECS:
+        raise unknown("check", spelling, CHECKS)
+    return name
+
+
+def result_key(result: Result) -> tuple[str, str, str]:
+    """What was checked. A result that sums up a dtype is stored under whichever case shows it best."""
+    return (result.op, result.check, result.dtype if spec_of(result.check).per_dtype else result.case)

@@ -1,14 +1,21 @@
 """What a check declares: the cases it wants, the capabilities it needs, and how it judges one case."""
 
+import importlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+import torch
+
 from opwright.checks._trial import Trial
 from opwright.core.backend import Capability
+from opwright.core.case import Case
+from opwright.core.check_spec import CheckSpec
+from opwright.core.names import dtype_name
+from opwright.core.opinfo import OpInfo
 from opwright.core.verdict import Verdict
 from opwright.inputs.choices import Scope
 from opwright.inputs.cover import Cross
-from opwright.inputs.recipe import Ways
+from opwright.inputs.recipe import Recipe, Ways, replay
 
 #: Kinds of values that keep a check on something else away from overflow and cancellation.
 ORDINARY = ("normal", "positive", "ties", "most")
@@ -16,7 +23,7 @@ ORDINARY = ("normal", "positive", "ties", "most")
 
 @dataclass(frozen=True)
 class Check:
-    name: str
+    spec: CheckSpec
     run: Callable[[Trial], Verdict]
     #: The most cases at quick, standard and deep depth.
     budget: tuple[int, int, int]
@@ -28,7 +35,27 @@ class Check:
     needs: tuple[Capability, ...] = ()
     #: On a backend that compiles: the most programs at each depth.
     programs: tuple[int, int, int] = (3, 12, 48)
-    #: Cases are drawn for every dtype in turn, declared or not.
-    each_dtype: bool = False
+    #: On a backend that compiles, it also draws negative views. A compiler that mishandles those does so for every
+    #: operator, so one check of them is enough.
+    compiles_negative_views: bool = False
+    #: Takes the place of `run` when a support matrix must also say which answers are wrong.
+    run_and_judge: Callable[[Trial], Verdict] | None = None
     #: It tests how PyTorch itself spells the operator, so there is nothing to test of an `--impl`.
     about_torch_itself: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    def scope_for(self, case: Case) -> Scope:
+        """A scope that admits this case, whatever the depth that it was planned at."""
+        forced = self.spec.per_dtype and "dtype" in case.params
+        return Scope(forced_dtype=getattr(torch, dtype_name(case["dtype"]))) if forced else Scope()
+
+    def recipe(self, op: OpInfo, case_id: str) -> Recipe:
+        case = Case.parse(case_id)
+        return replay(op, case, self.ways, self.scope_for(case))
+
+
+def load_check(name: str) -> Check:
+    return importlib.import_module(f"{__package__}.{name}").CHECK

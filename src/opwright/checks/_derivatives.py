@@ -8,9 +8,10 @@ from typing import Literal
 import torch
 
 from opwright._torch import is_inexact
-from opwright.checks._program import Program, tuple_of
-from opwright.checks._trial import Settled, Trial
-from opwright.core.verdict import NOT_APPLICABLE
+from opwright.checks._baseline import needing_eager
+from opwright.checks._trial import Trial
+from opwright.core.verdict import NOT_APPLICABLE, EarlyVerdict
+from opwright.execution.program import Program, tuple_of
 from opwright.inputs.choices import Scope
 from opwright.inputs.dtypes import COMPLEX, FLOATS
 from opwright.inputs.layouts import conform, lay_out, layouts_for
@@ -33,7 +34,7 @@ def differentiable_inputs(recipe: Recipe) -> list[str]:
     return [
         spec.name
         for spec in recipe.tensors
-        if spec.grad and is_inexact(spec.dtype) and not spec.steers and spec.name not in recipe.mutated
+        if spec.grad and is_inexact(spec.dtype) and not spec.is_index_or_mask and spec.name not in recipe.mutated
     ]
 
 
@@ -60,13 +61,13 @@ class Differentiable:
     def of(trial: Trial, program: Program | None = None) -> "Differentiable":
         """The case's call, kept within each input's structure and mapped to outputs that are unique."""
         if trial.judge.random:
-            raise Settled(NOT_APPLICABLE)
+            raise EarlyVerdict(NOT_APPLICABLE)
         program, specs, invariant = program or trial.program, trial.recipe.tensors, trial.judge.invariant
-        labels = tuple(trial.labels)
-        if invariant or trial.mutated or any(spec.structure for spec in specs):
+        labels = tuple(trial.baseline.labels)
+        if invariant or trial.recipe.mutated or any(spec.structure for spec in specs):
             spelt = [
                 f"{spec.name}.clone()"
-                if spec.name in trial.mutated
+                if spec.name in trial.recipe.mutated
                 else _PROJECTIONS.get(spec.structure or "", "{}").format(spec.name)
                 for spec in specs
             ]
@@ -74,7 +75,7 @@ class Differentiable:
             program = program.wrapped("smooth", (), [f"return invariant({call})" if invariant else f"return {call}"])
         if invariant:
             program, labels = replace(program, names={**program.names, "invariant": invariant}), ()
-        values = tuple(trial.sample.values[name] for name in trial.names)
+        values = tuple(trial.sample.values[name] for name in trial.recipe.names)
         return Differentiable(
             trial,
             program,
@@ -91,14 +92,14 @@ class Differentiable:
     def eager(self) -> tuple[torch.Tensor, ...]:
         """The baseline's outputs. They require grad where they depend on `wrt`."""
         program = replace(self.program, requires_grad=self.program.requires_grad | set(self.wrt))
-        if self.trial.judging_eager:
+        if self.trial.baseline.is_under_test:
             try:
-                return self.trial.run_eagerly(program, self.values)
+                return self.trial.baseline.run(program, self.values)
             except Exception:
                 self.trial.run(program, self.fresh())  # Raises the same error as a verdict.
                 raise
-        with self.trial.needing_eager("differentiate this call"):
-            return self.trial.run_eagerly(program, self.values)
+        with needing_eager("differentiate this call"):
+            return self.trial.baseline.run(program, self.values)
 
     @cached_property
     def varying(self) -> list[int]:
@@ -107,7 +108,7 @@ class Differentiable:
             return list(range(len(self.lower.varying)))
         found = [k for k, out in enumerate(self.eager) if out.requires_grad and out.layout == torch.strided]
         if not found:
-            raise Settled(NOT_APPLICABLE)
+            raise EarlyVerdict(NOT_APPLICABLE)
         return found
 
     @property

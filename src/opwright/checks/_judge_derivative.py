@@ -1,6 +1,5 @@
 """Judging a derivative: in float64 by finite differences, and in narrower dtypes against the float64 one."""
 
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
@@ -8,10 +7,13 @@ from functools import cached_property, partial
 import numpy as np
 import torch
 
-from opwright._torch import is_inexact
+from opwright._torch import is_builtin, is_inexact
+from opwright.checks._baseline import needing_eager
 from opwright.checks._derivatives import Differentiable
-from opwright.checks._trial import Settled, Tensors
-from opwright.core.verdict import PASS, Verdict
+from opwright.checks._torch_errors import lacks_derivative
+from opwright.core.cause import Cause
+from opwright.core.verdict import PASS, EarlyVerdict, Verdict
+from opwright.execution.executor import Tensors
 from opwright.inputs.layouts import lay_out
 from opwright.inputs.sample import widen
 from opwright.judge.arrays import C, magnitude, precision, to_array, to_tensor
@@ -21,12 +23,6 @@ from opwright.judge.differences import AT_A_KINK, Differences
 from opwright.judge.mismatch import EAGER_WRONG_TOO
 from opwright.judge.oracle import Arrays, Oracle
 
-_NO_DERIVATIVE = re.compile(
-    r"does not require grad|numpy\(\) on Tensor that requires grad|no autograd formula|must implement (the|either)"
-    r"|must override the setup_context|differentiate twice|data pointer|doesn't have storage|forward (mode )?AD"
-    r"|not differentiable|can't export tensors that require",
-    re.IGNORECASE,
-)
 _WIDE = (torch.float64, torch.complex128)
 
 
@@ -37,17 +33,17 @@ def check_derivative(build: Callable[[], Differentiable]) -> Verdict:
         judge = DerivativeJudge(derivative)
         try:
             outcome = derivative.trial.run(derivative.program, derivative.fresh())
-        except Settled:
-            if not derivative.trial.judging_eager:
-                _ = judge.eager  # Settles the case as skipped if eager CPU raises too.
+        except EarlyVerdict:
+            if not derivative.trial.baseline.is_under_test:
+                _ = judge.eager  # This skips the case if eager CPU raises too.
             raise
         return judge.verdict(outcome.outputs)
-    except Settled as raised:
+    except EarlyVerdict as raised:
         return lacking_derivative(raised.verdict)
 
 
 def lacking_derivative(verdict: Verdict) -> Verdict:
-    if verdict.status == "error" and _NO_DERIVATIVE.search(verdict.message):
+    if verdict.status == "error" and lacks_derivative(verdict.error):
         return replace(verdict, status="unsupported")
     return verdict
 
@@ -56,7 +52,7 @@ def _evaluate(function: Differentiable, arrays: Arrays) -> Arrays:
     """The baseline's program in float64."""
     dtypes = [None if is_inexact(value.dtype) else value.dtype for value in function.values]
     tensors = list(map(to_tensor, arrays, dtypes))
-    return [to_array(out) for out in function.trial.run_eagerly(function.program, tensors)]
+    return [to_array(out) for out in function.trial.baseline.run(function.program, tensors)]
 
 
 class DerivativeJudge:
@@ -67,27 +63,25 @@ class DerivativeJudge:
 
     @cached_property
     def eager(self) -> Tensors:
-        with self.trial.needing_eager("take this derivative"):
-            return self.trial.run_eagerly(self.derivative.program, self.derivative.values)
+        with needing_eager("take this derivative"):
+            return self.trial.baseline.run(self.derivative.program, self.derivative.values)
 
     @cached_property
     def oracle(self) -> Oracle:
         derivative, trial = self.derivative, self.trial
         inputs = dict(zip(derivative.program.inputs, derivative.values, strict=True))
-        oracle = Oracle(
+        return Oracle(
             inputs=inputs,
             data=[name for name, value in inputs.items() if is_inexact(value.dtype)],
             eager=self.eager,
-            run_eager=partial(trial.run_eagerly, derivative.program),
+            run_eager=partial(trial.baseline.run, derivative.program),
             evaluate=partial(_evaluate, derivative),
             labels=derivative.labels,
             rng=partial(trial.sample.rng, "derivative oracle"),
             arithmetic=trial.backend.arithmetic,
-            judging_eager=trial.judging_eager,
+            judging_eager=trial.baseline.is_under_test,
             derivative=True,
         )
-        oracle.arrays = self.point
-        return oracle
 
     @cached_property
     def truth(self) -> Arrays | None:
@@ -132,7 +126,10 @@ class DerivativeJudge:
     def _by_differences(self, answers: Arrays, slack: float = 0.0) -> Verdict:
         lower, derivative = self.lower, self.derivative
         if self.differences is None:
-            return Verdict("inconclusive", "finite differences need float64, which neither it nor a reference takes")
+            return Verdict(
+                "inconclusive",
+                Cause("no_float64", "finite differences need float64, which neither it nor a reference takes"),
+            )
         differences = replace(self.differences, slack=slack, tolerates_nan=self._tolerates_nan)
         wrt = [lower.program.inputs.index(name) for name in lower.wrt]
         seeds = self.point[len(lower.values) :]
@@ -158,13 +155,15 @@ class DerivativeJudge:
             answers = [to_array(output) for output in outputs]
             verdict = self._judge(answers)
         if verdict.failed and self._is_silently_absent(answers):
-            return Verdict("unsupported", "it has no such derivative: autograd gives all zeros")
+            return Verdict(
+                "unsupported", Cause("zero_derivative", "it has no such derivative: autograd gives all zeros")
+            )
         return verdict
 
     def _is_silently_absent(self, answers: Arrays) -> bool:
         """Without a forward or second derivative of its own, a user's kernel yields zeros and no error."""
         optional = self.derivative.order > 1 or self.derivative.mode != "reverse"
-        return optional and not self.trial.is_builtin and not any(answer.any() for answer in answers)
+        return optional and not is_builtin(self.trial.subject) and not any(answer.any() for answer in answers)
 
     def _only_loses_digits(self, answers: Arrays) -> bool:
         """Whether half of the digits of the largest element are right everywhere."""
@@ -196,7 +195,7 @@ class DerivativeJudge:
             answers = [
                 np.where(np.isfinite(answer), answer, truth) for answer, truth in zip(answers, self.truth, strict=True)
             ]
-        if trial.judging_eager and self._oracle_verdict.failed:
+        if trial.baseline.is_under_test and self._oracle_verdict.failed:
             if not wide or any(layout != "contiguous" for layout in derivative.layouts):
                 # The fault is shown in float64, so that call must be the last one made.
                 trial.run(derivative.program, [lay_out(widen(value), "contiguous") for value in derivative.values])
@@ -206,17 +205,20 @@ class DerivativeJudge:
         verdict = rule.compare(self.oracle, answers)
         if (
             verdict.failed
-            and trial.judging_eager
-            and trial.is_builtin
+            and trial.baseline.is_under_test
+            and is_builtin(trial.subject)
             and not wide
             and self._only_loses_digits(answers)
         ):
-            return Verdict("inconclusive", "eager's formula is right in float64, but loses digits in this dtype")
+            return Verdict(
+                "inconclusive",
+                Cause("loses_digits", "eager's formula is right in float64, but loses digits in this dtype"),
+            )
         if verdict.failed and self._is_at_a_tie(verdict):
             return AT_A_KINK
         if verdict.failed:
             return EAGER_WRONG_TOO if self._oracle_verdict.failed else verdict
-        if trial.judging_eager and wide:
+        if trial.baseline.is_under_test and wide:
             return self._oracle_verdict  # Agreeing with itself proves nothing.
         return verdict
 

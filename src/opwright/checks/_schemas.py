@@ -11,7 +11,7 @@ from opwright.judge.arrays import identical
 
 
 @dataclass(frozen=True)
-class Breach:
+class SchemaViolation:
     op: Any
     #: The call, on copies of its tensors as they were before it.
     call: Call
@@ -28,7 +28,7 @@ class SchemaWatch(TorchDispatchMode):
         super().__init__()
         #: ATen's norms update running statistics outside their schemas, and the declaration covers for that.
         self._declared_written = declared_written
-        self.breach: Breach | None = None
+        self.violation: SchemaViolation | None = None
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -41,6 +41,8 @@ class SchemaWatch(TorchDispatchMode):
         # ATen's `unsafe` views exist to hide their aliasing.
         exempt = may_return_alias(func) or (builtin and "unsafe" in str(func))
         aliased = not exempt and any(shares_memory(out, tensor) for out in _tensors(result) for tensor in watched)
-        if self.breach is None and (wrote or aliased):
-            self.breach = Breach(func, Call(tuple(args), kwargs).map(lambda leaf: before.get(id(leaf), leaf)))
+        if self.violation is None and (wrote or aliased):
+            self.violation = SchemaViolation(
+                func, Call(tuple(args), kwargs).map(lambda leaf: before.get(id(leaf), leaf))
+            )
         return result

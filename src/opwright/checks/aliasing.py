@@ -6,18 +6,26 @@ from dataclasses import replace
 
 import torch
 
-from opwright._torch import may_return_alias, shares_memory, whole_storage
+from opwright._torch import is_builtin, may_return_alias, shares_memory, whole_storage
+from opwright.checks._baseline import needing_eager
 from opwright.checks._check import ORDINARY, Check
-from opwright.checks._program import Program, arguments, flatten, returning
-from opwright.checks._schemas import Breach, SchemaWatch
-from opwright.checks._trial import Outcome, Trial
+from opwright.checks._schemas import SchemaViolation, SchemaWatch
+from opwright.checks._trial import Trial
+from opwright.core.cause import Cause
+from opwright.core.check_spec import CheckSpec
 from opwright.core.verdict import PASS, Mismatch, Verdict, first_problem
+from opwright.execution.executor import Outcome
+from opwright.execution.program import Program, arguments, flatten, returning
 from opwright.inputs.choices import Scope
 from opwright.judge.arrays import same, to_array
 from opwright.judge.mismatch import wrong_elements
 
+_INPUT_MODIFIED = Cause("input_modified", "the input {name} is modified")
+_WRITE_BESIDE_INPUT = Cause("write_beside_input", "memory beside the input {name} is modified")
+_SCHEMA_BROKEN = Cause("schema_broken", "{op} writes to or returns an argument, and its schema does not say so")
 
-def _sharing(cause: str, first: str, second: str, actual: bool) -> Verdict:
+
+def _sharing(cause: Cause, first: str, second: str, actual: bool) -> Verdict:
     probe = f"{first}.untyped_storage().data_ptr() == {second}.untyped_storage().data_ptr()"
     return Verdict("fail", cause, f"{first} and {second}", Mismatch(probe, actual, not actual))
 
@@ -26,17 +34,20 @@ def _writes(
     trial: Trial, names: Sequence[str], before: Sequence[torch.Tensor], after: Sequence[torch.Tensor]
 ) -> Iterator[Verdict]:
     for name, old, new in zip(names, before, after, strict=True):
-        if name in trial.mutated:
+        if name in trial.recipe.mutated:
             continue
         if old.shape != new.shape:
             yield Verdict(
-                "fail", "an input is resized", name, Mismatch(f"list({name}.shape)", list(new.shape), list(old.shape))
+                "fail",
+                Cause("input_resized", "an input is resized"),
+                name,
+                Mismatch(f"list({name}.shape)", list(new.shape), list(old.shape)),
             )
-        views = [(f"the input {name} is modified", name, old, trial.backend.fetch(new))]
+        views = [(_INPUT_MODIFIED.of(name=name), name, old, trial.backend.fetch(new))]
         if new.device.type == "cpu":
             memory = whole_storage(old)
             probe = f"{name}.as_strided([{len(memory)}], [1], 0)"
-            views.append((f"memory beside the input {name} is modified", probe, memory, whole_storage(new)))
+            views.append((_WRITE_BESIDE_INPUT.of(name=name), probe, memory, whole_storage(new)))
         for cause, probe, expected, actual in views:
             wrong = ~same(to_array(actual), to_array(expected))
             if wrong.any():
@@ -44,40 +55,42 @@ def _writes(
 
 
 def _shares(trial: Trial, outcome: Outcome) -> Iterator[Verdict]:
-    count = len(trial.eager) - len(trial.mutated)
-    if len(outcome.raw) != len(trial.eager):
+    count = len(trial.baseline.outputs) - len(trial.recipe.mutated)
+    if len(outcome.raw) != len(trial.baseline.outputs):
         return
     eager_inputs = trial.sample.fresh()
-    with trial.needing_eager("make this call"), trial.executor.consulting_oracle(trial):
-        eager = flatten(trial.bind(eager_inputs).apply(trial.baseline))
+    with needing_eager("make this call"), trial.executor.running_oracle():
+        eager = flatten(trial.recipe.bind(eager_inputs).apply(trial.baseline.function))
     may_view = trial.op.view or may_return_alias(trial.op.fn)
-    for k, (i, name) in itertools.product(range(count), enumerate(trial.names)):
+    for k, (i, name) in itertools.product(range(count), enumerate(trial.recipe.names)):
         shares, eager_shares = (
             shares_memory(outcome.raw[k], outcome.placed[i]),
             shares_memory(eager[k], eager_inputs[i]),
         )
-        allowed = eager_shares and (may_view or name in trial.mutated or not trial.judging_eager)
+        allowed = eager_shares and (may_view or name in trial.recipe.mutated or not trial.baseline.is_under_test)
         if shares and not allowed:
-            yield _sharing("an output shares memory with an input", f"out[{k}]", name, True)
+            yield _sharing(
+                Cause("output_aliases_input", "an output shares memory with an input"), f"out[{k}]", name, True
+            )
         if eager_shares and may_view and not shares and trial.executor.impl is None and eager[k] is not eager_inputs[i]:
-            yield _sharing("a view is a copy", f"out[{k}]", name, False)
+            yield _sharing(Cause("view_is_copy", "a view is a copy"), f"out[{k}]", name, False)
     for j, k in itertools.combinations(range(count), 2):
         allowed = shares_memory(eager[j], eager[k]) and not (
-            trial.judging_eager and not trial.is_builtin and not may_view
+            trial.baseline.is_under_test and not is_builtin(trial.subject) and not may_view
         )
         if shares_memory(outcome.raw[j], outcome.raw[k]) and not allowed:
-            yield _sharing("two outputs share memory", f"out[{j}]", f"out[{k}]", True)
+            yield _sharing(Cause("outputs_alias", "two outputs share memory"), f"out[{j}]", f"out[{k}]", True)
 
 
 def _reuse(trial: Trial) -> Iterator[Verdict]:
     """A kernel that hands out one buffer twice overwrites its earlier answer."""
-    copies = ", ".join(f"{name}.clone()" for name in trial.names)
+    copies = ", ".join(f"{name}.clone()" for name in trial.recipe.names)
     twice = trial.program.wrapped("twice", (), [f"return [f({copies})[0], f({copies})[0]]"])
-    if trial.eager and shares_memory(*trial.run(twice, trial.sample.fresh(contiguous=True)).raw):
-        yield _sharing("two calls return the same memory", "out[0]", "out[1]", True)
+    if trial.baseline.outputs and shares_memory(*trial.run(twice, trial.sample.fresh(contiguous=True)).raw):
+        yield _sharing(Cause("buffer_reused", "two calls return the same memory"), "out[0]", "out[1]", True)
 
 
-def _breach_alone(trial: Trial, breach: Breach) -> Verdict:
+def _violation_alone(trial: Trial, violation: SchemaViolation) -> Verdict:
     """Make the offending inner call by itself, so that the report and the script show just that."""
     tensors: dict[str, torch.Tensor] = {}
 
@@ -90,12 +103,12 @@ def _breach_alone(trial: Trial, breach: Breach) -> Verdict:
         tensors[f"a{len(tensors)}"] = trial.backend.fetch(leaf)
         return Name(f"a{len(tensors) - 1}")
 
-    expression = f"torch.ops.{breach.op}({', '.join(arguments(breach.call.map(name), None))})"
-    like = breach.call.map(lambda leaf: leaf.clone() if isinstance(leaf, torch.Tensor) else leaf).apply(breach.op)
+    expression = f"torch.ops.{violation.op}({', '.join(arguments(violation.call.map(name), None))})"
+    like = violation.call.map(lambda leaf: leaf.clone() if isinstance(leaf, torch.Tensor) else leaf).apply(violation.op)
     program = Program(tuple(tensors), tuple(returning(expression, like)), {"op": trial.subject})
     outcome = trial.run(program, [tensor.clone() for tensor in tensors.values()])
     sharing = (
-        _sharing("returns an argument", f"out[{k}]", name, True)
+        _sharing(_SCHEMA_BROKEN, f"out[{k}]", name, True)
         for (k, out), (name, placed) in itertools.product(
             enumerate(outcome.raw), zip(tensors, outcome.placed, strict=True)
         )
@@ -106,21 +119,21 @@ def _breach_alone(trial: Trial, breach: Breach) -> Verdict:
     )
     if not verdict.failed:
         return PASS
-    return replace(verdict, cause=f"{breach.op} writes to or returns an argument, and its schema does not say so")
+    return replace(verdict, cause=_SCHEMA_BROKEN.of(op=str(violation.op)))
 
 
 def _schemas(trial: Trial) -> Iterator[Verdict]:
-    watch = SchemaWatch(declared_written=bool(trial.mutated))
-    program = trial.program.wrapped("watched", (), ["with watch:", f"    return f({', '.join(trial.names)})"])
+    watch = SchemaWatch(declared_written=bool(trial.recipe.mutated))
+    program = trial.program.wrapped("watched", (), ["with watch:", f"    return f({', '.join(trial.recipe.names)})"])
     trial.run(replace(program, names={**program.names, "watch": watch}), trial.sample.fresh(contiguous=True))
-    if watch.breach is not None:
-        yield _breach_alone(trial, watch.breach)
+    if watch.violation is not None:
+        yield _violation_alone(trial, watch.violation)
 
 
 def run(trial: Trial) -> Verdict:
     outcome = trial.run(trial.program, trial.sample.fresh())
     capabilities = trial.backend.capabilities
-    faults = [_writes(trial, trial.names, trial.sample.fresh(), outcome.placed)]
+    faults = [_writes(trial, trial.recipe.names, trial.sample.fresh(), outcome.placed)]
     if "views" in capabilities:
         faults += [_shares(trial, outcome), _reuse(trial)]
     if "dispatch" in capabilities and trial.backend.device == "cpu":
@@ -128,4 +141,5 @@ def run(trial: Trial) -> Verdict:
     return first_problem(itertools.chain(*faults))
 
 
-CHECK = Check("aliasing", run, budget=(6, 30, 1000), scope=Scope(values=ORDINARY, max_size=1100), needs=("mutation",))
+SPEC = CheckSpec("aliasing", order=40, uses_transforms=True)
+CHECK = Check(SPEC, run, budget=(6, 30, 1000), scope=Scope(values=ORDINARY, max_size=1100), needs=("mutation",))

@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from opwright.checks._agreement import agree
 from opwright.checks._check import Check
 from opwright.checks._derivatives import Differentiable, differentiable_inputs
 from opwright.checks._judge_derivative import DerivativeJudge, lacking_derivative
-from opwright.checks._program import Program, arguments
 from opwright.checks._transforms import under_transform
-from opwright.checks._trial import Settled, Trial
+from opwright.checks._trial import Trial
+from opwright.core.check_spec import CheckSpec
 from opwright.core.errors import UsageError
-from opwright.core.verdict import NOT_APPLICABLE, Verdict
+from opwright.core.verdict import NOT_APPLICABLE, EarlyVerdict, Verdict
+from opwright.execution.program import Program, arguments
 from opwright.inputs.choices import Rejected, Replay, Scope
 from opwright.inputs.recipe import Recipe, draw_recipe
 from opwright.inputs.sample import make_sample
@@ -55,9 +57,11 @@ def ways(recipe: Recipe) -> list[str]:
 
 def _after_first_shape(trial: Trial, program: Program) -> Program:
     """Captures at the first shape, with inputs that differ from the second's in nothing else."""
-    firsts = [f"first_{name}" for name in trial.names]
+    firsts = [f"first_{name}" for name in trial.recipe.names]
     body = [f"f({', '.join(firsts)})", f"return {program.entry}({', '.join(program.inputs)})"]
-    requires_grad = program.requires_grad | {f"first_{name}" for name in program.requires_grad if name in trial.names}
+    requires_grad = program.requires_grad | {
+        f"first_{name}" for name in program.requires_grad if name in trial.recipe.names
+    }
     return replace(program.wrapped("second_shape", firsts, body), dynamic=True, requires_grad=requires_grad)
 
 
@@ -66,8 +70,11 @@ _HOW = "from a graph captured at another shape"
 
 def _forward(trial: Trial, second: Trial) -> Verdict:
     program = _after_first_shape(trial, second.program)
-    return second.agree(
-        second.eager, second.run(program, [*second.sample.fresh(), *trial.sample.fresh()]).outputs, _HOW
+    return agree(
+        second,
+        second.baseline.outputs,
+        second.run(program, [*second.sample.fresh(), *trial.sample.fresh()]).outputs,
+        _HOW,
     )
 
 
@@ -81,31 +88,30 @@ def _backward(trial: Trial, second: Trial) -> Verdict:
         return _forward(trial, second)  # It has no gradient, or `grad` reports why not.
     inputs = ", ".join(gradient.program.inputs)
     both = gradient.program.wrapped(
-        "both", (), [f"return (*{gradient.program.entry}({inputs}), *f({', '.join(trial.names)}))"]
+        "both", (), [f"return (*{gradient.program.entry}({inputs}), *f({', '.join(trial.recipe.names)}))"]
     )
     outputs = second.run(_after_first_shape(trial, both), [*gradient.fresh(), *trial.sample.fresh()]).outputs
     gradients, forward = outputs[: len(expected)], outputs[len(expected) :]
-    if second.agree(second.eager, forward, _HOW).failed:
+    if agree(second, second.baseline.outputs, forward, _HOW).failed:
         return _forward(trial, second)  # The simpler program makes the better script.
-    return second.agree(expected, gradients, _HOW, judge=judge.verdict)
+    return agree(second, expected, gradients, _HOW, judge=judge.verdict)
 
 
 def run(trial: Trial) -> Verdict:
     larger = _larger(trial.recipe)
-    if larger is None or trial.returns_number:
+    if larger is None or trial.baseline.returns_number:
         return NOT_APPLICABLE
     compare = _backward if trial.recipe.via == "backward" and "grad" in trial.backend.capabilities else _forward
     try:
         verdict = compare(trial, Trial(make_sample(larger, trial.sample.seed), trial.executor))
-    except Settled as raised:
+    except EarlyVerdict as raised:
         return under_transform(trial, lacking_derivative(raised.verdict))
-    if verdict.mismatch and (verdict.mismatch.expected_probe or "").startswith("plain"):
-        return replace(verdict, mismatch=replace(verdict.mismatch, expected_probe=None))
-    return verdict
+    return replace(verdict, mismatch=verdict.mismatch.with_literal_expectation()) if verdict.mismatch else verdict
 
 
+SPEC = CheckSpec("dynamic", order=130, cost=300, traces=True, compiles=True)
 CHECK = Check(
-    "dynamic",
+    SPEC,
     run,
     budget=(1, 2, 24),
     scope=Scope(values=("normal",), layouts=("contiguous",), max_size=300),

@@ -5,16 +5,17 @@ from dataclasses import replace
 from typing import Any
 
 from opwright.checks._check import Check
-from opwright.checks._trial import Settled, Trial
+from opwright.checks._trial import Trial
 from opwright.core.call import Call
-from opwright.core.verdict import NOT_APPLICABLE, PASS, Mismatch, Verdict
+from opwright.core.cause import Cause
+from opwright.core.check_spec import CheckSpec
+from opwright.core.verdict import NOT_APPLICABLE, PASS, EarlyVerdict, Verdict
 from opwright.inputs.choices import Scope, label_of
 from opwright.inputs.recipe import Recipe
 from opwright.inputs.sample import Sample, make_sample
 from opwright.inputs.spec import TensorSpec
 
-#: What a script tests when a call should have raised.
-RAISED = "raised"
+_DOES_NOT_RAISE = Cause("does_not_raise", "an invalid call does not raise ({way})")
 
 
 def _dim_argument(recipe: Recipe) -> int | str | None:
@@ -55,7 +56,9 @@ def _bad_index(sample: Sample) -> Sample:
 
 def _bad_shape(sample: Sample) -> Sample:
     last = sample.recipe.tensors[-1]
-    grown = TensorSpec(last.name, tuple(extent + 2 for extent in last.shape), last.dtype, steers=last.steers)
+    grown = TensorSpec(
+        last.name, tuple(extent + 2 for extent in last.shape), last.dtype, is_index_or_mask=last.is_index_or_mask
+    )
     call = sample.recipe.call.map(lambda leaf: grown if leaf is last else leaf)
     filled = sample.values[last.name].flatten()[0].expand(grown.shape)
     return make_sample(sample.recipe.with_call(call), sample.seed, {**sample.values, last.name: filled})
@@ -89,8 +92,8 @@ def ways(recipe: Recipe) -> list[str]:
 
 def _eager_raises(trial: Trial, baseline: Callable[..., Any]) -> bool:
     try:
-        with trial.executor.consulting_oracle(trial):
-            trial.bind(trial.sample.fresh()).apply(baseline)
+        with trial.executor.running_oracle():
+            trial.recipe.bind(trial.sample.fresh()).apply(baseline)
     except Exception:
         return True
     return False
@@ -105,28 +108,29 @@ def run(valid: Trial) -> Verdict:
         spoil, surely_invalid = _SPOILERS[way]
         sample = spoil(valid.sample)
     trial = Trial(sample, valid.executor)
-    if not valid.judging_eager and not _eager_raises(trial, valid.baseline):
+    if not valid.baseline.is_under_test and not _eager_raises(trial, valid.baseline.function):
         return NOT_APPLICABLE
     # The outputs are returned so that no compiler drops the call.
-    program = trial.program_of(
-        [f"return ({trial.expression()},)"] if len(valid.eager) == 1 else [f"return {trial.expression()}"]
+    program = trial.programs.with_body(
+        [f"return ({trial.programs.expression()},)"]
+        if len(valid.baseline.outputs) == 1
+        else [f"return {trial.programs.expression()}"]
     )
     if not valid.backend.compiles:
-        program = trial.raw_program
+        program = trial.programs.discarded_call()
         valid.run_plain()  # Refusing an invalid call says nothing for code that refuses the valid one too.
     try:
         valid.run(program, sample.fresh())
-    except Settled:
+    except EarlyVerdict:
         return PASS
-    if valid.judging_eager and not surely_invalid:
+    if valid.baseline.is_under_test and not surely_invalid:
         return NOT_APPLICABLE
-    return Verdict(
-        "fail", f"an invalid call does not raise ({way.replace('_', ' ')})", mismatch=Mismatch(RAISED, False, True)
-    )
+    return Verdict("fail", _DOES_NOT_RAISE.of(way=way.replace("_", " ")), should_have_raised=True)
 
 
+SPEC = CheckSpec("errors", order=60, invalid_calls=True)
 CHECK = Check(
-    "errors",
+    SPEC,
     run,
     budget=(8, 24, 200),
     scope=Scope(values=("normal",), layouts=("contiguous",), max_size=130),

@@ -4,6 +4,7 @@ from opwright.checks._check import Check
 from opwright.checks._derivatives import FORWARD_SCOPE, Differentiable, if_differentiable
 from opwright.checks._judge_derivative import check_derivative
 from opwright.checks._trial import Trial
+from opwright.core.check_spec import CheckSpec
 from opwright.core.verdict import Verdict
 
 
@@ -11,8 +12,9 @@ def run(trial: Trial) -> Verdict:
     return check_derivative(lambda: Differentiable.of(trial).derivative("dual"))
 
 
+SPEC = CheckSpec("forward_grad", order=90, cost=5, uses_transforms=True)
 CHECK = Check(
-    "forward_grad",
+    SPEC,
     run,
     budget=(3, 30, 800),
     scope=FORWARD_SCOPE,

@@ -1,10 +1,17 @@
 """`grad`: reverse-mode gradients are right, for random cotangents in any layout."""
 
-from opwright._torch import has_autograd_kernel, is_custom_op, schema_of
+from opwright._torch import (
+    HAS_KERNEL_SOURCE,
+    has_autograd_kernel,
+    is_custom_op,
+    schema_of,
+)
 from opwright.checks._check import Check
 from opwright.checks._derivatives import REVERSE_SCOPE, Differentiable, if_differentiable
 from opwright.checks._judge_derivative import check_derivative
 from opwright.checks._trial import Trial
+from opwright.core.cause import Cause
+from opwright.core.check_spec import CheckSpec
 from opwright.core.verdict import Mismatch, Verdict
 
 
@@ -16,8 +23,8 @@ def _unregistered_autograd(trial: Trial) -> Verdict | None:
     if not any(out.requires_grad for out in base.eager):
         return None
     trial.run_plain()
-    probe = f"torch._C._dispatch_has_kernel_for_dispatch_key({schema_of(trial.subject).name!r}, 'Autograd')"
-    cause = "its output requires grad, but it has no autograd kernel"
+    probe = f"{HAS_KERNEL_SOURCE}({schema_of(trial.subject).name!r}, 'Autograd')"
+    cause = Cause("no_autograd_kernel", "its output requires grad, but it has no autograd kernel")
     return Verdict("fail", cause, "use torch.library.register_autograd", Mismatch(probe, False, True))
 
 
@@ -25,8 +32,9 @@ def run(trial: Trial) -> Verdict:
     return _unregistered_autograd(trial) or check_derivative(lambda: Differentiable.of(trial).derivative("reverse"))
 
 
+SPEC = CheckSpec("grad", order=50, cost=5, uses_transforms=True, item_per_dtype=True)
 CHECK = Check(
-    "grad",
+    SPEC,
     run,
     budget=(9, 100, 2000),
     scope=REVERSE_SCOPE,

@@ -2,10 +2,13 @@
 
 import numpy as np
 
+from opwright.checks._agreement import agree
+from opwright.checks._baseline import needing_eager
 from opwright.checks._check import Check
-from opwright.checks._program import Program
 from opwright.checks._trial import Trial
+from opwright.core.check_spec import CheckSpec
 from opwright.core.verdict import NOT_APPLICABLE, Verdict
+from opwright.execution.program import Program
 from opwright.inputs.choices import Scope
 from opwright.inputs.recipe import Recipe
 from opwright.judge.arrays import to_array
@@ -21,7 +24,7 @@ def ways(recipe: Recipe) -> list[str]:
     if any(spec.layout != "contiguous" for spec in recipe.tensors):
         return ["strides"]
     length = _row_length(recipe)
-    aligned = all(spec.extent(-1) in (1, length) and not spec.steers for spec in recipe.tensors)
+    aligned = all(spec.extent(-1) in (1, length) and not spec.is_index_or_mask for spec in recipe.tensors)
     return ["position"] if length > 2 and aligned and not recipe.mutated else []
 
 
@@ -42,30 +45,32 @@ def _rotated(trial: Trial) -> Program:
 
 def _position(trial: Trial) -> Verdict:
     length = _row_length(trial.recipe)
-    if trial.judge.random or any(out.shape[-1:] != (length,) for out in trial.eager):
+    if trial.judge.random or any(out.shape[-1:] != (length,) for out in trial.baseline.outputs):
         return NOT_APPLICABLE
     program = _rotated(trial)
     if not trial.judge.pointwise:
-        with trial.needing_eager("take these inputs rotated"):
-            rotated = trial.run_eagerly(program, trial.sample.fresh())
+        with needing_eager("take these inputs rotated"):
+            rotated = trial.baseline.run(program, trial.sample.fresh())
         if trial.verdict(rotated).status != "pass":
             return NOT_APPLICABLE
     plain = trial.run_plain()
-    return trial.agree(plain, trial.run(program, trial.sample.fresh()).outputs, "when elements change position")
+    return agree(trial, plain, trial.run(program, trial.sample.fresh()).outputs, "when elements change position")
 
 
 def run(trial: Trial) -> Verdict:
     if trial.recipe.via == "position":
         return _position(trial)
     plain = trial.run_plain(contiguous=True)
-    return trial.agree(plain, trial.run(trial.program, trial.sample.fresh()).outputs, "when the strides change")
+    return agree(trial, plain, trial.run(trial.program, trial.sample.fresh()).outputs, "when the strides change")
 
 
+SPEC = CheckSpec("layout", order=20, item_per_dtype=True)
 CHECK = Check(
-    "layout",
+    SPEC,
     run,
     budget=(14, 130, 2000),
     scope=Scope(max_size=5000),
     ways=ways,
     crosses=(("contiguous", "float32", "values", "edge"), ("layout", "edge")),
+    compiles_negative_views=True,
 )

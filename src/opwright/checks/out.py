@@ -7,11 +7,14 @@ import numpy as np
 import torch
 
 from opwright._torch import registered_op, shares_memory, whole_storage
+from opwright.checks._agreement import agree
 from opwright.checks._check import ORDINARY, Check
-from opwright.checks._program import Program, tuple_of
-from opwright.checks._trial import Outcome, Settled, Trial
-from opwright.checks.errors import RAISED
-from opwright.core.verdict import NOT_APPLICABLE, PASS, Mismatch, Verdict, differs, first_problem
+from opwright.checks._trial import Trial
+from opwright.core.cause import Cause
+from opwright.core.check_spec import CheckSpec
+from opwright.core.verdict import NOT_APPLICABLE, PASS, EarlyVerdict, Verdict, differs, first_problem
+from opwright.execution.executor import Outcome
+from opwright.execution.program import Program, tuple_of
 from opwright.inputs.choices import Scope
 from opwright.inputs.layouts import lay_out, layouts_for, poison
 from opwright.inputs.recipe import Recipe
@@ -20,6 +23,8 @@ from opwright.judge.mismatch import wrong_elements
 
 _LAYOUTS = ("contiguous", "transposed", "stepped", "offset", "sliced", "channels_last")
 _WAYS = (*_LAYOUTS, "empty", "wrong_shape", "unsafe_dtype")
+_SILENT_RESIZE = Cause("silent_resize", "out= is resized without a warning")
+_NEEDLESS_WARNING = Cause("needless_resize_warning", "it warns of resizing a valid out=")
 
 
 def ways(recipe: Recipe) -> Sequence[str]:
@@ -41,15 +46,15 @@ def _buffer(like: torch.Tensor, way: str) -> torch.Tensor:
 
 def _program(trial: Trial, names: Sequence[str]) -> Program:
     """Returns the buffers, the mutated inputs, what the call returned, and whether it warned of resizing."""
-    single = isinstance(trial.result, torch.Tensor)
+    single = isinstance(trial.baseline.result, torch.Tensor)
     body = [
         "with warnings.catch_warnings(record=True) as caught:",
         "    warnings.simplefilter('always')",
-        f"    result = {trial.expression('out=' + (names[0] if single else tuple_of(names)))}",
+        f"    result = {trial.programs.expression('out=' + (names[0] if single else tuple_of(names)))}",
         "warned = torch.tensor(any('resize' in str(each.message) for each in caught))",
-        f"return {tuple_of([*names, *trial.mutated, 'result' if single else 'result[0]', 'warned'])}",
+        f"return {tuple_of([*names, *trial.recipe.mutated, 'result' if single else 'result[0]', 'warned'])}",
     ]
-    return trial.program_of(body, more=names, warnings=warnings)
+    return trial.programs.with_body(body, more=names, warnings=warnings)
 
 
 def _untouched_around(name: str, before: torch.Tensor, after: torch.Tensor) -> Verdict:
@@ -57,7 +62,12 @@ def _untouched_around(name: str, before: torch.Tensor, after: torch.Tensor) -> V
         significant = [dim for dim, extent in enumerate(before.shape) if extent > 1]
         old, new = ([tensor.stride(dim) for dim in significant] for tensor in (before, after))
         if old != new:
-            return differs("out= is given other strides", f"[{name}.stride(dim) for dim in {significant}]", new, old)
+            return differs(
+                Cause("out_restrided", "out= is given other strides"),
+                f"[{name}.stride(dim) for dim in {significant}]",
+                new,
+                old,
+            )
     if after.device.type != "cpu" or before.numel() == 0:
         return PASS
     memory = whole_storage(before)
@@ -68,63 +78,73 @@ def _untouched_around(name: str, before: torch.Tensor, after: torch.Tensor) -> V
     if not wrong.any():
         return PASS
     probe, allowed = f"{name}.as_strided([{len(memory)}], [1], 0)", np.where(wrong, 0.0, np.inf)
-    return wrong_elements(probe, actual, expected, wrong, allowed, cause="memory outside out= is written to")
+    return wrong_elements(
+        probe, actual, expected, wrong, allowed, cause=Cause("write_outside_out", "memory outside out= is written to")
+    )
 
 
 def _faults(trial: Trial, names: Sequence[str], plain: Sequence[torch.Tensor], outcome: Outcome) -> Iterator[Verdict]:
     way = trial.recipe.via
     *outputs, _, warned = outcome.outputs
-    yield trial.agree(plain, outputs, "with out=")
+    yield agree(trial, plain, outputs, "with out=")
     for name, like, buffer in zip(names, plain, outcome.raw, strict=False) if way in _LAYOUTS else ():
         yield _untouched_around(name, _buffer(like, way), buffer)
     if outcome.raw[0].numel() and not shares_memory(outcome.raw[-2], outcome.raw[0]):
-        yield differs("the call does not return its out=", "out[-2].data_ptr() == out[0].data_ptr()", False, True)
+        yield differs(
+            Cause("out_not_returned", "the call does not return its out="),
+            "out[-2].data_ptr() == out[0].data_ptr()",
+            False,
+            True,
+        )
     if bool(warned) != (way == "wrong_shape"):
-        cause = "out= is resized without a warning" if way == "wrong_shape" else "it warns of resizing a valid out="
+        cause = _SILENT_RESIZE if way == "wrong_shape" else _NEEDLESS_WARNING
         yield differs(cause, "bool(out[-1])", bool(warned), not warned)
 
 
 def _eager_accepts(trial: Trial, program: Program, likes: Sequence[torch.Tensor]) -> bool:
     try:
-        trial.run_eagerly(program, [*trial.sample.fresh(), *(_buffer(like, "unsafe_dtype") for like in likes)])
+        trial.baseline.run(program, [*trial.sample.fresh(), *(_buffer(like, "unsafe_dtype") for like in likes)])
     except Exception:
         return False
     return True
 
 
 def run(trial: Trial) -> Verdict:
-    way, count = trial.recipe.via, len(trial.eager) - len(trial.mutated)
-    likes, names = trial.eager[:count], [f"out{k}" for k in range(count)]
+    way, count = trial.recipe.via, len(trial.baseline.outputs) - len(trial.recipe.mutated)
+    likes, names = trial.baseline.outputs[:count], [f"out{k}" for k in range(count)]
     if not likes or (way in _LAYOUTS and all(way not in layouts_for(tuple(like.shape), like.dtype) for like in likes)):
         return NOT_APPLICABLE
     if way == "unsafe_dtype" and not (likes[0].numel() and (likes[0].is_floating_point() or likes[0].is_complex())):
         return NOT_APPLICABLE
     program = _program(trial, names)
     try:
-        trial.run_eagerly(program, [*trial.sample.fresh(), *(_buffer(like, "contiguous") for like in likes)])
+        trial.baseline.run(program, [*trial.sample.fresh(), *(_buffer(like, "contiguous") for like in likes)])
     except Exception as error:
-        if isinstance(error, TypeError) or not trial.judging_eager:
+        if isinstance(error, TypeError) or not trial.baseline.is_under_test:
             return NOT_APPLICABLE
-    if way == "unsafe_dtype" and not trial.judging_eager and _eager_accepts(trial, program, likes):
+    if way == "unsafe_dtype" and not trial.baseline.is_under_test and _eager_accepts(trial, program, likes):
         return NOT_APPLICABLE
     plain = trial.run_plain()
     try:
         outcome = trial.run(program, [*trial.sample.fresh(), *(_buffer(like, way) for like in likes)])
-    except Settled as raised:
-        if isinstance(raised.error, TypeError) and "'out'" in str(raised.error):
-            return Verdict("skipped", "it takes no out=")
+    except EarlyVerdict as raised:
+        if isinstance(raised.verdict.error, TypeError) and "'out'" in str(raised.verdict.error):
+            return Verdict("skipped", Cause("takes_no_out", "it takes no out="))
         if way == "unsafe_dtype":
             return PASS
         raise
     if way == "unsafe_dtype":
         return Verdict(
-            "fail", "an out= that cannot hold the result is accepted", mismatch=Mismatch(RAISED, False, True)
+            "fail",
+            Cause("unsafe_out_accepted", "an out= that cannot hold the result is accepted"),
+            should_have_raised=True,
         )
     return first_problem(_faults(trial, names, plain, outcome))
 
 
+SPEC = CheckSpec("out", order=70)
 CHECK = Check(
-    "out",
+    SPEC,
     run,
     budget=(12, 60, 900),
     scope=Scope(values=ORDINARY, max_size=1100),

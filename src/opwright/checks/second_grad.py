@@ -8,6 +8,7 @@ from opwright.checks._check import Check
 from opwright.checks._derivatives import FORWARD_SCOPE, NESTABLE, Differentiable, Mode, differentiable_inputs
 from opwright.checks._judge_derivative import check_derivative
 from opwright.checks._trial import Trial
+from opwright.core.check_spec import CheckSpec
 from opwright.core.verdict import Verdict
 from opwright.inputs.recipe import Recipe
 
@@ -31,8 +32,9 @@ def run(trial: Trial) -> Verdict:
     return check_derivative(lambda: Differentiable.of(trial).derivative(inner, again=outer).derivative(outer))
 
 
+SPEC = CheckSpec("second_grad", order=100, cost=10, uses_transforms=True)
 CHECK = Check(
-    "second_grad",
+    SPEC,
     run,
     budget=(4, 44, 900),
     # Half types keep too few digits through two derivatives to judge them.

@@ -4,13 +4,15 @@ from dataclasses import replace
 
 import torch
 
+from opwright.checks._agreement import agree
 from opwright.checks._check import ORDINARY, Check
 from opwright.checks._derivatives import Differentiable, differentiable_inputs
 from opwright.checks._judge_derivative import DerivativeJudge, lacking_derivative
-from opwright.checks._program import Program, returning, tuple_of
 from opwright.checks._spellings import Spelling, spellings
-from opwright.checks._trial import Settled, Trial
-from opwright.core.verdict import NOT_APPLICABLE, Verdict
+from opwright.checks._trial import Trial
+from opwright.core.check_spec import CheckSpec
+from opwright.core.verdict import NOT_APPLICABLE, EarlyVerdict, Verdict
+from opwright.execution.program import Program, returning, tuple_of
 from opwright.inputs.choices import Scope
 from opwright.inputs.recipe import Recipe
 
@@ -23,17 +25,19 @@ def ways(recipe: Recipe) -> list[str]:
 
 
 def _program(trial: Trial, spelling: Spelling, with_grad: bool) -> Program:
-    expression = spelling.spell(trial.arguments)
+    expression = spelling.spell(trial.programs.arguments)
     if not spelling.in_place:
-        return trial.program_of(returning(expression, trial.result, trial.mutated), **spelling.names)
+        return trial.programs.with_body(
+            returning(expression, trial.baseline.result, trial.recipe.mutated), **spelling.names
+        )
     # What matters is what the input holds afterwards. Autograd forbids writing to a leaf.
-    target = trial.arguments[0]
+    target = trial.programs.arguments[0]
     copy = [f"{target} = {target}.clone()"] if with_grad else []
-    return trial.program_of([*copy, expression, f"return {tuple_of([target, *trial.mutated])}"])
+    return trial.programs.with_body([*copy, expression, f"return {tuple_of([target, *trial.recipe.mutated])}"])
 
 
 def _fits_in_place(trial: Trial) -> bool:
-    first, result = trial.recipe.call.args[0], trial.result
+    first, result = trial.recipe.call.args[0], trial.baseline.result
     fits = isinstance(result, torch.Tensor) and (tuple(result.shape), result.dtype) == (first.shape, first.dtype)
     return fits and "mutation" in trial.backend.capabilities
 
@@ -44,11 +48,11 @@ def _gradients_agree(trial: Trial, program: Program, how: str) -> Verdict:
     try:
         plain = Differentiable.of(trial).derivative("reverse")
         expected = trial.run(plain.program, plain.fresh()).outputs
-    except Settled:
+    except EarlyVerdict:
         return NOT_APPLICABLE  # `grad` reports it.
     variant = replace(plain.program, body=program.body, names={**plain.program.names, **program.names})
     actual = trial.run(variant, plain.fresh()).outputs
-    return trial.agree(expected, actual, how, judge=DerivativeJudge(plain).verdict)
+    return agree(trial, expected, actual, how, judge=DerivativeJudge(plain).verdict)
 
 
 def run(trial: Trial) -> Verdict:
@@ -61,15 +65,16 @@ def run(trial: Trial) -> Verdict:
         if with_grad:
             return _gradients_agree(trial, program, how)
         plain = trial.run_plain()
-        return trial.agree(plain, trial.run(program, trial.sample.fresh()).outputs, how)
-    except Settled as raised:
-        if isinstance(raised.error, TypeError) and not spelling.names:
+        return agree(trial, plain, trial.run(program, trial.sample.fresh()).outputs, how)
+    except EarlyVerdict as raised:
+        if isinstance(raised.verdict.error, TypeError) and not spelling.names:
             return NOT_APPLICABLE  # PyTorch's other spelling takes fewer kinds of arguments.
         return lacking_derivative(raised.verdict)
 
 
+SPEC = CheckSpec("variants", order=80, uses_transforms=True)
 CHECK = Check(
-    "variants",
+    SPEC,
     run,
     budget=(8, 40, 800),
     scope=Scope(values=(*ORDINARY, "nan", "zeros"), max_size=1100),

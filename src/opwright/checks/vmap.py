@@ -1,24 +1,31 @@
 """`vmap`: a batched call equals a loop over the batch, and is not itself a loop."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
 
 from opwright._torch import VMAP_FALLBACK_SWITCH, enable_vmap_fallback
+from opwright.checks._agreement import agree
 from opwright.checks._check import ORDINARY, Check
 from opwright.checks._derivatives import Differentiable, differentiable_inputs
 from opwright.checks._judge_derivative import DerivativeJudge, lacking_derivative
-from opwright.checks._program import Program, tuple_of
+from opwright.checks._torch_errors import (
+    op_without_batching_rule,
+)
 from opwright.checks._transforms import under_transform
-from opwright.checks._trial import Settled, Tensors, Trial
-from opwright.core.verdict import NOT_APPLICABLE, PASS, Verdict, differs
+from opwright.checks._trial import Trial
+from opwright.core.cause import Cause
+from opwright.core.check_spec import CheckSpec
+from opwright.core.verdict import NOT_APPLICABLE, PASS, EarlyVerdict, Verdict, differs
+from opwright.execution.executor import Tensors
+from opwright.execution.program import Program, tuple_of
 from opwright.inputs.choices import Scope
 from opwright.inputs.recipe import Recipe
 from opwright.inputs.sample import make_sample
 
 _BATCH = 3
+_NO_BATCHING_RULE = Cause("no_batching_rule", "{op} has no batching rule, so vmap loops over the batch")
 
 
 def ways(recipe: Recipe) -> list[str]:
@@ -62,18 +69,16 @@ def _one_member(verdict: Verdict, i: int) -> Verdict:
     if verdict.mismatch is None:
         return verdict
     mismatch = replace(verdict.mismatch, helpers=f"{verdict.mismatch.helpers}out = [t[{i}] for t in out]\n")
-    if (mismatch.expected_probe or "").startswith("plain"):
-        mismatch = replace(mismatch, expected_probe=None)  # The loop is several runs, so its answer is quoted.
-    return replace(verdict, mismatch=mismatch)
+    # The loop is several runs, so the script quotes its answer.
+    return replace(verdict, mismatch=mismatch.with_literal_expectation())
 
 
 def _slow_fallback(trial: Trial, program: Program, dims: Sequence[int | None], tensors: Tensors) -> Verdict:
     try:
         trial.run(_vmapped(program, dims, f"{VMAP_FALLBACK_SWITCH}(False)"), tensors)
-    except Settled as raised:
-        found = re.search(r"(\S+) hit the vmap fallback", raised.verdict.detail + str(raised.error))
-        if found:
-            return Verdict("fallback", f"{found[1]} has no batching rule, so vmap loops over the batch")
+    except EarlyVerdict as raised:
+        if op := op_without_batching_rule(raised.verdict.error):
+            return Verdict("fallback", _NO_BATCHING_RULE.of(op=op), error=raised.verdict.error)
     finally:
         enable_vmap_fallback()
     return PASS
@@ -81,13 +86,13 @@ def _slow_fallback(trial: Trial, program: Program, dims: Sequence[int | None], t
 
 def _compare(trial: Trial) -> Verdict:
     which, _, end = trial.recipe.via.partition("@")
-    batched = trial.names if which in ("all", "grad") else (which,)
+    batched = trial.recipe.names if which in ("all", "grad") else (which,)
     members = _members(trial, batched)
     if which == "grad":
         try:
             gradients = [Differentiable.of(member).derivative("reverse") for member in members]
             looped = [trial.run(each.program, each.fresh()).outputs for each in gradients]
-        except Settled:
+        except EarlyVerdict:
             return NOT_APPLICABLE  # `grad` reports it.
         program, inputs = _functional_vjp(gradients[0]), [each.values for each in gradients]
         judges = [DerivativeJudge(each).verdict for each in gradients]
@@ -111,11 +116,14 @@ def _compare(trial: Trial) -> Verdict:
     for k, out in enumerate(outputs):
         if out.shape[:1] != (_BATCH,):
             return differs(
-                "an output is not batched under vmap", f"list(out[{k}].shape[:1])", list(out.shape[:1]), [_BATCH]
+                Cause("output_not_batched", "an output is not batched under vmap"),
+                f"list(out[{k}].shape[:1])",
+                list(out.shape[:1]),
+                [_BATCH],
             )
     verdict = PASS
     for i, member in enumerate(members):
-        verdict = member.agree(looped[i], [out[i] for out in outputs], "under vmap", judge=judges[i])
+        verdict = agree(member, looped[i], [out[i] for out in outputs], "under vmap", judge=judges[i])
         if verdict.failed:
             return _one_member(verdict, i)
     slow = _slow_fallback(trial, program, dims, stacked())
@@ -123,16 +131,17 @@ def _compare(trial: Trial) -> Verdict:
 
 
 def run(trial: Trial) -> Verdict:
-    if trial.judge.random or trial.returns_number:
+    if trial.judge.random or trial.baseline.returns_number:
         return NOT_APPLICABLE
     try:
         return _compare(trial)
-    except Settled as raised:
+    except EarlyVerdict as raised:
         return under_transform(trial, lacking_derivative(raised.verdict), traced=False)
 
 
+SPEC = CheckSpec("vmap", order=110, cost=8, uses_transforms=True)
 CHECK = Check(
-    "vmap",
+    SPEC,
     run,
     budget=(4, 24, 500),
     scope=Scope(values=ORDINARY, layouts=("contiguous",), max_size=300),

@@ -9,23 +9,27 @@ from typing import Annotated
 import typer
 
 from opwright import __version__
+from opwright.checks import PLAIN_CALL_CHECKS, SUPPORT_CHECKS, check_name
 from opwright.cli import options, reports
 from opwright.cli.output import print_lines, showing_progress
 from opwright.core.errors import UsageError
-from opwright.core.names import CHECKS, check_name, depth_name, dtype_name
+from opwright.core.names import depth_name, dtype_name
 from opwright.core.result import Result
+from opwright.core.settings import Limits, Policy, Selection, Setup
+from opwright.core.shards import Shard
 from opwright.core.store import read_results
 from opwright.report.matrix import matrix_lines
 from opwright.report.summary import summarise
 from opwright.report.terminal import plain, summary_lines
 from opwright.report.todo import listing, todo_lines, todo_list
 from opwright.runner import run as runner
-from opwright.runner.cluster.client import on_cluster
+from opwright.runner.config import RunConfig
 from opwright.runner.coverage import core_coverage
 from opwright.runner.models import with_model
-from opwright.runner.settings import Limits, Policy, Selection, Setup
-from opwright.runner.shards import Shard
-from opwright.runner.worker import Worker
+from opwright.runner.pool.preload import preload_for
+from opwright.runner.pool.process import LocalWorker
+from opwright.runner.transport.dask.client import on_cluster
+from opwright.worker.messages import ListOps
 
 _INTERRUPTED = 130
 
@@ -100,6 +104,7 @@ def run(
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster, which must be one that you trust.")
     ] = None,
+    verbose: options.Verbose = False,
 ) -> None:
     """Check operators. Exits 0 if nothing is unexpected, 1 if something is, and 2 on bad usage or a broken set-up."""
     if update_expectations and expect is None:
@@ -115,9 +120,11 @@ def run(
     setup = Setup(
         backend, impl, tuple(catalog or ()), tuple(imports or ()), None, seed, not no_batch, indices, case is not None
     )
-    checks = options.words(check, check_name, "--check") or (("values",) if case is not None or from_model else CHECKS)
+    checks = options.words(check, check_name, "--check") or (
+        PLAIN_CALL_CHECKS if case is not None or from_model else ()
+    )
     dtypes = options.words(dtype, dtype_name, "--dtype")
-    request = runner.Request(
+    config = RunConfig(
         setup,
         Selection(options.queries(ops), checks, dtypes, depth_name(depth), case, shard=part),
         options.limits(jobs, timeout, memory, indices),
@@ -136,7 +143,7 @@ def run(
     try:
         with (
             showing_progress() as progress,
-            with_model(request) as complete,
+            with_model(config) as complete,
             on_cluster(complete, scheduler, jobs) as placed,
         ):
             runner.run(placed, out, progress)
@@ -161,14 +168,14 @@ def list_ops(
 ) -> None:
     """List the operators."""
     setup = Setup(catalogs=tuple(catalog or ()), imports=tuple(imports or ()))
-    runner.preload_for(setup, ())
-    with Worker(setup, Limits().bytes()) as worker:
-        entries = list(worker.ask("list_ops", Selection(options.queries(ops))))
+    preload_for(setup)
+    with LocalWorker(setup, Limits().bytes()) as worker:
+        entries = list(worker.stream(ListOps(Selection(options.queries(ops)))))
     if as_json:
-        print(json.dumps(entries, indent=2))
+        print(json.dumps(list(map(asdict, entries)), indent=2))
         return
-    width = max(len(entry["name"]) for entry in entries)
-    print_lines(plain(f"{entry['name']:<{width}}  ") + plain(" ".join(entry["dtypes"]), "dim") for entry in entries)
+    width = max(len(entry.name) for entry in entries)
+    print_lines(plain(f"{entry.name:<{width}}  ") + plain(" ".join(entry.dtypes), "dim") for entry in entries)
 
 
 @app.command()
@@ -182,6 +189,7 @@ def dtypes(
     depth: options.DepthName = "standard",
     jobs: options.Jobs = None,
     timeout: options.Timeout = None,
+    verbose: options.Verbose = False,
 ) -> None:
     """Show which dtypes each operator supports: natively, by falling back, partly, wrongly or not at all."""
     setup = Setup(backend, impl, tuple(catalog or ()), tuple(imports or ()))
@@ -202,12 +210,12 @@ def coverage(
     jobs: options.Jobs = None,
     timeout: options.Timeout = None,
     as_json: options.AsJson = False,
+    verbose: options.Verbose = False,
 ) -> None:
     """Show how much of Core ATen the operators reach and, for a backend, what is left to do."""
     setup, limits = Setup(catalogs=tuple(catalog or ()), imports=tuple(imports or ())), options.limits(jobs, timeout)
     selection = _probes(ops, dtype, depth)
     todo = todo_list(_support(replace(setup, backend=backend), selection, limits)) if backend else {}
-    runner.preload_for(setup, ("fake",))
     core = core_coverage(setup, selection, limits)
     if as_json:
         print(
@@ -228,12 +236,12 @@ def coverage(
 
 def _probes(ops: list[str] | None, dtype: list[str] | None, depth: str) -> Selection:
     dtypes = options.words(dtype, dtype_name, "--dtype")
-    return Selection(options.queries(ops), ("dtypes",), dtypes, depth_name(depth), judge_support=True)
+    return Selection(options.queries(ops), SUPPORT_CHECKS, dtypes, depth_name(depth), judge_support=True)
 
 
 def _support(setup: Setup, selection: Selection, limits: Limits) -> list[Result]:
     with tempfile.TemporaryDirectory() as folder, showing_progress() as progress:
-        runner.run(runner.Request(setup, selection, limits, investigate=False), Path(folder), progress)
+        runner.run(RunConfig(setup, selection, limits, triage=False), Path(folder), progress)
         for message in summarise(Path(folder)).broken.values():
             raise UsageError(message)
         return list(read_results(Path(folder)))

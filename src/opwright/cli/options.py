@@ -6,10 +6,11 @@ from typing import Annotated
 
 import typer
 
+from opwright.checks import CHECKS
+from opwright.cli.output import log_to_stderr
 from opwright.core.errors import UsageError
-from opwright.core.names import CHECKS
 from opwright.core.query import Query
-from opwright.runner.settings import Limits, Setup, available_cores
+from opwright.core.settings import Limits, Setup, available_cores
 
 Ops = Annotated[
     list[str] | None,
@@ -64,6 +65,12 @@ Timeout = Annotated[
     float | None,
     typer.Option(
         "--timeout", metavar="SECONDS", help="For one case. The default is 60, or 600 on a backend that compiles."
+    ),
+]
+Verbose = Annotated[
+    bool,
+    typer.Option(
+        "--verbose", "-v", callback=log_to_stderr, help="Log each case, compile and retry, with its time, to stderr."
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -1,5 +1,6 @@
 """The terminal: colour and a live bar on a screen, plain lines in a pipe."""
 
+import logging
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -10,9 +11,10 @@ from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeElapsed
 from rich.progress import Progress as Bar
 from rich.text import Text
 
-from opwright.report.terminal import plain
-from opwright.runner.sweep import Progress
+from opwright.report.terminal import plain, printable
+from opwright.runner.context import Progress
 
+_log = logging.getLogger("opwright")
 _PIPED_EVERY_SECONDS = 30.0
 _SCREEN_EVERY_SECONDS = 0.1
 
@@ -26,6 +28,21 @@ def print_error(message: str) -> None:
     Console(stderr=True, soft_wrap=True).print(Text("error: ", "bold red") + plain(message))
 
 
+class _LogFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        where = "parent" if record.processName == "MainProcess" else record.processName
+        return f"{self.formatTime(record, '%H:%M:%S')}.{record.msecs:03.0f} {where}: {printable(record.getMessage())}"
+
+
+def log_to_stderr(wanted: bool) -> bool:
+    if wanted:
+        handler = logging.StreamHandler()
+        handler.setFormatter(_LogFormatter())
+        _log.addHandler(handler)
+        _log.setLevel(logging.DEBUG)
+    return wanted
+
+
 def _time_left(elapsed: float, done: float, total: float) -> str:
     if not done or elapsed < 1:
         return ""
@@ -36,7 +53,8 @@ def _time_left(elapsed: float, done: float, total: float) -> str:
 @contextmanager
 def showing_progress() -> Iterator[Progress]:
     console = Console(stderr=True)
-    live = sys.stderr.isatty()
+    # A live bar would be torn apart by the log's lines.
+    live = sys.stderr.isatty() and not _log.isEnabledFor(logging.INFO)
     columns = (
         TextColumn("{task.description}"),
         BarColumn(),

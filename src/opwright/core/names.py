@@ -7,11 +7,6 @@ from opwright.core.errors import unknown
 Depth = Literal["quick", "standard", "deep"]
 DEPTHS: tuple[Depth, ...] = get_args(Depth)
 
-CHECKS = (
-    "values", "layout", "dtypes", "aliasing", "grad", "errors", "out",
-    "variants", "forward_grad", "second_grad", "vmap", "fake", "dynamic",
-)  # fmt: skip
-
 DTYPES = (
     "float32", "float64", "float16", "bfloat16", "complex64", "complex128",
     "int64", "int32", "int16", "int8", "uint8", "bool",
@@ -40,13 +35,6 @@ def dtype_name(spelling: object) -> str:
     name = _DTYPE_ALIASES.get(name, name)
     if name not in DTYPES:
         raise unknown("dtype", str(spelling), DTYPES)
-    return name
-
-
-def check_name(spelling: str) -> str:
-    name = spelling.strip().lower().replace("-", "_")
-    if name not in CHECKS:
-        raise unknown("check", spelling, CHECKS)
     return name
 
 

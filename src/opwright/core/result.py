@@ -1,8 +1,10 @@
 """What a run stores: one `Result` a line in results.jsonl, and a `RunInfo` in run.json."""
 
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import msgspec
+
+from opwright.core.cause import CODES_BY_STORED_TEXT, Cause
 
 FORMAT_VERSION = 1
 
@@ -18,12 +20,8 @@ DOUBTS: frozenset[Status] = frozenset({"unsupported", "inconclusive"})
 Stage = Literal["capture", "lowering", "compile", "run", "compare"]
 Support = Literal["native", "supported", "fallback", "partial", "wrong", "unsupported"]
 
-#: The cause of a result that was skipped because the OpInfo, not the operator, is at fault.
-BROKEN_DECLARATION = "broken declaration"
-#: Likewise when opwright itself raised.
-INTERNAL_ERROR = "internal error in opwright"
-
-
+#: Statuses of a case whose worker was lost.
+FATAL: frozenset[Status] = frozenset({"crash", "timeout"})
 #: Statuses that say that the answer was not right.
 WRONG: frozenset[Status] = FAILURES - {"fallback"}
 
@@ -53,6 +51,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     repro: str | None = None
     #: What went wrong, without this case's particulars. Failures are grouped by it.
     cause: str = ""
+    #: The code of the `Cause` that `cause` was rendered from.
+    code: str = ""
     stage: Stage | None = None
     #: Elements in the largest input, and its longest dimension.
     size: int = 0
@@ -73,14 +73,23 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     modules: tuple[str, ...] = ()
     error_map: ErrorMap | None = None
 
+    def __post_init__(self) -> None:
+        if self.cause and not self.code and self.cause in CODES_BY_STORED_TEXT:
+            msgspec.structs.force_setattr(self, "code", CODES_BY_STORED_TEXT[self.cause])
+
+    def concluding(self, status: Status, cause: Cause, detail: str = "", **fields: Any) -> "Result":
+        """The same case with another outcome."""
+        fields = {"message": f"{cause}: {detail}" if detail else str(cause), **fields}
+        return msgspec.structs.replace(self, status=status, cause=str(cause), code=cause.code, **fields)
+
     @property
-    def key(self) -> tuple[str, str, str]:
-        """What was checked. The `dtypes` check sums up a dtype, under whichever case shows it best."""
-        return (self.op, self.check, self.dtype if self.check == "dtypes" else self.case)
+    def detail(self) -> str:
+        """What the message adds to the cause, for printing."""
+        return self.message.removeprefix(self.cause).lstrip(":. ")
 
     @property
     def smallness(self) -> tuple[bool, bool, int, int, str]:
-        """Of some results, the least by this makes the best example."""
+        """A sort key: the least result of a group is its best example."""
         return (not self.smallest, self.empty, self.size, len(self.case), self.case)
 
     @property

@@ -1,9 +1,8 @@
 """Reading a run's folder."""
 
-import codecs
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import TextIO
 
 import msgspec
 
@@ -23,8 +22,8 @@ class _Versioned(msgspec.Struct):
     format_version: int
 
 
-def _json_of(path: Path) -> bytes:
-    return path.read_bytes().removeprefix(codecs.BOM_UTF8)
+def _json_of(path: Path) -> str:
+    return path.read_text(encoding="utf-8-sig")
 
 
 def read_run(folder: Path) -> RunInfo:
@@ -50,14 +49,12 @@ def read_inventory(folder: Path) -> Inventory:
         raise UsageError(f"cannot read {path}: {error}") from error
 
 
-def _open_results(folder: Path) -> BinaryIO:
+def _open_results(folder: Path) -> TextIO:
     try:
-        lines = (folder / RESULTS_FILE).open("rb")
+        # A kill can cut the last line in the middle of a character, which must not hide the lines before it.
+        return (folder / RESULTS_FILE).open(encoding="utf-8-sig", errors="surrogateescape", newline="\n")
     except OSError as error:
         raise UsageError(f"cannot read {folder / RESULTS_FILE}: {error.strerror}") from error
-    if lines.read(3) != codecs.BOM_UTF8:
-        lines.seek(0)
-    return lines
 
 
 def read_results(folder: Path) -> Iterator[Result]:
@@ -67,14 +64,14 @@ def read_results(folder: Path) -> Iterator[Result]:
             try:
                 yield _decode(line)
             except ValueError as error:
-                if line.endswith(b"\n") and line.strip():
+                if line.endswith("\n") and line.strip():
                     raise UsageError(f"line {number} of {folder / RESULTS_FILE} is not a result: {error}") from error
 
 
 def has_torn_line(folder: Path) -> bool:
     with _open_results(folder) as lines:
-        lines.seek(max(lines.tell(), (folder / RESULTS_FILE).stat().st_size - _TAIL_BYTES))
-        last = lines.read().rpartition(b"\n")[2]
+        lines.buffer.seek(max(0, (folder / RESULTS_FILE).stat().st_size - _TAIL_BYTES))
+        last = lines.read().rpartition("\n")[2]
     try:
         _decode(last)
     except ValueError:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from opwright.core.cause import NO_CAUSE, Cause
 from opwright.core.result import Stage, Status
 
 
@@ -27,17 +28,26 @@ class Mismatch:
     helpers: str = ""
     #: For arrays: which elements are wrong.
     wrong: Any = None
+    #: `expected_probe` reads `plain`, the outputs of the run before the last.
+    uses_plain_run: bool = False
+
+    def with_literal_expectation(self) -> Mismatch:
+        """For a script that cannot repeat the plain run, and so quotes what it gave."""
+        return replace(self, expected_probe=None, uses_plain_run=False) if self.uses_plain_run else self
 
 
 @dataclass(frozen=True)
 class Verdict:
     status: Status
-    #: What went wrong, in the same words for every case that goes wrong this way.
-    cause: str = ""
+    cause: Cause = NO_CAUSE
     #: This case's particulars.
     detail: str = ""
     mismatch: Mismatch | None = None
     stage: Stage | None = None
+    #: The exception behind this verdict, if there was one.
+    error: BaseException | None = None
+    #: The fault is that the call returned.
+    should_have_raised: bool = False
 
     @property
     def failed(self) -> bool:
@@ -45,15 +55,23 @@ class Verdict:
 
     @property
     def message(self) -> str:
-        return f"{self.cause}: {self.detail}" if self.detail else self.cause
+        return f"{self.cause}: {self.detail}" if self.detail else str(self.cause)
+
+
+class EarlyVerdict(Exception):
+    """Ends a check early with a verdict, such as when the code under test raises."""
+
+    def __init__(self, verdict: Verdict) -> None:
+        super().__init__(verdict.message)
+        self.verdict = verdict
 
 
 PASS = Verdict("pass")
 #: The check turns out to have nothing to say about this case. No result is recorded.
-NOT_APPLICABLE = Verdict("skipped", "not applicable")
+NOT_APPLICABLE = Verdict("skipped", Cause("not_applicable", "not applicable"))
 
 
-def differs(cause: str, probe: str, actual: Any, expected: Any) -> Verdict:
+def differs(cause: Cause, probe: str, actual: Any, expected: Any) -> Verdict:
     """A failure over plain values such as shapes, dtypes and flags."""
     return Verdict("fail", cause, f"expected {expected}, got {actual}", Mismatch(probe, actual, expected))
 

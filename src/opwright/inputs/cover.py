@@ -1,7 +1,7 @@
 """Choosing cases: every option once, then the crosses that matter most, then every pair of options.
 
 Later draws depend on earlier ones, so the space cannot be listed first. It is discovered by running the
-declaration, and each run is steered towards what is not covered yet. Nothing here depends on the run's seed.
+declaration, and each run is guided towards what is not covered yet. Nothing here depends on the run's seed.
 """
 
 import itertools
@@ -61,7 +61,7 @@ def _elements(size: int | tuple[int, ...]) -> int:
     return size if isinstance(size, int) else math.prod(size)
 
 
-class _Steered:
+class _GuidedChooser:
     """Answers one run: pinned keys first, else whatever makes the most new pairs."""
 
     def __init__(self, coverage: _Coverage, pins: _Pins) -> None:
@@ -115,17 +115,17 @@ class _Planner:
         self.runs += 1
         if self.runs > _PATIENCE and self.ways and not self.seen:
             return None
-        steered = _Steered(self.coverage, pins)
+        chooser = _GuidedChooser(self.coverage, pins)
         try:
-            recipe = draw_recipe(self.op, steered, self.scope, self.ways)
+            recipe = draw_recipe(self.op, chooser, self.scope, self.ways)
         except Rejected:
             recipe = None
-        taken = {axis.name: key for axis, key in steered.taken}
+        taken = {axis.name: key for axis, key in chooser.taken}
         if recipe is None or any(taken.get(name) != key for name, key in target):
-            self._note_offers(steered.taken, pairs=False)
+            self._note_offers(chooser.taken, pairs=False)
             return None
-        self._note_offers(steered.taken, pairs=not recipe.empty)
-        self._note_covered(steered.taken, recipe.empty)
+        self._note_offers(chooser.taken, pairs=not recipe.empty)
+        self._note_covered(chooser.taken, recipe.empty)
         if recipe.case.id in self.seen:
             return None
         self.seen.add(recipe.case.id)

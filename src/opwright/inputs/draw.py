@@ -264,12 +264,12 @@ class Draw:
         dtype = self._ask(Axis(f"{name}.dtype", labels))
         layout = self._layout(name, shape, dtype, overlap=unique_along is None)
         picker = _IndexPicker(below, unique_along, negative)
-        return TensorSpec(name, shape, dtype, layout, "uniform", build=picker, bound=below, steers=True)
+        return TensorSpec(name, shape, dtype, layout, "uniform", build=picker, bound=below, is_index_or_mask=True)
 
     def mask(self, name: str, shape: Sequence[int], *, optional: bool = False) -> TensorSpec:
         """A bool tensor: half, all, none, most or few of it True."""
         spec = self.tensor(name, shape, dtype=torch.bool, optional=optional)
-        return spec and replace(spec, steers=True)
+        return spec and replace(spec, is_index_or_mask=True)
 
 
 class _IndexPicker:

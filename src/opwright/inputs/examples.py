@@ -23,7 +23,7 @@ def is_as_given(params: Any) -> bool:
 
 
 def draw_from_examples(op: OpInfo, draw: Draw) -> Call:
-    """An example in any layout. If a reference can vouch for them, also with other values and extents."""
+    """An example in any layout. If there is a reference to judge them, also with other values and extents."""
     example = op.examples[draw.choice(EXAMPLE, range(len(op.examples)))]
     if not isinstance(example, Call):
         example = call(*example) if isinstance(example, (tuple, list)) else call(example)
@@ -31,8 +31,8 @@ def draw_from_examples(op: OpInfo, draw: Draw) -> Call:
     draw.require(tensors)
     declared = next((tensor.dtype for tensor in tensors if is_inexact(tensor.dtype)), tensors[0].dtype)
     dtype = draw.dtype([declared])
-    vouched = op.reference is not None or op.numpy is not None
-    varied = vouched and is_inexact(declared) and draw.choice(_VARIED, {"omitted": False, "yes": True})
+    has_reference = op.reference is not None or op.numpy is not None
+    varied = has_reference and is_inexact(declared) and draw.choice(_VARIED, {"omitted": False, "yes": True})
     extents = _resized(draw, tensors) if varied and all(is_inexact(tensor.dtype) for tensor in tensors) else {}
     numbers = itertools.count()
 
@@ -44,7 +44,11 @@ def draw_from_examples(op: OpInfo, draw: Draw) -> Call:
             return draw.tensor(name, [extents.get(extent, extent) for extent in leaf.shape], dtype=own_dtype)
         shape, values = tuple(leaf.shape), leaf.detach().cpu()
         spec = TensorSpec(
-            name, shape, own_dtype, literal=values, steers=leaf.dtype != declared and not is_inexact(leaf.dtype)
+            name,
+            shape,
+            own_dtype,
+            literal=values,
+            is_index_or_mask=leaf.dtype != declared and not is_inexact(leaf.dtype),
         )
         return replace(spec, layout=draw._layout(name, shape, own_dtype, overlap=False))
 

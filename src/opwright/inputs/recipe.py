@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from opwright._torch import written_arguments
-from opwright.core.call import Call
+from opwright.core.call import OMIT, Call
 from opwright.core.case import VIA, Case, default_label
 from opwright.core.errors import DeclarationError, UsageError, describe, unknown
 from opwright.core.opinfo import OpInfo
@@ -50,6 +50,24 @@ class Recipe:
         """The tensors that the operator writes to, by its declaration or its schema."""
         written = Call(tuple(written_arguments(self.op.fn, self.call.args, self.call.kwargs)), {}).leaves()
         return tuple(spec.name for spec in self.tensors if spec.name in self.op.mutates or spec in written)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(spec.name for spec in self.tensors)
+
+    @cached_property
+    def drawn(self) -> dict[str, Any]:
+        """The value of each draw that was not omitted."""
+        return {name: choice.value for name, choice in self.choices.items() if choice.value is not OMIT}
+
+    def bind(self, tensors: Sequence[Any]) -> Call:
+        """The call on these tensors or arrays, which come in the order of `names`."""
+        by_name = dict(zip(self.names, tensors, strict=False))
+        return self.call.map(lambda leaf: by_name[leaf.name] if isinstance(leaf, TensorSpec) else leaf)
+
+    def written(self, tensors: Sequence[Any]) -> tuple[Any, ...]:
+        """Those of the call's tensors or arrays that the operator writes to."""
+        return tuple(tensor for name, tensor in zip(self.names, tensors, strict=False) if name in self.mutated)
 
     def with_call(self, call: Call) -> "Recipe":
         call, tensors = _name_tensors(call)

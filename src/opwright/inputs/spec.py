@@ -32,8 +32,8 @@ class TensorSpec:
     structure: Structure | None = None
     #: For indices: the extent that they must stay below.
     bound: int | None = None
-    #: Indices and masks steer an operator. Their values are never nudged or converted to floats.
-    steers: bool = False
+    #: The values of an index or a mask are never perturbed or converted to floats.
+    is_index_or_mask: bool = False
     #: The operator takes it in no other layout.
     only_contiguous: bool = False
     #: Its values, where they are given and not generated.
@@ -54,8 +54,10 @@ class TensorSpec:
 
 def literal_spec(name: str, values: torch.Tensor, **fields: Any) -> TensorSpec:
     """A tensor that keeps its values. One that is not inexact may be an index or a mask."""
-    steers = not is_inexact(values.dtype)
-    return TensorSpec(name, tuple(values.shape), values.dtype, steers=steers, literal=values.detach(), **fields)
+    exact = not is_inexact(values.dtype)
+    return TensorSpec(
+        name, tuple(values.shape), values.dtype, is_index_or_mask=exact, literal=values.detach(), **fields
+    )
 
 
 def shaped(*shape: int, dtype: torch.dtype = torch.float32) -> TensorSpec:

@@ -7,9 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from opwright.core.cause import Cause
 from opwright.core.verdict import PASS, Verdict, differs, first_problem
 from opwright.judge.arrays import to_array
 from opwright.judge.oracle import Arrays, Oracle
+
+_WRONG_SHAPE = Cause("wrong_shape", "wrong shape")
+_WRONG_DTYPE = Cause("wrong_dtype", "wrong dtype")
 
 
 class Judge:
@@ -42,26 +46,29 @@ class Judge:
 
 def same_form(outputs: Sequence[torch.Tensor], wanted: Sequence[torch.Tensor], labels: Sequence[str]) -> Verdict:
     if len(outputs) != len(wanted):
-        return differs("wrong number of outputs", "len(out)", len(outputs), len(wanted))
+        return differs(Cause("wrong_output_count", "wrong number of outputs"), "len(out)", len(outputs), len(wanted))
     for k, (output, other, label) in enumerate(zip(outputs, wanted, labels, strict=True)):
-        suffix = f" in {label}" if label else ""
         if output.shape != other.shape:
-            return differs(f"wrong shape{suffix}", f"list(out[{k}].shape)", list(output.shape), list(other.shape))
+            return differs(
+                _WRONG_SHAPE.in_output(label), f"list(out[{k}].shape)", list(output.shape), list(other.shape)
+            )
         if output.dtype != other.dtype:
-            return differs(f"wrong dtype{suffix}", f"out[{k}].dtype", output.dtype, other.dtype)
+            return differs(_WRONG_DTYPE.in_output(label), f"out[{k}].dtype", output.dtype, other.dtype)
     return PASS
 
 
 def shapes_match_truth(oracle: Oracle, outputs: Arrays) -> Verdict:
     """A reference may cover only the leading outputs."""
     verdicts = (
-        differs("wrong shape", f"list(out[{k}].shape)", list(output.shape), list(truth.shape))
+        differs(_WRONG_SHAPE, f"list(out[{k}].shape)", list(output.shape), list(truth.shape))
         for k, (output, truth) in enumerate(zip(outputs, oracle.truth, strict=False))
         if output.shape != truth.shape
     )
     verdict = first_problem(verdicts)
     if verdict.failed and not oracle.judging_eager:
-        return Verdict("inconclusive", "eager CPU and the reference disagree on the shape")
+        return Verdict(
+            "inconclusive", Cause("reference_shape_differs", "eager CPU and the reference disagree on the shape")
+        )
     return verdict
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opwright._torch import is_inexact
+from opwright.core.cause import Cause
 from opwright.core.verdict import PASS, Verdict
 from opwright.judge.arrays import C, distance, magnitude, precision, to_array, ulp
 from opwright.judge.base import Judge, shapes_match_truth
@@ -13,8 +14,13 @@ from opwright.judge.exact import compare_exactly
 from opwright.judge.mismatch import EAGER_WRONG_TOO, wrong_elements
 from opwright.judge.oracle import Arrays, Oracle, smallest_normal
 
-TOO_LOOSE = Verdict("inconclusive", "the case is so ill-conditioned that half the right answer would also pass")
-UNATTAINABLE = Verdict("inconclusive", "the reference is wrong here too when it computes in float32")
+TOO_LOOSE = Verdict(
+    "inconclusive",
+    Cause("ill_conditioned", "the case is so ill-conditioned that half the right answer would also pass"),
+)
+UNATTAINABLE = Verdict(
+    "inconclusive", Cause("reference_wrong_too", "the reference is wrong here too when it computes in float32")
+)
 _PROBES = (2, 16)
 _FLOAT64_EPS = 2.0**-52
 
@@ -63,19 +69,19 @@ class _Output:
     def judge(self, answer: np.ndarray) -> Verdict:
         oracle, error = self.oracle, self.error(answer)
         if (error <= C * self.rounding).all():
-            return self.settle(error, C * self.rounding)
+            return self.accept(error, C * self.rounding)
         if oracle.flushed is not None:
             error = np.minimum(error, distance(answer, oracle.flushed[self.k], self.dtype))
             error = np.where((answer == 0) & (np.abs(self.truth) < smallest_normal(self.dtype)), 0.0, error)
         for probes in _PROBES:
             allowed = C * self.expected_error(probes)
             if (error <= allowed).all():
-                return self.settle(error, allowed)
+                return self.accept(error, allowed)
         plausible = self.plausible_for_eager()
         allowed = plausible if oracle.judging_eager else allowed + C * self.eager_error(plausible)
         wrong = error > allowed
         if not wrong.any():
-            return self.settle(error, allowed)
+            return self.accept(error, allowed)
         if oracle.judging_eager:
             single = oracle.in_single_precision
             if single is not None:
@@ -134,7 +140,7 @@ class _Output:
                 error = np.maximum(error, np.where(counts, near, 0.0))
         return error
 
-    def settle(self, error: np.ndarray, allowed: np.ndarray) -> Verdict:
+    def accept(self, error: np.ndarray, allowed: np.ndarray) -> Verdict:
         """An answer within the bound passes, unless the bound is too loose to tell it from half the truth."""
         size = magnitude(self.truth)
         if (allowed < size / 2).any() or (error <= ulp(self.truth, self.dtype)).all():

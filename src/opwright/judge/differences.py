@@ -5,12 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from opwright.core.cause import Cause
 from opwright.core.verdict import PASS, Verdict
 from opwright.judge.arrays import FLOAT64_UNIT, C, magnitude
 from opwright.judge.mismatch import wrong_elements
 from opwright.judge.oracle import Arrays
 
-AT_A_KINK = Verdict("inconclusive", "finite differences are unreliable here: the inputs sit on a kink or a pole")
+AT_A_KINK = Verdict(
+    "inconclusive", Cause("not_smooth", "finite differences are unreliable here: the inputs sit on a kink or a pole")
+)
 _STEP = 2.0**-17
 _JITTER = 2.0**-11
 #: A slope counts as measured if its uncertainty is this far below its size.
@@ -201,11 +204,9 @@ class Differences:
             return AT_A_KINK
         expected, wrong = answer.copy(), np.zeros(answer.shape, bool)
         expected.flat[element], wrong.flat[element] = value if answer.dtype.kind == "c" else value.real, True
-        verdict = wrong_elements(probe, answer, expected, wrong, np.where(wrong, doubt, np.inf), label=label)
-        assert verdict.mismatch is not None
-        # Only this element was measured, so nothing is said of how many are wrong, or where.
-        detail, mismatch = verdict.detail.partition(";")[0], replace(verdict.mismatch, wrong=None)
-        return Verdict("fail", verdict.cause, f"{detail}, by finite differences", mismatch)
+        allowed = np.where(wrong, doubt, np.inf)
+        verdict = wrong_elements(probe, answer, expected, wrong, allowed, label=label, all_measured=False)
+        return replace(verdict, detail=f"{verdict.detail}, by finite differences")
 
 
 def _tolerated_drift(error: np.ndarray, slope: np.ndarray) -> np.ndarray:

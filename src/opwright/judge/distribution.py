@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opwright._torch import is_inexact
+from opwright.core.cause import Cause
 from opwright.core.errors import DeclarationError, describe
 from opwright.core.verdict import PASS, Mismatch, Verdict
 from opwright.judge.arrays import to_array, ulp
@@ -50,7 +51,12 @@ class _Distribution(Judge):
                 if math.isnan(value)
                 else f"(out[0].real.double() == {value.item()!r}).any().item()"
             )
-            return Verdict("fail", "an impossible value was drawn", f"{value:.9g}", Mismatch(probe, True, False))
+            return Verdict(
+                "fail",
+                Cause("impossible_draw", "an impossible value was drawn"),
+                f"{value:.9g}",
+                Mismatch(probe, True, False),
+            )
 
         # Dvoretzky-Kiefer-Wolfowitz: how far an empirical distribution may stray from the true one.
         allowed = math.sqrt(math.log(2 / _FALSE_ALARM) / (2 * draws.size))
@@ -60,15 +66,21 @@ class _Distribution(Judge):
         if gap > allowed:
             return Verdict(
                 "fail",
-                "wrong distribution",
+                Cause("wrong_distribution", "wrong distribution"),
                 f"quantiles are off by {gap:.2g}, allowed {allowed:.2g}",
                 _summary(oracle, draws),
             )
         centred = (below + above) / 2 - 0.5
         # Hoeffding, on products that are each within 1/4 of zero.
         if abs(centred[1:] @ centred[:-1]) > math.sqrt(draws.size * math.log(2 / _FALSE_ALARM) / 8):
-            return Verdict("fail", "neighbouring draws are correlated", "", _summary(oracle, draws))
-        return PASS if draws.size >= _ENOUGH else Verdict("inconclusive", "too few draws to test a distribution")
+            return Verdict(
+                "fail", Cause("correlated_draws", "neighbouring draws are correlated"), "", _summary(oracle, draws)
+            )
+        return (
+            PASS
+            if draws.size >= _ENOUGH
+            else Verdict("inconclusive", Cause("too_few_draws", "too few draws to test a distribution"))
+        )
 
 
 def _summary(oracle: Oracle, draws: np.ndarray) -> Mismatch:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opwright._torch import is_inexact
+from opwright.core.cause import Cause
 from opwright.core.verdict import PASS, Verdict, first_problem
 from opwright.judge.arrays import round_to, same, to_array
 from opwright.judge.base import Judge, shapes_match_truth
@@ -44,7 +45,14 @@ def compare_exactly(oracle: Oracle, k: int, answer: np.ndarray, *, signs: bool =
                 np.where(wrong, right, np.signbit(answer)) & (answer == 0),
             )
             probe = f"out[{k}].signbit() & (out[{k}] == 0)"
-            return wrong_elements(probe, negative, wanted, wrong, label=oracle.labels[k], cause="wrong sign of zero")
+            return wrong_elements(
+                probe,
+                negative,
+                wanted,
+                wrong,
+                label=oracle.labels[k],
+                cause=Cause("wrong_zero_sign", "wrong sign of zero"),
+            )
     return PASS
 
 

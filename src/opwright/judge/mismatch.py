@@ -2,28 +2,30 @@
 
 import numpy as np
 
+from opwright.core.cause import Cause
 from opwright.core.verdict import Mismatch, Verdict
 
-EAGER_WRONG_TOO = Verdict("inconclusive", "eager CPU is itself wrong where this answer is")
+WRONG_VALUES = Cause("wrong_values", "wrong values")
+EAGER_WRONG_TOO = Verdict("inconclusive", Cause("eager_wrong_too", "eager CPU is itself wrong where this answer is"))
 
 
 def _number(value: np.generic) -> str:
     return f"{value:.9g}" if value.dtype.kind in "fc" else str(value)
 
 
-def _kind_of_error(actual: np.ndarray, expected: np.ndarray, wrong: np.ndarray) -> tuple[str, np.ndarray]:
+def _kind_of_error(actual: np.ndarray, expected: np.ndarray, wrong: np.ndarray) -> tuple[Cause, np.ndarray]:
     """The plainest description that fits some wrong elements, and those elements."""
     if actual.dtype.kind in "fc":
         for cause, where in (
-            ("wrong values", np.isfinite(actual) & np.isfinite(expected)),
-            ("NaN where there should be none", np.isnan(actual)),
-            ("a NaN is lost", np.isnan(expected)),
-            ("infinite where it should be finite", np.isfinite(expected)),
-            ("an infinity is lost", wrong),
+            (WRONG_VALUES, np.isfinite(actual) & np.isfinite(expected)),
+            (Cause("unexpected_nan", "NaN where there should be none"), np.isnan(actual)),
+            (Cause("nan_lost", "a NaN is lost"), np.isnan(expected)),
+            (Cause("unexpected_infinity", "infinite where it should be finite"), np.isfinite(expected)),
+            (Cause("infinity_lost", "an infinity is lost"), wrong),
         ):
             if (wrong & where).any():
                 return cause, wrong & where
-    return "wrong values", wrong
+    return WRONG_VALUES, wrong
 
 
 def wrong_elements(
@@ -34,11 +36,15 @@ def wrong_elements(
     allowed: np.ndarray | float = 0.0,
     *,
     label: str = "",
-    cause: str | None = None,
+    cause: Cause | None = None,
     expected_probe: str | None = None,
     helpers: str = "",
+    all_measured: bool = True,
 ) -> Verdict:
-    """A failure at the worst of the `wrong` elements. `label` names the output, where there are several."""
+    """A failure at the worst of the `wrong` elements. `label` names the output, where there are several.
+
+    Without `all_measured`, other elements may be wrong too, so nothing is said of how many are or where.
+    """
     actual, expected, wrong = np.asarray(actual), np.asarray(expected), np.asarray(wrong)
     allowed = np.broadcast_to(allowed, actual.shape)
     kind, chosen = _kind_of_error(actual, expected, wrong)
@@ -49,7 +55,9 @@ def wrong_elements(
     detail = f"{place}expected {_number(expected[index])}, got {_number(actual[index])}"
     if allowed[index] > 0 and np.isfinite(gap[index]):
         detail += f" (off by {gap[index]:.2g}, allowed {allowed[index]:.2g})"
-    if actual.size > 1:
+    if actual.size > 1 and all_measured:
         detail += f"; {int(wrong.sum())} of {actual.size} elements are wrong"
-    mismatch = Mismatch(probe, actual, expected, allowed, index, expected_probe, helpers, wrong)
-    return Verdict("fail", (cause or kind) + (f" in {label}" if label else ""), detail, mismatch)
+    mismatch = Mismatch(
+        probe, actual, expected, allowed, index, expected_probe, helpers, wrong if all_measured else None
+    )
+    return Verdict("fail", (cause or kind).in_output(label), detail, mismatch)

@@ -18,8 +18,10 @@ _TF32_UNIT = 2.0**-10
 _NEARBY = 2.0**-5
 
 
-@dataclass
+@dataclass(frozen=True)
 class Oracle:
+    """A judge that needs other settings makes a copy with `dataclasses.replace`, which starts with empty caches."""
+
     #: The inputs by name, contiguous, and the names of those that hold data and not indices or masks.
     inputs: Mapping[str, torch.Tensor]
     data: Sequence[str]
@@ -35,14 +37,16 @@ class Oracle:
     arithmetic: Arithmetic = field(default_factory=Arithmetic)
     #: `evaluate` is a NumPy reference, and not PyTorch in float64.
     independent: bool = False
-    #: The answer under test is eager's own, so eager cannot vouch for it.
+    #: True when eager CPU is under test. Its error then cannot widen the bound.
     judging_eager: bool = False
     #: The outputs are derivatives: undefined where they are not finite, and free at a kink.
     derivative: bool = False
-    #: Nothing says that a narrow input is widened before it is used.
+    #: The operator may compute in the dtype of its narrowest input, whatever the dtype of its outputs.
     may_compute_narrow: bool = False
-    _movements: list[Arrays] = field(default_factory=list)
-    _stored_movements: dict[float, list[Arrays]] = field(default_factory=dict)
+    #: The right answer, where `evaluate` does not give it.
+    known_truth: Arrays | None = None
+    _movements: list[Arrays] = field(default_factory=list, init=False)
+    _stored_movements: dict[float, list[Arrays]] = field(default_factory=dict, init=False)
 
     @cached_property
     def arrays(self) -> Arrays:
@@ -56,7 +60,7 @@ class Oracle:
 
     @cached_property
     def truth(self) -> Arrays:
-        return self.evaluate(self.arrays)
+        return self.evaluate(self.arrays) if self.known_truth is None else self.known_truth
 
     def named(self, name: str, default: Any = None) -> Any:
         """A drawn tensor as an array, or any other drawn value."""

@@ -10,13 +10,17 @@ import numpy as np
 import torch
 
 from opwright._torch import is_inexact
+from opwright.core.cause import Cause
 from opwright.core.errors import DeclarationError, describe
 from opwright.core.quoting import quoted
 from opwright.core.verdict import PASS, Verdict, first_problem
 from opwright.judge.arrays import C, distance, magnitude, precision, same, to_array, to_tensor
 from opwright.judge.base import Judge
-from opwright.judge.mismatch import EAGER_WRONG_TOO, wrong_elements
+from opwright.judge.mismatch import EAGER_WRONG_TOO, WRONG_VALUES, wrong_elements
 from opwright.judge.oracle import Arrays, Oracle
+
+_WRONG_SELECTION = Cause("wrong_selection", "wrong values selected")
+_FALSE_CLAIM = Cause("false_claim", "it is not true that {claim}")
 
 
 class _PropertyJudge(Judge):
@@ -34,7 +38,7 @@ class _PropertyJudge(Judge):
 
 
 def _equal(
-    cause: str, probe: str, actual: np.ndarray, expected: np.ndarray, expected_probe: str | None = None
+    cause: Cause, probe: str, actual: np.ndarray, expected: np.ndarray, expected_probe: str | None = None
 ) -> Verdict:
     wrong = ~same(actual, expected)
     return (
@@ -74,7 +78,9 @@ class _Selection(_PropertyJudge):
 
         inside = (index >= 0) & (index < source.shape[dim])
         in_range_text = f"({index_text} >= 0) & ({index_text} < {source.shape[dim]})"
-        yield _equal("an index is out of range", in_range_text, inside, np.ones_like(inside))
+        yield _equal(
+            Cause("index_out_of_range", "an index is out of range"), in_range_text, inside, np.ones_like(inside)
+        )
         picked, picked_text = np.take_along_axis(source, index, dim), f"{source_text}.gather({dim}, {index_text})"
 
         first = oracle.truth[0].reshape(lined_up)
@@ -86,16 +92,20 @@ class _Selection(_PropertyJudge):
             tiny = torch.finfo(oracle.inputs[self.of].dtype).smallest_normal
             found, truth, picked = (np.where(np.abs(part) < tiny, 0.0, part) for part in (found, truth, picked))
         if self.ordered:
-            yield _equal("wrong values selected", found_text, found, truth)
+            yield _equal(_WRONG_SELECTION, found_text, found, truth)
         else:
-            yield _equal(
-                "wrong values selected", f"{found_text}.sort({dim}).values", np.sort(found, dim), np.sort(truth, dim)
-            )
-        yield _equal("an index does not point at its value", picked_text, picked, found, found_text)
+            yield _equal(_WRONG_SELECTION, f"{found_text}.sort({dim}).values", np.sort(found, dim), np.sort(truth, dim))
+        yield _equal(
+            Cause("index_value_mismatch", "an index does not point at its value"),
+            picked_text,
+            picked,
+            found,
+            found_text,
+        )
         if self.distinct:
             apart = np.diff(np.sort(index, dim), axis=dim) > 0
             yield _equal(
-                "an index is repeated",
+                Cause("index_repeated", "an index is repeated"),
                 f"{index_text}.sort({dim}).values.diff(dim={dim}) > 0",
                 apart,
                 np.ones_like(apart),
@@ -123,7 +133,7 @@ class _Properties(_PropertyJudge):
     def faults(self, oracle: Oracle, outputs: Arrays) -> Iterator[Verdict]:
         for k in self.unique:
             label = oracle.labels[k] or "the output"
-            yield self._near(oracle, f"wrong values in {label}", f"out[{k}]", outputs[k], oracle.truth[k])
+            yield self._near(oracle, WRONG_VALUES.in_output(label), f"out[{k}]", outputs[k], oracle.truth[k])
         parameters = list(inspect.signature(self.claims).parameters.values())[1:]
         drawn = {each.name: oracle.named(each.name, each.default) for each in parameters}
         arguments = {name: to_tensor(value) if name in oracle.inputs else value for name, value in drawn.items()}
@@ -132,7 +142,7 @@ class _Properties(_PropertyJudge):
         except Exception as error:
             if all(same(output, to_array(eager)).all() for output, eager in zip(outputs, oracle.eager, strict=True)):
                 raise DeclarationError(f"the judge's {self.claims.__name__} raised {describe(error)}") from error
-            yield Verdict("fail", "the answer is malformed", describe(error))
+            yield Verdict("fail", Cause("malformed_answer", "the answer is malformed"), describe(error))
             return
         spelt = ", ".join(
             f"{name}=wide({name})" if name in oracle.inputs else f"{name}={value!r}" for name, value in drawn.items()
@@ -141,12 +151,12 @@ class _Properties(_PropertyJudge):
             actual, expected = (to_array(side) for side in torch.broadcast_tensors(*map(torch.as_tensor, pair)))
             pair_source = f"{self.claims.__name__}([wide(part) for part in out], {spelt})[{claim!r}]"
             probe = f"torch.broadcast_tensors(*map(torch.as_tensor, {pair_source}))"
-            yield self._near(oracle, f"it is not true that {claim}", f"{probe}[0]", actual, expected, f"{probe}[1]")
+            yield self._near(oracle, _FALSE_CLAIM.of(claim=claim), f"{probe}[0]", actual, expected, f"{probe}[1]")
 
     def _near(
         self,
         oracle: Oracle,
-        cause: str,
+        cause: Cause,
         probe: str,
         actual: np.ndarray,
         expected: np.ndarray,

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from opwright.core.cause import Cause
 from opwright.core.verdict import PASS, Verdict
 from opwright.judge.base import Judge, shapes_match_truth
 from opwright.judge.mismatch import wrong_elements
@@ -21,7 +22,7 @@ class _NearestByte(Judge):
         if wrong.any():
             return wrong_elements("out[0]", answer.astype(np.float64), truth, wrong, _ALLOWED)
         if truth.size and truth.max() <= _ALLOWED:
-            return Verdict("inconclusive", "the right answer is all zeros")
+            return Verdict("inconclusive", Cause("all_zeros", "the right answer is all zeros"))
         return PASS
 
 

@@ -1,4 +1,4 @@
-"""What changed between two runs, case by case. They meet in temporary files, so memory does not grow with them."""
+"""What changed between two runs, case by case. Both go through temporary files, so memory stays flat."""
 
 import tempfile
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ from typing import BinaryIO, NamedTuple
 
 import msgspec
 
+from opwright.checks import result_key
 from opwright.core.errors import writing_to
 from opwright.core.result import WRONG
 from opwright.core.store import RESULTS_FILE
@@ -98,13 +99,13 @@ def _kind(was: str, now: str) -> tuple[str, bool] | None:
 
 
 def _spill(run: Run, parts: list[Path]) -> set[tuple[str, ...]]:
-    """Deal a run's results out by case, and return the ways in which they fail."""
+    """Spread a run's results over the files by case, and return the ways in which they fail."""
     encode, failures = msgspec.json.Encoder().encode, set[tuple[str, ...]]()
     with ExitStack() as stack:
         files: list[BinaryIO] = [stack.enter_context(part.open("wb")) for part in parts]
         for result in run.results():
             if result.status != "skipped":
-                key, cause = result.key, "" if result.status == "pass" else result.cause
+                key, cause = result_key(result), "" if result.status == "pass" else result.cause
                 rest = result.status, result.dtype, result.case, cause, result.expected, result.repro
                 files[hash(key) % len(files)].write(encode((*key, *rest)) + b"\n")
                 if cause:
@@ -126,7 +127,7 @@ def _note(diff: Diff, old: Outcome | None, new: Outcome | None, familiar: set[tu
     diff.added += not old
     if example is None or (found := _kind(was, now)) is None:
         return
-    # More cases of a failure that was there before, or is known, are no news.
+    # More cases of a failure that was there before, or is known, are not a change.
     if not old and (example.expected or (example.op, example.check, now, example.cause) in familiar):
         return
     if old and found[0] == "fixed":

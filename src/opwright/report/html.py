@@ -9,7 +9,8 @@ from typing import Any
 import jinja2
 import msgspec
 
-from opwright.core.names import CHECKS, DTYPES
+from opwright.checks import CHECKS
+from opwright.core.names import DTYPES
 from opwright.core.result import Result
 from opwright.report.matrix import short_dtype
 from opwright.report.reach import core_table, uncovered
@@ -41,7 +42,7 @@ def _group(group: Group) -> dict[str, Any]:
         "lines": list(map(printable, description(group))),
         "issue": example.issue,
         "script": script_of(example),
-        "count": group.census.count,
+        "count": group.counts.count,
         "tried": group.tried,
     }
 

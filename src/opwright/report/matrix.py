@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from rich.text import Text
 
+from opwright.checks import spec_of
 from opwright.core.names import DTYPES
 from opwright.core.result import Result
 from opwright.report.terminal import plain, table
@@ -26,7 +27,9 @@ def short_dtype(dtype: str) -> str:
 
 
 def matrix_lines(results: Iterable[Result]) -> Iterator[Text]:
-    cells = {(result.op, result.dtype): result for result in results if result.check == "dtypes" and result.dtype}
+    cells = {
+        (result.op, result.dtype): result for result in results if spec_of(result.check).per_dtype and result.dtype
+    }
     ops = sorted({op for op, _ in cells})
     dtypes = [dtype for dtype in DTYPES if any((op, dtype) in cells for op in ops)]
 

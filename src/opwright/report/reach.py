@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from opwright.checks import spec_of
 from opwright.core.names import DTYPES
 from opwright.core.result import FAILURES, WRONG
 from opwright.report.tally import Cell, Tally
@@ -22,14 +23,14 @@ CORE_VERDICTS = (
 
 
 def _is_judged(cell: Cell) -> bool:
-    """`dtypes` only sees whether a call runs, and `errors` whether a bad one raises."""
-    return (cell.status == "pass" or cell.status in FAILURES) and cell.check not in ("dtypes", "errors")
+    return (cell.status == "pass" or cell.status in FAILURES) and spec_of(cell.check).judges_answers
 
 
 def _core_verdict(cells: Collection[Cell], is_witnessed: bool) -> str:
     statuses = {cell.status for cell in cells}
-    # `dtypes` also tries dtypes that nobody declared, and a graph that `dynamic` finds specialised is compiled again.
-    is_refused = any(cell.status == "unsupported" and cell.check not in ("dtypes", "dynamic") for cell in cells)
+    # Refusing a dtype that nobody declared is no gap, and nor is a specialised graph, which is just compiled again.
+    refusing = (spec_of(cell.check) for cell in cells if cell.status == "unsupported")
+    is_refused = any(not (spec.per_dtype or spec.compiles) for spec in refusing)
     if statuses & WRONG:
         return "raises" if statuses & WRONG == {"error"} else "wrong"
     if not any(map(_is_judged, cells)):
@@ -73,7 +74,7 @@ def uncovered(tallies: Sequence[Tally]) -> Uncovered:
             wanted[op].update(dtypes)
         for cell in tally.cells:
             # Without an inventory, what was tried is all that is known of what is declared.
-            if cell.check != "dtypes" and not tally.inventory.selected:
+            if not spec_of(cell.check).per_dtype and not tally.inventory.selected:
                 wanted[cell.op].add(cell.dtype)
             if _is_judged(cell):
                 judged[cell.op].add(cell.dtype)

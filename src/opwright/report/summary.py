@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from opwright.core.result import BROKEN_DECLARATION, DOUBTS, FAILURES, INTERNAL_ERROR, Result, RunInfo, Status
+from opwright.checks import spec_of
+from opwright.core.cause import BROKEN_DECLARATION, INTERNAL_ERROR
+from opwright.core.result import DOUBTS, FAILURES, Result, RunInfo, Status
 from opwright.core.store import read_results, read_run
-from opwright.report.traits import Census, shared_traits
+from opwright.report.traits import ParameterCounts, shared_traits
 
 
 def counted(count: int, noun: str) -> str:
@@ -19,7 +21,7 @@ class Group:
     """Results with one cause."""
 
     example: Result
-    census: Census = field(default_factory=Census)
+    counts: ParameterCounts = field(default_factory=ParameterCounts)
     #: How many cases the same check ran on the same operator, and what only the failing ones share.
     tried: int = 0
     traits: list[str] = field(default_factory=list)
@@ -28,7 +30,7 @@ class Group:
     modules: dict[str, None] = field(default_factory=dict)
 
     def add(self, result: Result) -> None:
-        self.census.add(result)
+        self.counts.add(result)
         self.modules.update(dict.fromkeys(result.modules))
         if result.smallness < self.example.smallness:
             self.example = result
@@ -68,7 +70,7 @@ class Summary:
     @property
     def problems(self) -> list[str]:
         """Why the run is not green."""
-        count = sum(group.census.count for group in self.unexpected)
+        count = sum(group.counts.count for group in self.unexpected)
         results = f"{counted(count, 'unexpected result')} in {counted(len(self.unexpected), 'group')}"
         return [results] * bool(count) + self.faults
 
@@ -92,11 +94,11 @@ class Summary:
     def _add(self, result: Result) -> None:
         known = result.expected and bool(result.reason) and result.status != "skipped"
         self.counts[result.op]["known" if known else result.status] += 1
-        if result.cause in (BROKEN_DECLARATION, INTERNAL_ERROR):
+        if result.code in (BROKEN_DECLARATION.code, INTERNAL_ERROR.code):
             self.broken.setdefault((result.op, result.cause), f"{result.message} [{result.check}: {result.case}]")
         elif result.status in FAILURES or self.is_red(result):
             self.groups.setdefault(result.group, Group(result)).add(result)
-        elif result.status != "pass" and not result.expected and result.check != "dtypes":
+        elif result.status != "pass" and not result.expected and not spec_of(result.check).per_dtype:
             self.remarks[result.status, result.check, result.cause] += 1
         if result.support == "partial" and result.status not in FAILURES:
             self.partial_dtypes.append(result)
@@ -111,8 +113,8 @@ def summarise_results(info: RunInfo, results: Callable[[], Iterable[Result]]) ->
     summary = Summary(info)
     for result in results():
         summary._add(result)
-    tried = {(group.example.op, group.example.check): Census() for group in summary.groups.values()}
-    passed = {key: Census() for key in tried}
+    tried = {(group.example.op, group.example.check): ParameterCounts() for group in summary.groups.values()}
+    passed = {key: ParameterCounts() for key in tried}
     for result in results() if tried else ():
         if (result.op, result.check) in tried and result.status != "skipped":
             tried[result.op, result.check].add(result)
@@ -121,7 +123,7 @@ def summarise_results(info: RunInfo, results: Callable[[], Iterable[Result]]) ->
     summary.groups = dict(sorted(summary.groups.items()))
     for group in summary.groups.values():
         key = group.example.op, group.example.check
-        group.tried, group.traits = tried[key].count, shared_traits(group.census, passed[key], tried[key])
+        group.tried, group.traits = tried[key].count, shared_traits(group.counts, passed[key], tried[key])
     return summary
 
 

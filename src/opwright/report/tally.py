@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from opwright.checks import spec_of
 from opwright.core.result import FAILURES, Inventory, Result
 from opwright.report.runs import Run
 from opwright.report.summary import Summary
@@ -54,6 +55,6 @@ def tally(run: Run) -> Tally:
         counted.cells[cell] += 1
         if result.status in FAILURES and result.smallness <= counted.examples.get(cell, result).smallness:
             counted.examples[cell] = result
-        elif status == "pass" and result.native is None and result.check == "values":
+        elif status == "pass" and result.native is None and spec_of(result.check).plain_call:
             counted.unwitnessed.add(result.op)
     return counted

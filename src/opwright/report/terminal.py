@@ -23,7 +23,7 @@ def printable(text: str) -> str:
 
 
 def plain(text: str, style: str = "") -> Text:
-    """Text whose control characters cannot steer the terminal."""
+    """Text whose control characters cannot control the terminal."""
     return Text(printable(text), style)
 
 
@@ -75,14 +75,14 @@ def description(group: Group) -> list[str]:
     lines = [f"shared    {'; '.join(group.traits)}"] if group.traits else []
     lines += [f"modules   {_some_of(group.modules)}"] * bool(group.modules)
     lines += example.smallest or example.details
-    worst = example.message.removeprefix(example.cause).lstrip(":. ")
-    if worst and not any(line.startswith("worst") for line in lines):
-        lines.append(f"{'worst' if example.status == 'fail' else 'message':<9} {worst}")
+    # The lines of a shrunk wrong answer end with its own worst element.
+    if example.detail and not (example.smallest and example.status == "fail"):
+        lines.append(f"{'worst' if example.status == 'fail' else 'message':<9} {example.detail}")
     return lines
 
 
 def group_lines(group: Group, info: RunInfo, folder: Path | None) -> Iterator[Text]:
-    example, count = group.example, group.census.count
+    example, count = group.example, group.counts.count
     stage = f" at {example.stage}" if example.stage not in (None, "compare") else ""
     headline = Text(example.status.upper(), _STYLES.get(example.status, "yellow")) + plain(
         f" {example.op}, {example.check}", "bold"
@@ -106,7 +106,7 @@ def known_lines(summary: Summary) -> Iterator[Text]:
         yield Text("Known failures and allowed fallbacks", "bold")
     for (op, reason), groups in by_reason.items():
         checks = ", ".join(dict.fromkeys(group.example.check for group in groups))
-        count = sum(group.census.count for group in groups)
+        count = sum(group.counts.count for group in groups)
         yield plain(f"  {op}", "cyan") + plain(f" ({checks}; {count:,}): {reason} {groups[0].example.issue}".rstrip())
         if modules := {name for group in groups for name in group.modules}:
             yield plain(f"    in {_some_of(modules)}")
@@ -116,7 +116,7 @@ def _remarks(summary: Summary) -> Iterator[Text]:
     if summary.partial_dtypes:
         yield Text("Partly supported dtypes", "bold")
     for result in summary.partial_dtypes[:_MOST_REMARKS]:
-        yield plain(f"  {result.op} {result.dtype}: {result.message.partition(': ')[2][:240]}")
+        yield plain(f"  {result.op} {result.dtype}: {result.detail[:240]}")
     if len(summary.partial_dtypes) > _MOST_REMARKS:
         yield Text(f"  and {len(summary.partial_dtypes) - _MOST_REMARKS} more: see `opwright dtypes`")
     merged: defaultdict[tuple[Status, str], dict[str, int]] = defaultdict(dict)

@@ -16,7 +16,7 @@ _ENOUGH_PROGRAMS = 200
 
 
 @dataclass
-class Census:
+class ParameterCounts:
     """How often each parameter takes each value in a set of results."""
 
     count: int = 0
@@ -62,7 +62,7 @@ def _thresholds(failing: Counter[int], tried: Counter[int], unit: str) -> list[t
     return [(larger, f"only above {below} {unit}"), (smaller, f"only up to {high} {unit}")]
 
 
-def shared_traits(failing: Census, passed: Census, tried: Census) -> list[str]:
+def shared_traits(failing: ParameterCounts, passed: ParameterCounts, tried: ParameterCounts) -> list[str]:
     """`tried` counts every case of the same operator and check, the failing ones included."""
     candidates: list[tuple[float, str]] = []
 
@@ -91,7 +91,7 @@ def shared_traits(failing: Census, passed: Census, tried: Census) -> list[str]:
     return [phrase for _, phrase in sorted(candidates)[:4]] or _what_avoids_it(passed, tried)
 
 
-def _what_avoids_it(passed: Census, tried: Census) -> list[str]:
+def _what_avoids_it(passed: ParameterCounts, tried: ParameterCounts) -> list[str]:
     """A failure with several triggers shares no trait, but the cases that pass do."""
     triggers, chance = [], 1.0
     for name in tried.labels:

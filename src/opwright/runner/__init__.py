@@ -1,6 +1,3 @@
-"""Planning, workers, batching, shrinking and expectations.
-
-The parent process only routes and stores results, and imports no torch. `session` and what it imports run in workers.
-"""
+"""The parent process. It schedules cases on workers and stores their results, and never imports torch."""
 
 __all__: list[str] = []

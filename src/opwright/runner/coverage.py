@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from functools import partial
 
-from opwright.runner.crew import Crew
-from opwright.runner.settings import Limits, Selection, Setup
-from opwright.runner.worker import Worker
+from opwright.core.settings import Limits, Selection, Setup
+from opwright.runner.pool.pool import WorkerPool
+from opwright.runner.pool.preload import preload_for
+from opwright.runner.pool.worker import Worker
+from opwright.worker.messages import CoreOverloads, Describe, DispatchedOverloads
 
 
 @dataclass(frozen=True)
@@ -19,11 +21,12 @@ def core_coverage(setup: Setup, selection: Selection, limits: Limits) -> CoreCov
     reached: set[str] = set()
 
     def record(op: str, worker: Worker) -> None:
-        reached.update(*worker.ask("dispatched", op))
+        reached.update(list(worker.stream(DispatchedOverloads(op))))
 
-    with Crew(setup, limits) as crew:
-        (found,) = crew.workers[0].ask("describe", selection)
-        (core,) = crew.workers[0].ask("core_aten")
-        crew.work(partial(record, op) for op in found.ops)
+    preload_for(setup, traces=True)
+    with WorkerPool(setup, limits) as pool:
+        found = pool.workers[0].ask(Describe(selection))
+        core = list(pool.workers[0].stream(CoreOverloads()))
+        pool.work(partial(record, op) for op in found.ops)
     missing = [name for name in core if name not in reached]
     return CoreCoverage(len(core), len(core) - len(missing), missing)

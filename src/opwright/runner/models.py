@@ -8,23 +8,26 @@ from pathlib import Path
 
 from opwright.core.errors import UsageError
 from opwright.core.names import RECORDING_SUFFIX
-from opwright.runner.run import Request, preload_for
-from opwright.runner.settings import Setup
-from opwright.runner.worker import Worker, WorkerLost
+from opwright.core.settings import Setup
+from opwright.runner.config import RunConfig
+from opwright.runner.pool.preload import preload_for
+from opwright.runner.pool.process import LocalWorker
+from opwright.runner.pool.worker import WorkerLost
+from opwright.worker.messages import RecordModel
 
 
 @contextmanager
-def with_model(request: Request) -> Iterator[Request]:
-    if (model := request.model) is None:
-        yield request
+def with_model(config: RunConfig) -> Iterator[RunConfig]:
+    if (model := config.model) is None:
+        yield config
         return
     with tempfile.TemporaryDirectory(prefix="opwright-") as folder:
         file = Path(folder, f"model{RECORDING_SUFFIX}")
-        setup = replace(request.setup, catalogs=(str(file),))
-        preload_for(setup, request.selection.checks)
+        setup = replace(config.setup, catalogs=(str(file),))
+        preload_for(setup, config.checks)
         try:
-            with Worker(Setup(imports=setup.imports), request.limits.bytes()) as worker:
-                list(worker.ask("record_model", model, request.backward, file))
+            with LocalWorker(Setup(imports=setup.imports), config.limits.bytes()) as worker:
+                worker.ask(RecordModel(model, config.backward, file))
         except WorkerLost as lost:
             raise UsageError(f"--from-model: a worker was lost while running {model}: {lost}") from lost
-        yield replace(request, setup=setup)
+        yield replace(config, setup=setup)

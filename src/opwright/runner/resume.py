@@ -4,10 +4,10 @@ from collections import defaultdict, deque
 from collections.abc import Iterable
 from pathlib import Path
 
-from opwright.core.case import Case
+from opwright.checks import result_key, spec_of
 from opwright.core.errors import UsageError
 from opwright.core.result import Result, RunInfo
-from opwright.runner.settings import EAGER_CHUNK, Chunk, History
+from opwright.core.settings import EAGER_CHUNK, Chunk, History
 
 
 def check_resumable(folder: Path, earlier: RunInfo, now: RunInfo) -> None:
@@ -27,31 +27,28 @@ def check_resumable(folder: Path, earlier: RunInfo, now: RunInfo) -> None:
         raise UsageError(f"cannot resume the run in {folder}: {reason}. Leave out --resume to start again")
 
 
-class Stored:
-    """Which cases have a result already. Hashes keep a million of them small."""
+class StoredCases:
+    """Which cases have a result already. It keeps hashes, so that a million of them take little memory."""
 
     def __init__(self) -> None:
         self._hashes: set[int] = set()
 
     def add(self, result: Result) -> None:
-        self._hashes.add(hash(result.key))
+        self._hashes.add(hash(result_key(result)))
 
     def holds(self, op: str, check: str, case: str) -> bool:
-        if not self._hashes:
-            return False
-        name = Case.parse(case)["dtype"] if case and check == "dtypes" else case
-        return hash((op, check, name)) in self._hashes
+        return bool(self._hashes) and hash((op, check, spec_of(check).result_name(case))) in self._hashes
 
 
 def histories(results: Iterable[Result], failures: Iterable[Result]) -> dict[tuple[str, ...], History]:
     """For each failure's group, the cases stored just before it. They stand in for what its worker had run."""
-    groups = {failure.key: failure.group for failure in failures}
+    groups = {result_key(failure): failure.group for failure in failures}
     wanted = {key[:2] for key in groups}
     recent: defaultdict[tuple[str, str], deque[str]] = defaultdict(lambda: deque(maxlen=EAGER_CHUNK))
     found: dict[tuple[str, ...], History] = {}
     for result in results:
         if (unit := (result.op, result.check)) in wanted and result.status != "skipped":
-            if result.key in groups:
-                found[groups[result.key]] = (Chunk(*unit, tuple(recent[unit])),)
+            if result_key(result) in groups:
+                found[groups[result_key(result)]] = (Chunk(*unit, tuple(recent[unit])),)
             recent[unit].append(result.case)
     return found

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from opwright._torch import reallocate
+from opwright._torch import reallocate, version_counter
 from opwright.xla._table import jax_dtype
 
 Order = tuple[int, ...]
@@ -61,7 +61,7 @@ def to_array(tensor: Tensor, order: Order, device: Any) -> Any:
         return _elements(tensor, order)
     if tensor.is_inference():
         return jax.device_put(_elements(tensor, order), device)
-    state = tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype, order, device, tensor._version
+    state = tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype, order, device, version_counter(tensor)
     if not (known := _WEIGHTS.get(tensor)) or known.state != state:
         known = _WEIGHTS[tensor] = _Weight(state, jax.device_put(_elements(tensor, order), device))
     return known.array

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from opwright.catalog.aten._borrowing import aten, borrow, like, same
-from opwright.catalog.families._common import Array, Function, steering
+from opwright.catalog.families._common import Array, Function, as_exact
 from opwright.catalog.families._windows import Window, adaptive_mean, each, summed_into
 from opwright.catalog.families.convolution import convolve, convolve_transposed, fold_of
 from opwright.catalog.families.interpolation import grid_sampled, interpolated
@@ -118,7 +118,7 @@ def max_pool2d_backward(draw: Draw) -> Call:
         uses=[x],
         build=lambda _, x: aten.max_pool2d_with_indices(x.double(), *geometry)[1],
     )
-    return call(grad, x, *geometry, steering(indices))
+    return call(grad, x, *geometry, as_exact(indices))
 
 
 def _adaptive_backward(grad: Array, x: Array) -> Array:

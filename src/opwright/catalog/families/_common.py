@@ -25,9 +25,9 @@ def any_tensor(draw: Draw, rank: Rank = (0, 6), **limits: Any) -> TensorSpec:
     return draw.tensor("x", dtypes=ALL, rank=rank, domain=EXTREME, **limits)
 
 
-def steering(spec: TensorSpec) -> TensorSpec:
+def as_exact(spec: TensorSpec) -> TensorSpec:
     """Marks counts, labels and the like, whose values must not be nudged or differentiated."""
-    return spec and replace(spec, steers=True)
+    return spec and replace(spec, is_index_or_mask=True)
 
 
 def with_extent(shape: Shape, dim: int, extent: int) -> Shape:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from opwright.catalog.families._common import Array, steering
+from opwright.catalog.families._common import Array, as_exact
 from opwright.core.call import call
 from opwright.inputs.domain import FINITE, MODERATE
 from opwright.inputs.draw import Draw
@@ -79,7 +79,7 @@ def pivots(draw: Draw, lu: TensorSpec) -> TensorSpec:
     def build(any_numbers: torch.Tensor) -> torch.Tensor:
         return (any_numbers % max(rows, 1)).maximum(torch.arange(count)) + 1
 
-    return steering(draw.tensor("pivots", (*lu.shape[:-2], count), dtype=torch.int32, domain=MODERATE, build=build))
+    return as_exact(draw.tensor("pivots", (*lu.shape[:-2], count), dtype=torch.int32, domain=MODERATE, build=build))
 
 
 def unpacked(lu: Array, swaps: Array) -> tuple[Array, Array, Array]:

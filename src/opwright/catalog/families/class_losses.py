@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from opwright.catalog.families._common import Array, steering
+from opwright.catalog.families._common import Array, as_exact
 from opwright.catalog.families._layers import extents, spatial
 from opwright.catalog.families._losses import loss_reduction, reduced
 from opwright.core.call import OMIT, Call, call
@@ -131,7 +131,7 @@ def ctc_loss(draw: Draw) -> Call:
     scores = draw.tensor(
         "x", (2 * length + 2, batch, 5), domain=MODERATE, build=lambda x: x.log_softmax(-1), grad=False
     )
-    targets = steering(draw.tensor("targets", (batch, length), dtype=torch.int64, domain=Domain(1, 3)))
+    targets = as_exact(draw.tensor("targets", (batch, length), dtype=torch.int64, domain=Domain(1, 3)))
     times, lengths = [2 * length + 2 - n for n in range(batch)], [max(1, length - n) for n in range(batch)]
     return call(
         scores,

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from opwright.catalog.families._common import Array, steering
+from opwright.catalog.families._common import Array, as_exact
 from opwright.catalog.families._layers import extents
 from opwright.catalog.families.indexing import INDEX_DTYPES
 from opwright.core.call import OMIT, Call, call
@@ -95,7 +95,7 @@ def bag_offsets(draw: Draw, bags: int, index: TensorSpec, closed: bool) -> Tenso
         return torch.cat([starts[:-1], torch.tensor([index.numel])]) if closed else starts
 
     offsets = draw.tensor("offsets", (bags + closed,), dtype=index.dtype, domain=Domain(0, 9), build=build)
-    return steering(offsets)
+    return as_exact(offsets)
 
 
 @opinfo(

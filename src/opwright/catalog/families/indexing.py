@@ -4,7 +4,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from opwright.catalog.families._common import Array, any_tensor, steering, with_extent
+from opwright.catalog.families._common import Array, any_tensor, as_exact, with_extent
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import opinfo
 from opwright.inputs.domain import EXTREME, Domain
@@ -104,4 +104,4 @@ def one_hot(draw: Draw) -> Call:
     index = draw.tensor(
         "index", dtypes=[torch.int64], nonempty=classes in (OMIT, -1), max_size=4099, domain=Domain(0, 4)
     )
-    return call(steering(index), classes)
+    return call(as_exact(index), classes)

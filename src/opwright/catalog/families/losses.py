@@ -10,7 +10,7 @@ import scipy.special
 import torch
 import torch.nn.functional as F
 
-from opwright.catalog.families._common import Array, Function, steering
+from opwright.catalog.families._common import Array, Function, as_exact
 from opwright.catalog.families._layers import extents
 from opwright.catalog.families._losses import loss_reduction, reduced, reducing_losses
 from opwright.catalog.families.class_losses import class_weights
@@ -54,7 +54,7 @@ _SIGNS = Domain(-1, 1, finite=True, moderate=True, nonzero=True, step=1)
 
 
 def _signs(draw: Draw, shape: Shape) -> TensorSpec:
-    return steering(draw.tensor("target", shape, domain=_SIGNS))
+    return as_exact(draw.tensor("target", shape, domain=_SIGNS))
 
 
 def _weighted_loss(fn: Function, losses: Function) -> OpInfo:

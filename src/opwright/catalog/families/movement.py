@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from opwright._torch import is_inexact
-from opwright.catalog.families._common import Array, Function, any_tensor, as_tuple, steering
+from opwright.catalog.families._common import Array, Function, any_tensor, as_exact, as_tuple
 from opwright.catalog.families._layers import extents
 from opwright.catalog.families.views import diagonal_options
 from opwright.core.call import OMIT, Call, call
@@ -161,7 +161,7 @@ def repeat_interleave(draw: Draw) -> Call:
     dim = draw.dim("dim", of=x, also=[OMIT])
     count, repeats = x.numel if dim is OMIT else x.shape[dim], draw.choice("repeats", (2, 0, 1, "each"))
     if repeats == "each":
-        return call(x, steering(draw.tensor("counts", (count,), dtype=torch.int64, domain=Domain(0, 3))), dim=dim)
+        return call(x, as_exact(draw.tensor("counts", (count,), dtype=torch.int64, domain=Domain(0, 3))), dim=dim)
     return call(x, repeats, dim=dim, output_size=draw.choice("output_size", {OMIT: OMIT, "given": count * repeats}))
 
 

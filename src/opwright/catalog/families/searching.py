@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from opwright.catalog.families._common import ANY_FINITE, Array, any_tensor, steering
+from opwright.catalog.families._common import ANY_FINITE, Array, any_tensor, as_exact
 from opwright.catalog.families._elementwise import NOT_COMPLEX
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo, opinfo
@@ -121,7 +121,7 @@ unique_consecutive = OpInfo(torch.unique_consecutive, _duplicates, numpy=_unique
 
 @opinfo(torch.bincount, numpy=np.bincount, invalid={"negative": call(torch.tensor([1, -1])), "floats": call(shaped(3))})
 def bincount(draw: Draw) -> Call:
-    x = steering(draw.tensor("x", dtypes=INTEGERS, rank=1, domain=Domain(0, 100)))
+    x = as_exact(draw.tensor("x", dtypes=INTEGERS, rank=1, domain=Domain(0, 100)))
     precision = draw.option("weights_dtype", *FULL_FLOATS)
     weights = precision and draw.tensor("weights", x.shape, dtype=precision, grad=False)
     return call(x, weights=weights, minlength=draw.option("minlength", 0, 3, 200))

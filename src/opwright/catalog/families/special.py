@@ -7,7 +7,7 @@ import numpy as np
 import scipy.special
 import torch
 
-from opwright.catalog.families._common import Array, Function, steering
+from opwright.catalog.families._common import Array, Function, as_exact
 from opwright.catalog.families._elementwise import NOT_COMPLEX, binary, unary
 from opwright.core.call import Call, call
 from opwright.core.opinfo import OpInfo, opinfo
@@ -45,7 +45,7 @@ def _polynomial(fn: Function, evaluate: Function) -> OpInfo:
         x = draw.tensor("x", dtypes=FULL_FLOATS + INTEGERS, domain=Domain(-3, 3, finite=True, moderate=True))
         if draw.choice("n_is", ("tensor", "scalar")) == "scalar":
             return call(x, draw.choice("n", (2, 0, 1, 5, 9)))
-        return call(x, steering(draw.tensor("n", draw.broadcast("n", x.shape), dtype=torch.int64, domain=Domain(0, 9))))
+        return call(x, as_exact(draw.tensor("n", draw.broadcast("n", x.shape), dtype=torch.int64, domain=Domain(0, 9))))
 
     return OpInfo(fn, inputs, numpy=lambda x, n: evaluate(n, x))
 

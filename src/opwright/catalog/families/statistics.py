@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from opwright._torch import is_inexact
-from opwright.catalog.families._common import FULL_INEXACT, Array, Function, steering
+from opwright.catalog.families._common import FULL_INEXACT, Array, Function, as_exact
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo, opinfo
 from opwright.inputs.domain import MODERATE, UNIT, Domain
@@ -78,7 +78,7 @@ def _quantiles(fn: Function, numpy: Function) -> OpInfo:
         # Between an infinity and its neighbour, the result depends on the formula.
         x = draw.tensor("x", dtypes=FULL_FLOATS, nonempty=True, max_size=1100, build=lambda x: x.where(~x.isinf(), 9))
         q = draw.choice("q", (0.5, 0.25, 0.0, 1.0, 0.875, "tensor"))
-        q = steering(draw.tensor("qs", (3,), domain=replace(UNIT, step=0.125))) if q == "tensor" else q
+        q = as_exact(draw.tensor("qs", (3,), domain=replace(UNIT, step=0.125))) if q == "tensor" else q
         how = draw.option("interpolation", "linear", "lower", "higher", "nearest", "midpoint")
         return call(x, q, dim=draw.dim("dim", of=x, also=[OMIT]), keepdim=draw.flag("keepdim"), interpolation=how)
 

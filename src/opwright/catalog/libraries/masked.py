@@ -147,7 +147,7 @@ def _mask(draw: Draw, name: str, x: TensorSpec) -> Any:
     shape = draw.broadcast(name, x.shape)
     if form == "bool":
         return draw.mask(name, shape)
-    return replace(draw.tensor(name, shape, dtype=torch.int64, domain=Domain(low=0, high=1)), steers=True)
+    return replace(draw.tensor(name, shape, dtype=torch.int64, domain=Domain(low=0, high=1)), is_index_or_mask=True)
 
 
 def _entry(

@@ -1,0 +1,1 @@
+import torch._inductor.compile_fx  # noqa: F401

@@ -1,0 +1,1 @@
+import torch.fx.experimental.symbolic_shapes  # noqa: F401

@@ -1,0 +1,49 @@
+"""Why a case did not pass, as a code with fields. Programs decide by the code, and people read the rendered text."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+
+@dataclass(frozen=True)
+class Cause:
+    """`str(cause)` is the same for every case that goes wrong in this way, so failures are grouped by it.
+
+    Stored expectations match that text, so a released template must not be reworded.
+    """
+
+    code: str
+    #: A `str.format` template over `fields`.
+    template: str
+    fields: Mapping[str, object] = field(default_factory=dict)
+    #: The output that is affected, where there are several.
+    output: str = ""
+    #: When it goes wrong, such as "under vmap".
+    circumstance: str = ""
+
+    def of(self, **fields: object) -> "Cause":
+        return replace(self, fields=fields)
+
+    def in_output(self, label: str) -> "Cause":
+        return replace(self, output=label)
+
+    def under(self, circumstance: str) -> "Cause":
+        return replace(self, circumstance=f"{self.circumstance} {circumstance}".lstrip())
+
+    def __str__(self) -> str:
+        parts = (self.template.format_map(self.fields), self.output and f"in {self.output}", self.circumstance)
+        return " ".join(filter(None, parts))
+
+
+# These are shared between packages. Any other cause is declared in the file that finds it.
+
+NO_CAUSE = Cause("", "")
+#: The OpInfo is at fault, and not the operator.
+BROKEN_DECLARATION = Cause("broken_declaration", "broken declaration")
+INTERNAL_ERROR = Cause("internal_error", "internal error in opwright")
+SKIPPED_BY_EXPECTATION = Cause("skipped_by_expectation", "an expectation skips it")
+MEMORY_LIMIT = Cause("memory_limit", "memory grew past the limit")
+
+#: Results that were stored without a code get one from their text, where a decision depends on it.
+CODES_BY_STORED_TEXT = {
+    str(cause): cause.code for cause in (BROKEN_DECLARATION, INTERNAL_ERROR, SKIPPED_BY_EXPECTATION, MEMORY_LIMIT)
+}

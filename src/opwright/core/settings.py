@@ -1,0 +1,110 @@
+"""What a run is asked to do, as plain data that travels to workers."""
+
+import logging
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from opwright.core.names import Depth
+from opwright.core.query import Query
+from opwright.core.shards import Shard
+
+#: The most cases in a chunk, on a backend that does not compile.
+EAGER_CHUNK = 250
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What is under test, and where. Every worker loads this first."""
+
+    backend: str = "cpu"
+    impl: str | None = None
+    #: Where the operators are declared. With none, the built-in catalog is used.
+    catalogs: tuple[str, ...] = ()
+    #: Modules to import before anything else, such as a vendor's device plugin.
+    imports: tuple[str, ...] = ()
+    #: From Python callers: a cloudpickle of (OpInfos or None, impl or None, Backend or None).
+    objects: bytes | None = None
+    seed: int = 0
+    batch: bool = True
+    #: Workers take these device indices in turn.
+    devices: tuple[int, ...] = ()
+    #: Let what the code under test prints reach the terminal.
+    show_output: bool = False
+    #: Workers send the parent their log records of this level and above. The default is the level in force here.
+    log_level: int = field(default_factory=logging.getLogger("opwright").getEffectiveLevel)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which cases to run."""
+
+    #: Each of these three selects everything if it is empty.
+    queries: tuple[Query, ...] = ()
+    checks: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
+    depth: Depth = "standard"
+    #: One case by its exact id, whether or not the plan holds it.
+    case: str | None = None
+    #: Probes of dtypes also judge their answers, for a support matrix that can say `wrong`.
+    judge_support: bool = False
+    shard: Shard = field(default_factory=Shard)
+
+
+@dataclass(frozen=True)
+class Limits:
+    jobs: int = field(default_factory=available_cores)
+    #: Seconds for one case. The default depends on whether the backend compiles.
+    timeout: float | None = None
+    #: Bytes for one worker. The default leaves a share for each worker and one for everything else.
+    memory: int | None = None
+
+    def seconds(self, compiles: bool) -> float:
+        return self.timeout or (600.0 if compiles else 60.0)
+
+    def bytes(self) -> int:
+        return self.memory or min(16 << 30, max(2 << 30, psutil.virtual_memory().total // (self.jobs + 1)))
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What turns a run red."""
+
+    expect: Path | None = None
+    update_expectations: bool = False
+    allow_fallback: bool = False
+    strict: bool = False
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Cases of one operator and check, which one worker runs in order."""
+
+    op: str
+    check: str
+    cases: tuple[str, ...]
+
+
+#: What a worker has run since it started, oldest first, as far back as is remembered.
+History = tuple[Chunk, ...]
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a worker finds once it has loaded a `Setup`."""
+
+    #: The selected operators, and all that the catalogs hold.
+    ops: tuple[str, ...]
+    all_ops: tuple[str, ...]
+    #: Those of them that are PyTorch's own, and so may have known bugs.
+    builtin: frozenset[str]
+    backend: str
+    compiles: bool
+    versions: dict[str, str]
+    machine: dict[str, str]

@@ -1,0 +1,17 @@
+"""Logging how long a step took."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def timed(log: logging.Logger, message: str, *arguments: object) -> Iterator[None]:
+    """Log `message` with the step's duration once it ends, also if it ends with an error."""
+    started, outcome = time.perf_counter(), "raised after"
+    try:
+        yield
+        outcome = "took"
+    finally:
+        log.info(f"{message} {outcome} %.3f s", *arguments, time.perf_counter() - started)

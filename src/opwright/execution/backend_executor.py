@@ -1,0 +1,132 @@
+"""Running programs on a backend, and keeping the evidence of where they ran."""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from opwright.core.backend import Backend, Compiled, Evidence, StageError, stage
+from opwright.core.cause import Cause
+from opwright.core.errors import describe
+from opwright.core.heartbeat import Heartbeat, Phase
+from opwright.core.result import Stage, Status
+from opwright.core.verdict import EarlyVerdict, Mismatch, Verdict
+from opwright.execution.batching import Compiler
+from opwright.execution.delegation import DelegationWatch
+from opwright.execution.executor import Executor, Outcome, Tensors
+from opwright.execution.program import Program
+from opwright.inputs.sample import Sample
+
+_RAISED = Cause("raised", "{error}")
+_NOT_A_TENSOR = Cause("not_a_tensor", "it does not return a tensor")
+#: Addresses, shapes, numbers and dtypes, which differ between cases that raise for the same reason.
+_PARTICULARS = re.compile(
+    r"0x[0-9a-f]+|\[[-\d, ]*\]|\([-\d, ]*\)|(?<![A-Za-z\d])-?\d[\d.]*(e[-+]?\d+)?"
+    r"|\b(torch\.|c10::)?(b?float\d*(_\w+)?|u?int\d+(_t)?|complex\d+|bool|half|double|long|short|char|byte|complex\w+)\b",
+    re.IGNORECASE,
+)
+
+
+def _raised(backend: Backend, raised: BaseException) -> Verdict:
+    where: Stage
+    where, error = (raised.stage, raised.error) if isinstance(raised, StageError) else ("run", raised)
+    text = describe(error)
+    status: Status = "unsupported" if backend.refuses(error) else "error"
+    return Verdict(status, _RAISED.of(error=_PARTICULARS.sub("_", text)[:110]), text, stage=where, error=error)
+
+
+@dataclass
+class BackendExecutor(Executor):
+    """Runs the programs of one case, and sums up the evidence from all of them."""
+
+    compiler: Compiler
+    heartbeat: Heartbeat
+    use_batches: bool = True
+    #: Called with each program and its inputs just before it runs.
+    before_run: Callable[[Program, Tensors], None] | None = None
+    used_batch: bool = False
+    _seen: list[Evidence] = field(default_factory=list)
+
+    @property
+    def evidence(self) -> Evidence:
+        """The case is native only if every run was."""
+        natives = {each.native for each in self._seen}
+        fell_back = sorted({name for each in self._seen for name in each.fell_back})
+        return Evidence(False if False in natives else True if natives == {True} else None, fell_back)
+
+    def running_oracle(self) -> AbstractContextManager[None]:
+        return self.heartbeat.during(Phase.SUBJECT if self.is_eager_cpu else Phase.ORACLE)
+
+    def _compile(self, program: Program, tensors: Tensors) -> Compiled:
+        with stage("compile"):
+            if program.dynamic:
+                return self.compiler.dynamic(program, tensors)
+            if not self.backend.compiles:
+                return self.backend.compile(program.inner(), tensors)
+            batched = self.compiler.from_batch(program, tensors) if self.use_batches else None
+            self.used_batch |= batched is not None
+            return batched or self.compiler.alone(program, tensors)
+
+    def run(self, sample: Sample, program: Program, tensors: Tensors) -> Outcome:
+        if self.before_run:
+            self.before_run(program, tensors)
+        backend, op, compiled = self.backend, sample.recipe.op, list[Compiled]()
+        plain_call = self.impl is not None and not program.wrappers and not program.dynamic
+        delegation = DelegationWatch(op.fn) if plain_call and not backend.compiles else None
+
+        def f(*inputs: torch.Tensor) -> Any:
+            if not (compiled and program.dynamic):
+                compiled.append(self._compile(program, inputs))
+            with delegation or nullcontext():
+                return compiled[-1].run(*inputs)
+
+        try:
+            placed = [backend.place(tensor) for tensor in tensors]
+            for name, tensor in zip(program.inputs, placed, strict=True):
+                if name in program.requires_grad:
+                    tensor.requires_grad_()
+            if backend.compiles and not program.wrappers:
+                # It is compiled before the watch begins, so that what a compiler runs is not taken for evidence.
+                compiled.append(self._compile(program, placed))
+                runnable = compiled[-1].run
+            else:
+                runnable = program.around(f)
+            with backend.watch() as seen:
+                raw = tuple(runnable(*placed))
+            _require_tensors(raw)
+            outputs = tuple(backend.fetch(out.detach()) for out in raw)
+        except EarlyVerdict:
+            raise
+        except (Exception, SystemExit) as error:
+            raise EarlyVerdict(_raised(backend, error)) from error
+        self._record([seen, *(each.evidence for each in compiled)])
+        if self.impl is not None and (delegation or self._watch_plain_call(sample, self.impl)).only_delegated:
+            self._seen.append(Evidence(False, [f"{op.name} itself, which the --impl only calls"]))
+        return Outcome(outputs, placed, raw)
+
+    def _record(self, sources: Sequence[Evidence]) -> None:
+        """One run is native if compiling or watching it showed so, and neither showed otherwise."""
+        fell_back = [name for each in sources for name in each.fell_back]
+        natives = {each.native for each in sources}
+        self._seen.append(
+            Evidence(False if fell_back or False in natives else True if True in natives else None, fell_back)
+        )
+
+    def _watch_plain_call(self, sample: Sample, impl: Callable[..., Any]) -> DelegationWatch:
+        """Compilers and transforms would trace the watch itself, so under those it gets a plain call of its own."""
+        watch = DelegationWatch(sample.recipe.op.fn)
+        with suppress(Exception):
+            call = sample.recipe.bind([self.backend.place(tensor) for tensor in sample.fresh()])
+            with watch:
+                call.apply(impl)
+        return watch
+
+
+def _require_tensors(outputs: Sequence[Any]) -> None:
+    for k, output in enumerate(outputs):
+        if not isinstance(output, torch.Tensor):
+            mismatch = Mismatch(f"isinstance(out[{k}], torch.Tensor)", False, True)
+            raise EarlyVerdict(Verdict("fail", _NOT_A_TENSOR, f"got {type(output).__name__}", mismatch))

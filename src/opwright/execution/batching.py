@@ -1,0 +1,173 @@
+"""Compiling many programs as one function. Each keeps inputs of its own, so no two share work."""
+
+import logging
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+
+from opwright._torch import move_with_layout
+from opwright.core.backend import Backend, Compiled, TensorFunction
+from opwright.core.heartbeat import Heartbeat
+from opwright.core.timing import timed
+from opwright.execution.program import Program, define, function, tuple_of
+
+_log = logging.getLogger(__name__)
+#: A batch that fails is split into this many parts.
+_SPLIT = 4
+
+
+def signature(program: Program, tensors: Sequence[torch.Tensor]) -> Hashable:
+    """What must be equal for one compiled function to serve two calls."""
+    forms = [
+        (t.dtype, tuple(t.shape), t.stride(), t.storage_offset(), t.is_conj(), t.is_neg(), t.requires_grad)
+        for t in tensors
+    ]
+    return (program.source, *map(id, program.names.values()), *forms)
+
+
+@dataclass(frozen=True)
+class Member:
+    """One program in a batch."""
+
+    program: Program
+    #: Example inputs on the CPU, which stand in while another member is being run.
+    inputs: Sequence[torch.Tensor]
+    output_count: int
+
+    @staticmethod
+    def of(program: Program, inputs: Sequence[torch.Tensor], output_count: int) -> "Member":
+        copies = [move_with_layout(t.detach(), "cpu").requires_grad_(t.requires_grad) for t in inputs]
+        return Member(program, copies, output_count)
+
+    @property
+    def training(self) -> bool:
+        return any(tensor.requires_grad for tensor in self.inputs)
+
+
+class Compiler:
+    """Hands out compiled programs: from a batch where one was built, or else compiled alone."""
+
+    def __init__(self, backend: Backend, heartbeat: Heartbeat) -> None:
+        self._backend, self._heartbeat = backend, heartbeat
+        self._batched: dict[Hashable, Compiled] = {}
+        self._alone: dict[Hashable, Compiled | Exception] = {}
+
+    def clear(self) -> None:
+        self._batched.clear()
+        self._alone.clear()
+        self._backend.reset()
+
+    def from_batch(self, program: Program, tensors: Sequence[torch.Tensor]) -> Compiled | None:
+        return self._batched.get(signature(program, tensors)) if self._batched else None
+
+    def alone(self, program: Program, tensors: Sequence[torch.Tensor]) -> Compiled:
+        key = signature(program, tensors)
+        if key not in self._alone:
+            try:
+                compile_function = partial(self._backend.compile, program.inner(for_compiler=True), tensors)
+                self._alone[key] = _logged(compile_function, " ".join(program.body))
+            except Exception as error:
+                self._alone[key] = error
+        found = self._alone[key]
+        if isinstance(found, Exception):
+            raise found
+        return found
+
+    def dynamic(self, program: Program, tensors: Sequence[torch.Tensor]) -> Compiled:
+        compile_function = partial(self._backend.compile_dynamic, program.inner(for_compiler=True), tensors)
+        return _logged(compile_function, f"{' '.join(program.body)} with dynamic shapes")
+
+    def build(self, members: Sequence[Member]) -> None:
+        """Batch what can be batched. The rest is compiled alone when it is asked for."""
+        # One input that requires grad makes a training graph of the whole function, which compiles differently.
+        for training in (False, True):
+            alike = [member for member in members if member.training == training]
+            for part in _split(alike, -(-len(alike) // self._backend.batch_size)):
+                if len(part) > 1 and not self._try_batch(part):
+                    self._bisect(part)
+
+    def _bisect(self, members: Sequence[Member]) -> None:
+        """After a batch raised or fell back, batch those of its members that are not the reason."""
+        parts = _split(members, min(_SPLIT, len(members) // 2)) if len(members) >= _SPLIT else []
+        failed = [part for part in parts if not self._try_batch(part)]
+        # If every part fails, looking further would cost more than compiling each member alone.
+        if len(failed) < len(parts):
+            for part in failed:
+                self._bisect(part)
+
+    def _try_batch(self, members: Sequence[Member]) -> bool:
+        self._heartbeat.beat()
+        placed = [[self._place(tensor) for tensor in member.inputs] for member in members]
+        inputs = [tensor for tensors in placed for tensor in tensors]
+        try:
+            with timed(_log, "compiling and running a batch of %d programs", len(members)):
+                compiled = self._backend.compile(_joined(members), inputs)
+                with self._backend.watch() as seen:
+                    outputs = compiled.run(*inputs)
+                    _run_backward(outputs, inputs)
+        except Exception:
+            return False
+        if False in (compiled.evidence.native, seen.native):
+            _log.info("that batch is not used, because a part of it fell back")
+            return False
+        if len(outputs) != sum(member.output_count for member in members):
+            return False
+        first_input = first_output = 0
+        for member, tensors in zip(members, placed, strict=True):
+            own_inputs = slice(first_input, first_input := first_input + len(tensors))
+            own_outputs = slice(first_output, first_output := first_output + member.output_count)
+            self._batched[signature(member.program, tensors)] = _slot(compiled, inputs, own_inputs, own_outputs)
+        return True
+
+    def _place(self, tensor: torch.Tensor) -> torch.Tensor:
+        return self._backend.place(tensor.detach()).requires_grad_(tensor.requires_grad)
+
+
+def _logged(compile_function: Callable[[], Compiled], what: str) -> Compiled:
+    """Compile, and log the time of the first run too, since that is when torch.compile does its work."""
+    with timed(_log, "compiling `%s`", what):
+        compiled = compile_function()
+    if not _log.isEnabledFor(logging.INFO):
+        return compiled
+    timers = [timed(_log, "the first run of `%s`", what)]
+
+    def run(*tensors: torch.Tensor) -> Any:
+        with timers.pop() if timers else nullcontext():
+            return compiled.run(*tensors)
+
+    return Compiled(run, compiled.evidence)
+
+
+def _split(members: Sequence[Member], count: int) -> list[Sequence[Member]]:
+    """Runs of neighbours, of nearly equal length."""
+    return [members[i * len(members) // count : (i + 1) * len(members) // count] for i in range(count)]
+
+
+def _joined(members: Sequence[Member]) -> TensorFunction:
+    """One function that takes every member's inputs, and returns every member's outputs."""
+    names = [[f"a{i}_{j}" for j in range(len(member.inputs))] for i, member in enumerate(members)]
+    calls = [f"*f{i}({', '.join(arguments)})" for i, arguments in enumerate(names)]
+    source = function("batch", [name for arguments in names for name in arguments], [f"return {tuple_of(calls)}"])
+    inners = {f"f{i}": member.program.inner(for_compiler=True) for i, member in enumerate(members)}
+    for inner in inners.values():
+        # Dynamo would look for the globals of a function that it inlines in the module of this name.
+        inner.__globals__.pop("__name__", None)
+    return define("batch", source, inners, for_compiler=True)
+
+
+def _run_backward(outputs: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor]) -> None:
+    """A backward graph compiles on first use, and may raise or fall back where the forward graph did not."""
+    if varying := [output for output in outputs if output.requires_grad]:
+        leaves = [tensor for tensor in inputs if tensor.requires_grad]
+        torch.autograd.grad(varying, leaves, [torch.ones_like(output) for output in varying], allow_unused=True)
+
+
+def _slot(batch: Compiled, stand_ins: Sequence[torch.Tensor], inputs: slice, outputs: slice) -> Compiled:
+    def run(*tensors: torch.Tensor) -> Sequence[torch.Tensor]:
+        return batch.run(*stand_ins[: inputs.start], *tensors, *stand_ins[inputs.stop :])[outputs]
+
+    return Compiled(run, batch.evidence)

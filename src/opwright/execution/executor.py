@@ -1,0 +1,46 @@
+"""What a check needs of whatever runs its programs."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from opwright.core.backend import Backend
+from opwright.execution.program import Program
+from opwright.inputs.sample import Sample
+
+Tensors = Sequence[torch.Tensor]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    #: The outputs, on the CPU.
+    outputs: tuple[torch.Tensor, ...]
+    #: The inputs and outputs as the backend left them, on its device.
+    placed: Tensors
+    raw: Tensors
+
+
+@dataclass
+class Executor:
+    backend: Backend
+    #: The user's function in place of the operator, if there is one.
+    impl: Callable[..., Any] | None
+
+    @property
+    def is_eager_cpu(self) -> bool:
+        """Whether the code under test is the declared operator itself, in eager PyTorch on the CPU."""
+        backend = self.backend
+        return (
+            self.impl is None and backend.device == "cpu" and not backend.compiles and "eager" in backend.capabilities
+        )
+
+    def run(self, sample: Sample, program: Program, tensors: Tensors) -> Outcome:
+        """Run one of the sample's programs. Raises `EarlyVerdict` if the code under test raises."""
+        raise NotImplementedError
+
+    def running_oracle(self) -> AbstractContextManager[None]:
+        """Surrounds calls to eager and the reference, so that a crash there is not blamed on the backend."""
+        raise NotImplementedError

@@ -1,0 +1,59 @@
+"""Where each result ends up: marked by the expectations, stored, and kept as an example if it is a small failure."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import msgspec
+
+from opwright.core.cause import SKIPPED_BY_EXPECTATION
+from opwright.core.result import FAILURES, Result
+from opwright.core.settings import History
+from opwright.core.store import read_results
+from opwright.runner.context import RunContext
+from opwright.runner.results_writer import RunFolder
+from opwright.runner.resume import StoredCases, histories
+
+
+class Example(NamedTuple):
+    """The smallest failure of a group, and what its worker had run before it."""
+
+    result: Result
+    history: History
+
+
+class ResultCollector:
+    def __init__(self, context: RunContext, folder: RunFolder) -> None:
+        self._expectations, self._folder = context.expectations, folder
+        self._wants_known_failures = not context.config.is_test_item
+        self.examples: dict[tuple[str, ...], Example] = {}
+
+    def add(self, result: Result, history: Callable[[], History]) -> None:
+        result = self._expectations.apply(result)
+        self._folder.append(result)
+        self._consider(result, history)
+
+    def _consider(self, result: Result, history: Callable[[], History]) -> None:
+        if result.status in FAILURES and (self._wants_known_failures or not result.expected):
+            example = self.examples.get(result.group)
+            if example is None or result.smallness < example.result.smallness:
+                self.examples[result.group] = Example(result, history())
+
+    def load_stored(self) -> StoredCases:
+        """Take in the results of the run that is resumed. Its expectations may have been edited, so they apply anew."""
+        stored = StoredCases()
+
+        def reload(result: Result) -> Result | None:
+            if result.code == SKIPPED_BY_EXPECTATION.code:
+                return None
+            if result.reason:
+                result = msgspec.structs.replace(result, expected=False, reason="", issue="")
+            result = self._expectations.apply(result)
+            stored.add(result)
+            self._consider(result, tuple)
+            return result
+
+        self._folder.amend(reload)
+        failures = [example.result for example in self.examples.values()]
+        for group, history in histories(read_results(self._folder.path), failures).items():
+            self.examples[group] = self.examples[group]._replace(history=history)
+        return stored

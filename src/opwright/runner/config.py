@@ -1,0 +1,41 @@
+"""Everything that decides how one run goes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from opwright.checks import CHECKS
+from opwright.core.settings import Limits, Policy, Selection, Setup
+from opwright.runner.pool.pool import WorkerPool
+from opwright.runner.pool.preload import preload_for
+from opwright.runner.pool.process import LocalWorker
+from opwright.runner.pool.worker import WorkerFactory
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    setup: Setup = field(default_factory=Setup)
+    selection: Selection = field(default_factory=Selection)
+    limits: Limits = field(default_factory=Limits)
+    policy: Policy = field(default_factory=Policy)
+    #: Confirm, shrink and write a script for each distinct failure.
+    triage: bool = True
+    #: For the record, and for the commands that rerun a failure.
+    command: Sequence[str] = ()
+    rerun_flags: Sequence[str] = ()
+    make_worker: WorkerFactory = LocalWorker
+    #: Keep the results that the folder holds, and run the rest.
+    resume: bool = False
+    #: An exported model whose calls are the operators, and whether those of its backward pass are too.
+    model: Path | None = None
+    backward: bool = False
+    #: The run is one pytest item of many, so it finds no expectation stale and does not triage known failures.
+    is_test_item: bool = False
+
+    @property
+    def checks(self) -> tuple[str, ...]:
+        return self.selection.checks or CHECKS
+
+    def open_pool(self) -> WorkerPool:
+        preload_for(self.setup, self.checks)
+        return WorkerPool(self.setup, self.limits, self.make_worker)

@@ -1,0 +1,43 @@
+"""What the phases of a run share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from opwright.core.settings import Description
+from opwright.expectations.matching import Expectations
+from opwright.expectations.reading import ExpectationFile
+from opwright.expectations.spelling import check_spelling
+from opwright.runner.config import RunConfig
+from opwright.runner.crash_recovery import ChunkRunner
+from opwright.runner.pool.pool import WorkerPool
+from opwright.worker.messages import Describe, FindTypos
+
+#: Called with the name of a step, how much of it is done, and an estimate of the whole.
+Progress = Callable[[str, float, float], None]
+
+
+def no_progress(step: str, done: float, total: float) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class RunContext:
+    config: RunConfig
+    pool: WorkerPool
+    found: Description
+    expectations: Expectations
+    runner: ChunkRunner
+    progress: Progress = no_progress
+
+
+def prepare(
+    config: RunConfig, pool: WorkerPool, own: ExpectationFile | None, progress: Progress = no_progress
+) -> RunContext:
+    """Have one worker load the set-up, so that a fault in it or in the expectations shows before any case runs."""
+    worker = pool.workers[0]
+    found = worker.ask(Describe(config.selection))
+    expectations = Expectations(found, own, config.setup)
+    check_spelling(expectations.own, config.setup, found, lambda query: list(worker.stream(FindTypos(query))))
+    timeout = config.limits.seconds(found.compiles)
+    runner = ChunkRunner(timeout, found.compiles, config.setup.batch, config.selection.judge_support)
+    return RunContext(config, pool, found, expectations, runner, progress)

@@ -1,0 +1,102 @@
+"""After the cases have run: finding the expectations that are stale, and updating the user's file."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from opwright.core.result import DOUBTS, FAILURES, Result, Status
+from opwright.core.settings import History, Selection
+from opwright.core.store import read_results
+from opwright.expectations.entry import Entry
+from opwright.expectations.generalise import generalise
+from opwright.expectations.matching import Expectations
+from opwright.expectations.writing import update_file
+from opwright.runner.context import RunContext, no_progress
+from opwright.runner.results_writer import RunFolder
+from opwright.runner.scheduler import run_cases
+
+
+@dataclass(frozen=True)
+class Review:
+    """Lines for the fields of the same names in run.json."""
+
+    stale: list[str]
+    untriaged: list[str]
+    updates: list[str]
+
+
+class _StillFails(Exception):
+    """Ends the run of an entry's cases at the first result that the entry covers."""
+
+
+def review_expectations(context: RunContext, folder: RunFolder, failures: Iterable[Result]) -> Review:
+    """`failures` has an example of each group, as it was before triage."""
+    policy, expectations = context.config.policy, context.expectations
+    stale, updates = _stale_entries(context), list[str]()
+    if policy.update_expectations and policy.expect is not None:
+        dropped = [entry for entry in stale if entry in expectations.own]
+        before = [entry.meaning for entry in expectations.own]
+        expectations = _update_file(context, policy.expect, folder, dropped, failures)
+        updates += [f"dropped {entry}: {entry.reason}" for entry in dropped]
+        updates += [f"added {entry}" for entry in expectations.own if entry.meaning not in before]
+        stale = [entry for entry in stale if entry not in dropped]
+    return Review(list(map(str, stale)), list(map(str, expectations.untriaged)), updates)
+
+
+def is_stale(context: RunContext, entry: Entry) -> bool | None:
+    """Run one entry's cases alone. None if it cannot be stale here, or if they show nothing either way."""
+    expectations = context.expectations
+    if not expectations.can_go_stale(entry):
+        return None
+    _run_cases_of(context, entry)
+    return False if expectations.was_used(entry) else expectations.looks_stale(entry) or None
+
+
+def _stale_entries(context: RunContext) -> list[Entry]:
+    config, selection = context.config, context.config.selection
+    candidates = [] if config.is_test_item else context.expectations.stale_candidates(selection)
+    for entry in candidates:
+        # A shallower run, another seed or one shard may just have missed the failure.
+        if (entry.depth, entry.seed, 1) != (selection.depth, config.setup.seed, selection.shard.count):
+            _run_cases_of(context, entry)
+    return list(filter(context.expectations.looks_stale, candidates))
+
+
+def _run_cases_of(context: RunContext, entry: Entry) -> None:
+    """Apply the expectations to an entry's cases, at its own depth and seed. The results are not stored."""
+
+    def apply(result: Result, _: Callable[[], History]) -> None:
+        context.expectations.apply(result)
+        if context.expectations.was_used(entry):
+            raise _StillFails
+
+    setup = replace(context.config.setup, seed=entry.seed)
+    config = replace(
+        context.config, setup=setup, selection=Selection(entry.queries, entry.checks, entry.dtypes, entry.depth)
+    )
+    found = replace(context.found, ops=tuple(filter(entry.names, context.found.ops)))
+    with config.open_pool() as pool, suppress(_StillFails):
+        run_cases(replace(context, config=config, pool=pool, found=found, progress=no_progress), apply)
+
+
+def _update_file(
+    context: RunContext, path: Path, folder: RunFolder, stale: list[Entry], failures: Iterable[Result]
+) -> Expectations:
+    """Drop the stale entries from the file, add this run's failures to it, and mark the stored results by it."""
+    config, policy = context.config, context.config.policy
+    red = (FAILURES - {"fallback"} if policy.allow_fallback else FAILURES) | (DOUBTS if policy.strict else set())
+    first_seen_as: defaultdict[tuple[str, str], set[Status]] = defaultdict(set)
+    for failure in failures:
+        first_seen_as[failure.op, failure.cause].add(failure.status)
+    new = generalise(
+        lambda: read_results(folder.path),
+        lambda result: result.status in red and not result.expected,
+        config.selection,
+        config.setup.seed,
+        first_seen_as,
+    )
+    updated = Expectations(context.found, update_file(path, stale, list(new)), config.setup)
+    folder.amend(updated.apply)
+    return updated

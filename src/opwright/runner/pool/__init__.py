@@ -1,0 +1,3 @@
+"""Worker processes on this machine."""
+
+__all__: list[str] = []

@@ -1,0 +1,180 @@
+"""A worker process on this machine. One that crashes, hangs or outgrows its memory is replaced on demand."""
+
+import contextlib
+import logging
+import multiprocessing
+import os
+import signal
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import psutil
+
+from opwright.core.cause import MEMORY_LIMIT, Cause
+from opwright.core.errors import UsageError
+from opwright.core.heartbeat import Heartbeat, Phase
+from opwright.core.result import Status
+from opwright.core.settings import Setup
+from opwright.core.timing import timed
+from opwright.runner.pool.worker import SETUP_SECONDS, Worker, WorkerLost, relay
+from opwright.worker.loop import Launch, serve
+from opwright.worker.messages import Done, Reply, Request, RunScript
+
+_log = logging.getLogger(__name__)
+_CONTEXT = multiprocessing.get_context("forkserver")
+_START_LOCK = threading.Lock()
+_POLL_SECONDS = 0.05
+_TIMED_OUT = Cause("timed_out", "no answer within the time limit")
+_EXITED = Cause("exited", "the process exited with code {code}")
+_KILLED = Cause("killed", "the process was killed by {signal}")
+
+
+class LocalWorker(Worker):
+    process_type: Any = _CONTEXT.Process
+
+    def __init__(
+        self, setup: Setup | None, memory: int, slot: int = 0, on_log: Callable[[logging.LogRecord], None] = relay
+    ) -> None:
+        super().__init__(slot)
+        self._setup, self._memory, self._on_log = setup, memory, on_log
+        self._process: Any = None
+
+    @property
+    def running(self) -> bool:
+        return self._process is not None
+
+    def _start(self) -> None:
+        self._raise_if_closed()
+        self._connection, theirs = _CONTEXT.Pipe()
+        self._heartbeat = Heartbeat(_CONTEXT.RawArray("q", Heartbeat.SIZE))  # type: ignore[arg-type]
+        handle, self._output_file = tempfile.mkstemp(prefix="opwright-", suffix=".log")
+        self._output = os.fdopen(handle, "rb")
+        launch = Launch(self._setup, self.slot, self._output_file, dict(os.environ))
+        process = self.process_type(
+            target=serve, args=(theirs, self._heartbeat.cells, launch), name=f"worker {self.slot}"
+        )
+        with _START_LOCK, _main_module_hidden():
+            process.start()
+        theirs.close()
+        self._process, self._usage = process, psutil.Process(process.pid)
+        try:
+            list(self._receive(SETUP_SECONDS))
+        except WorkerLost as lost:
+            raise UsageError(f"a worker was lost while loading the set-up: {lost}") from lost
+        except UsageError:
+            self.stop()
+            raise
+
+    def stream(self, request: Request[Reply], timeout: float = SETUP_SECONDS) -> Iterator[Reply]:
+        if isinstance(request, RunScript) and self._setup is not None:
+            with LocalWorker(None, self._memory, self.slot) as bare:
+                yield from bare.stream(request, timeout)  # type: ignore[misc]
+            return
+        if self._process is None:
+            with timed(_log, "starting worker %d", self.slot):
+                self._start()
+        # If the worker is dead, that shows when its answer is awaited.
+        with contextlib.suppress(OSError):
+            self._connection.send(request)
+        try:
+            yield from self._receive(timeout)
+        except GeneratorExit:
+            # Its remaining replies would be taken for those of the next request.
+            self.stop()
+            raise
+
+    def _receive(self, timeout: float) -> Iterator[Any]:
+        since = checked = time.monotonic()
+        beats = self._heartbeat.beats
+        while True:
+            try:
+                ready = self._connection.poll(_POLL_SECONDS)
+                message = self._connection.recv() if ready else None
+            except (EOFError, OSError):
+                raise self._died() from None
+            if isinstance(message, Done):
+                return
+            if isinstance(message, BaseException):
+                raise message
+            if isinstance(message, logging.LogRecord):
+                self._on_log(message)
+            elif ready:
+                yield message
+                since = time.monotonic()
+            now = time.monotonic()
+            if beats != self._heartbeat.beats:
+                since, beats = now, self._heartbeat.beats
+            if now - checked >= _POLL_SECONDS:
+                checked = now
+                self._enforce_limits(now - since, timeout)
+
+    def _enforce_limits(self, waited: float, timeout: float) -> None:
+        self._raise_if_closed()
+        # A batch holds many cases, so the limit for one case does not apply to it.
+        if waited > (max(timeout, SETUP_SECONDS) if self._heartbeat.phase == Phase.BATCH else timeout):
+            raise self._lost("timeout", _TIMED_OUT, f"{timeout:g} s")
+        with contextlib.suppress(psutil.Error):
+            if self._usage.memory_info().rss > self._memory:
+                raise self._lost("crash", MEMORY_LIMIT, f"{self._memory / 2**30:.3g} GiB")
+
+    def _died(self) -> WorkerLost:
+        self._raise_if_closed()
+        self._process.join(5)
+        return self._lost("crash", _how_it_ended(self._process.exitcode), self._last_line())
+
+    def _lost(self, status: Status, cause: Cause, detail: str) -> WorkerLost:
+        lost = WorkerLost(status, cause, detail, self._heartbeat.phase)
+        _log.info("worker %d was lost in the %s phase: %s", self.slot, lost.phase.name.lower(), lost)
+        self.stop()
+        return lost
+
+    def _last_line(self) -> str:
+        """The last line that the process printed before Python's own report of the fault."""
+        self._output.seek(max(0, os.fstat(self._output.fileno()).st_size - 20_000))
+        printed = self._output.read().decode(errors="replace").rpartition("Fatal Python error")
+        lines = (printed[0] if printed[1] else printed[2]).strip().splitlines()
+        return lines[-1].strip()[:200] if lines else ""
+
+    def _kill(self) -> None:
+        process = self._process
+        if process is not None:
+            # Its process group holds any compiler that it started.
+            for kill in (os.killpg, os.kill):
+                with contextlib.suppress(OSError):
+                    kill(process.pid, signal.SIGKILL)
+
+    def stop(self) -> None:
+        self._kill()
+        if self._process is not None:
+            self._process.join(5)
+            self._connection.close()
+            self._output.close()
+            with contextlib.suppress(OSError):
+                os.unlink(self._output_file)
+            self._process = None
+
+    def interrupt(self) -> None:
+        super().interrupt()
+        self._kill()
+
+
+def _how_it_ended(code: int | None) -> Cause:
+    if code is None or code >= 0:
+        return _EXITED.of(code=code)
+    return _KILLED.of(signal=signal.Signals(-code).name)
+
+
+@contextlib.contextmanager
+def _main_module_hidden() -> Iterator[None]:
+    """multiprocessing would run the caller's script again in each worker, which need not be safe or cheap."""
+    main = vars(sys.modules["__main__"])
+    hidden: dict[str, Any] = {name: main[name] for name in ("__spec__", "__file__") if name in main}
+    main.update(dict.fromkeys(hidden))
+    try:
+        yield
+    finally:
+        main.update(hidden)

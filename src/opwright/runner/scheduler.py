@@ -1,0 +1,90 @@
+"""Planning and running every selected case, with planning kept just ahead of running."""
+
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+from opwright.checks import result_key, spec_of
+from opwright.core.cause import SKIPPED_BY_EXPECTATION
+from opwright.core.errors import UsageError
+from opwright.core.result import Result
+from opwright.core.settings import Chunk, History
+from opwright.runner.context import RunContext
+from opwright.runner.estimate import WorkEstimate
+from opwright.runner.pool.pool import Job
+from opwright.runner.pool.worker import Worker, WorkerLost
+from opwright.runner.resume import StoredCases
+from opwright.worker.messages import BlankResult, Plan
+
+#: Takes each result, with a function that gives what its worker ran before it. It is called under a lock.
+ResultSink = Callable[[Result, Callable[[], History]], None]
+_REMEMBERED_CHUNKS = 3
+
+
+def run_cases(context: RunContext, sink: ResultSink, stored: StoredCases | None = None) -> None:
+    """Run the selected cases that are not `stored` already."""
+    # The checks that compile start slowly, so they go first and overlap with the rest.
+    checks = sorted(context.config.checks, key=lambda check: not spec_of(check).compiles)
+    selection = context.config.selection
+    pairs = [(op, check) for op in context.found.ops for check in checks if selection.shard.touches(op, check)]
+    estimate = WorkEstimate([check for _, check in pairs], selection.depth, context.found.compiles)
+    scheduler = _Scheduler(context, sink, stored or StoredCases(), estimate)
+    context.pool.work(partial(scheduler.plan, *pair) for pair in pairs)
+
+
+class _Scheduler:
+    def __init__(self, context: RunContext, sink: ResultSink, stored: StoredCases, estimate: WorkEstimate) -> None:
+        self._context, self._sink, self._stored, self._estimate = context, sink, stored, estimate
+        self._lock = threading.Lock()
+        self._histories: dict[Worker, History] = {}
+
+    def plan(self, op: str, check: str, worker: Worker) -> Iterator[Job]:
+        """A job that plans one check of one operator, and returns a job for each of its chunks."""
+        selection = self._context.config.selection
+        try:
+            planned = list(worker.stream(Plan(op, check, selection)))
+        except WorkerLost as lost:
+            raise UsageError(f"{op}: a worker was lost while drawing its inputs: {lost}") from lost
+        chunks = [item for item in planned if isinstance(item, Chunk)]
+        with self._lock:
+            self._estimate.planned(check, sum(len(chunk.cases) for chunk in chunks))
+            for skipped in (item for item in planned if isinstance(item, Result)):
+                if selection.shard.holds(*result_key(skipped)) and not self._stored.holds(op, check, skipped.case):
+                    self._sink(skipped, tuple)
+        return (partial(self._run, chunk) for chunk in chunks)
+
+    def _without_skipped(self, chunk: Chunk, worker: Worker) -> Chunk:
+        reasons = {case: self._context.expectations.skip_reason(chunk.op, chunk.check, case) for case in chunk.cases}
+        for case, reason in reasons.items():
+            if reason is not None:
+                blank = worker.ask(BlankResult(chunk.op, chunk.check, case))
+                with self._lock:
+                    self._estimate.ran(chunk.check)
+                    self._sink(blank.concluding("skipped", SKIPPED_BY_EXPECTATION, message=reason), tuple)
+        return replace(chunk, cases=tuple(case for case, reason in reasons.items() if reason is None))
+
+    def _without_stored(self, chunk: Chunk) -> Chunk:
+        cases = tuple(case for case in chunk.cases if not self._stored.holds(chunk.op, chunk.check, case))
+        with self._lock:
+            self._estimate.left_out(chunk.check, len(chunk.cases) - len(cases))
+        return replace(chunk, cases=cases)
+
+    def _run(self, chunk: Chunk, worker: Worker) -> None:
+        chunk = self._without_stored(self._without_skipped(chunk, worker))
+        if not chunk.cases:
+            return
+        earlier = self._histories.get(worker, ()) if worker.running else ()
+        position = 0
+
+        def history() -> History:
+            return (*earlier, replace(chunk, cases=chunk.cases[:position]))
+
+        for position, result in enumerate(self._context.runner.run(worker, chunk)):
+            with self._lock:
+                if position < len(chunk.cases):
+                    self._estimate.ran(chunk.check)
+                if result is not None:
+                    self._sink(result, history)
+                self._context.progress("checking", self._estimate.done, self._estimate.total)
+        self._histories[worker] = (*earlier, chunk)[-_REMEMBERED_CHUNKS:]

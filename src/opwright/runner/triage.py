@@ -1,0 +1,167 @@
+"""What happens to each distinct failure: it is confirmed alone, shrunk, and written as a script."""
+
+import logging
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import msgspec
+
+from opwright.checks import spec_of
+from opwright.core.heartbeat import Phase
+from opwright.core.result import FATAL, Result, Status
+from opwright.core.settings import Chunk, History
+from opwright.core.timing import timed
+from opwright.runner.collector import Example
+from opwright.runner.context import RunContext
+from opwright.runner.crash_recovery import ChunkRunner
+from opwright.runner.pool.worker import Worker, WorkerLost
+from opwright.runner.results_writer import RunFolder
+from opwright.worker.messages import Repro, RunScript, Shrink, WriteRepro
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Finding:
+    status: Status
+    #: What the reruns showed, to be added to the message.
+    note: str = ""
+    repro: Repro = field(default_factory=Repro)
+
+
+def triage_failures(context: RunContext, folder: RunFolder, examples: Mapping[tuple[str, ...], Example]) -> None:
+    """Triage one example of each group, and amend the whole group's stored results with what is found."""
+    runner = replace(context.runner, batch=False)
+    findings: dict[tuple[str, ...], Finding] = {}
+
+    def job(example: Example, worker: Worker) -> None:
+        findings[example.result.group] = _Triage(runner, worker, *example).run()
+        context.progress("shrinking failures", len(findings), len(examples))
+
+    def is_due(failure: Result) -> bool:
+        is_allowed = context.config.policy.allow_fallback and failure.status == "fallback"
+        # A resumed run may have triaged it before.
+        return not (is_allowed or failure.smallest or failure.status == "flaky")
+
+    context.progress("shrinking failures", 0, len(examples))
+    context.pool.work(partial(job, example) for example in examples.values() if is_due(example.result))
+    scripts = {
+        group: folder.add_script(examples[group].result, finding.repro.script)
+        for group, finding in sorted(findings.items())
+        if finding.repro.script
+    }
+
+    def amend(result: Result) -> Result:
+        if finding := findings.get(result.group):
+            is_example = result.case == examples[result.group].result.case
+            result = _amended(result, finding, scripts.get(result.group), is_example=is_example)
+        return context.expectations.apply(result)
+
+    # A status may have changed to flaky, so the expectations are applied anew.
+    context.expectations.forget_results()
+    folder.amend(amend)
+
+
+def _amended(result: Result, finding: Finding, script: str | None, *, is_example: bool) -> Result:
+    # A resumed run may have added the note before.
+    message = result.message.removesuffix(f". {finding.note}") + f". {finding.note}" if finding.note else result.message
+    smallest = finding.repro.details if is_example else ()
+    return msgspec.structs.replace(result, status=finding.status, message=message, repro=script, smallest=smallest)
+
+
+@dataclass(frozen=True)
+class _Triage:
+    runner: ChunkRunner
+    worker: Worker
+    failure: Result
+    history: History
+
+    def run(self) -> Finding:
+        failure = self.failure
+        # A result that sums up a dtype stands for several cases, so there is no one case to run again.
+        if spec_of(failure.check).per_dtype:
+            return Finding(failure.status)
+        name = f"{failure.op}, {failure.check}, {failure.case}"
+        with timed(_log, "confirming %s", name):
+            doubt = None if failure.expected else self._confirm()
+        if doubt is not None:
+            return doubt
+        with timed(_log, "shrinking %s", name):
+            smallest = self._shrink()
+        with timed(_log, "writing the script of %s", name):
+            return Finding(failure.status, repro=self._repro(smallest))
+
+    def _reruns(self, count: int, before: History = ()) -> Iterator[bool]:
+        """Whether it fails again, each time in a fresh worker that first runs the cases `before`."""
+        failure = self.failure
+        for number in range(1, count + 1):
+            _log.info("rerun %d of %d in a fresh worker, after %d earlier chunks", number, count, len(before))
+            self.worker.stop()
+            for chunk in before:
+                list(self.runner.run(self.worker, chunk))
+            (rerun,) = self.runner.run(self.worker, Chunk(failure.op, failure.check, (failure.case,)))
+            yield rerun is not None and rerun.status == failure.status
+
+    def _confirm(self) -> Finding | None:
+        """None if it fails alone every time."""
+        failure = self.failure
+        slow = self.runner.compiles or failure.status == "timeout" or spec_of(failure.check).compiles
+        count = 1 if slow or failure.status == "fallback" else 8
+        alone = list(self._reruns(count))
+        if all(alone):
+            return None
+        has_history = any(chunk.cases for chunk in self.history)
+        if not any(alone) and has_history and all(self._reruns(min(count, 4), self.history)):
+            return Finding(failure.status, "It fails only after other cases, so state is kept between calls")
+        return Finding("flaky", f"Alone in a fresh worker, it failed {sum(alone)} of {count} times")
+
+    def _shrink(self) -> bytes | None:
+        """The smallest sample that fails in the same way. If a candidate ends the worker, a new one goes on."""
+        failure, runner = self.failure, self.runner
+        if failure.status == "fallback" and runner.compiles:
+            return None  # The operator that fell back is named already, so more compiles would add nothing.
+        deadline = time.monotonic() + (30.0 if runner.compiles else 5.0) / (10 if failure.expected else 1)
+        # An eager call that hangs can be told from one that does not well before the full timeout.
+        timeout = min(runner.timeout, 1.0) if failure.status == "timeout" and not runner.compiles else runner.timeout
+        best: bytes | None = None
+        tried: set[bytes] = set()
+        while (left := deadline - time.monotonic()) > 0:
+            trying = None
+            try:
+                for step in self.worker.stream(Shrink(failure, left, best, frozenset(tried)), timeout):
+                    tried.add(step.digest)
+                    trying, best = (None, step.sample) if step.still_fails else (step.sample, best)
+                break
+            except WorkerLost as lost:
+                if trying is None:
+                    break
+                if (lost.status, str(lost.cause)) == (failure.status, failure.cause) and lost.phase != Phase.ORACLE:
+                    best = trying
+        return best
+
+    def _repro(self, smallest: bytes | None) -> Repro:
+        """For the shrunk sample, or else for the case as drawn. A script is kept only if it shows the failure."""
+        for sample in dict.fromkeys([smallest, None]):
+            if repro := self._write_repro(sample):
+                return repro if repro.script and self._shows_failure(repro.script) else replace(repro, script=None)
+        return Repro()
+
+    def _write_repro(self, sample: bytes | None) -> Repro | None:
+        """None if the sample does not fail in the same way."""
+        failure, timeout, latest = self.failure, self.runner.timeout, None
+        try:
+            for latest in self.worker.stream(WriteRepro(failure, sample, timeout), timeout):  # noqa: B007
+                pass
+        except WorkerLost as lost:
+            return latest if lost.status == failure.status else None
+        return None if failure.status in FATAL else latest
+
+    def _shows_failure(self, script: str) -> bool:
+        if self.failure.status in FATAL:
+            return True  # Its last program has just been seen to end a worker.
+        try:
+            return self.worker.ask(RunScript(script), max(self.runner.timeout, 60))
+        except WorkerLost:
+            return False

@@ -1,0 +1,158 @@
+"""Running a check on cases, and turning each verdict into a result."""
+
+import logging
+import os
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from opwright.checks._check import Check, load_check
+from opwright.checks._trial import Trial
+from opwright.core.cause import BROKEN_DECLARATION, INTERNAL_ERROR, Cause
+from opwright.core.errors import DeclarationError, describe
+from opwright.core.heartbeat import Phase
+from opwright.core.names import dtype_label
+from opwright.core.result import FAILURES, Result
+from opwright.core.verdict import NOT_APPLICABLE, PASS, EarlyVerdict, Verdict
+from opwright.execution.backend_executor import BackendExecutor
+from opwright.execution.dry_run import DryRun
+from opwright.execution.executor import Executor, Tensors
+from opwright.execution.program import Program
+from opwright.inputs.recipe import Recipe
+from opwright.inputs.recorded import modules_of
+from opwright.inputs.sample import Sample, make_sample
+from opwright.repro.details import details
+from opwright.repro.error_map import error_map
+from opwright.worker.context import WorkerContext
+from opwright.worker.messages import BlankResult, RunCases
+
+_log = logging.getLogger(__name__)
+_FELL_BACK = Cause("fell_back", "fell back: {operators}")
+
+
+class Attempt(NamedTuple):
+    verdict: Verdict
+    native: bool | None = None
+
+    def fails_like(self, failure: Result) -> bool:
+        return (self.verdict.status, str(self.verdict.cause)) == (failure.status, failure.cause)
+
+
+def run_cases(context: WorkerContext, request: RunCases) -> Iterator[Result | None]:
+    chunk = request.chunk
+    op, check = context.ops[chunk.op], load_check(chunk.check)
+    recipes = [context.planned.get((op.name, check.name, case)) or check.recipe(op, case) for case in chunk.cases]
+    if request.judge_support and check.run_and_judge:
+        check = replace(check, run=check.run_and_judge)
+    if context.backend.compiles:
+        context.compiler.clear()
+        if request.batch and not check.spec.invalid_calls:
+            _compile_in_batches(context, check, recipes)
+    for recipe in recipes:
+        _log.debug("starting %s, %s, %s", op.name, check.name, recipe.case.id)
+        started = time.perf_counter()
+        result = _run_case(context, check, recipe)
+        outcome = result.status if result else "not applicable"
+        _log.info(
+            "%s, %s, %s: %s in %.3f s", op.name, check.name, recipe.case.id, outcome, time.perf_counter() - started
+        )
+        yield result
+
+
+def blank_result(context: WorkerContext, request: BlankResult) -> Iterator[Result]:
+    check = load_check(request.check)
+    yield _result(context, check, check.recipe(context.ops[request.op], request.case), Attempt(PASS))
+
+
+def attempt(
+    context: WorkerContext,
+    check: Check,
+    sample: Sample,
+    *,
+    use_batches: bool = True,
+    before_run: Callable[[Program, Tensors], None] | None = None,
+) -> Attempt:
+    """Run a check on one sample. A right answer that did not run natively becomes a `fallback`."""
+    executor = BackendExecutor(
+        context.backend, context.impl, context.compiler, context.heartbeat, use_batches, before_run
+    )
+    context.heartbeat.enter(Phase.SUBJECT)
+    verdict, evidence = _verdict(check, sample, executor), executor.evidence
+    if verdict.status in ("pass", "inconclusive") and evidence.native is False and not check.spec.invalid_calls:
+        operators = ", ".join(evidence.fell_back) or "it did not run natively"
+        verdict = Verdict("fallback", _FELL_BACK.of(operators=operators))
+    if executor.used_batch and verdict.status in (*FAILURES, "unsupported"):
+        _log.info("retrying the case alone, because it was a %s in its batch", verdict.status)
+        return attempt(context, check, sample, use_batches=False, before_run=before_run)
+    return Attempt(verdict, False if verdict.status == "fallback" else evidence.native)
+
+
+def _verdict(check: Check, sample: Sample, executor: Executor) -> Verdict:
+    try:
+        return check.run(Trial(sample, executor))
+    except EarlyVerdict as early:
+        return early.verdict
+    except DeclarationError as error:
+        return Verdict("skipped", BROKEN_DECLARATION, str(error))
+    except Exception as error:
+        frames = [
+            each for each in traceback.extract_tb(error.__traceback__) if f"{os.sep}opwright{os.sep}" in each.filename
+        ]
+        where = " < ".join(f"{os.path.basename(frame.filename)}:{frame.lineno}" for frame in frames[:-4:-1])
+        return Verdict("skipped", INTERNAL_ERROR, f"{describe(error)} (at {where})")
+
+
+def _run_case(context: WorkerContext, check: Check, recipe: Recipe) -> Result | None:
+    try:
+        sample = make_sample(recipe, context.setup.seed)
+    except DeclarationError as error:
+        return _result(context, check, recipe, Attempt(Verdict("skipped", BROKEN_DECLARATION, str(error))))
+    outcome = attempt(context, check, sample)
+    if outcome.verdict is NOT_APPLICABLE:
+        return None
+    lines = details(sample, outcome.verdict) if outcome.verdict.status in FAILURES else ()
+    return _result(context, check, recipe, outcome, lines)
+
+
+def _result(
+    context: WorkerContext, check: Check, recipe: Recipe, outcome: Attempt, lines: tuple[str, ...] = ()
+) -> Result:
+    verdict = outcome.verdict
+    return Result(
+        op=recipe.op.name,
+        case=recipe.case.id,
+        check=check.name,
+        backend=context.setup.backend,
+        dtype=dtype_label(recipe.dtype),
+        status=verdict.status,
+        message=verdict.detail if verdict.stage else verdict.message,
+        native=outcome.native,
+        cause=str(verdict.cause),
+        code=verdict.cause.code,
+        stage=verdict.stage or ("compare" if verdict.failed else None),
+        size=max((spec.numel for spec in recipe.tensors), default=0),
+        extent=max((extent for spec in recipe.tensors for extent in spec.shape), default=0),
+        empty=recipe.empty,
+        details=lines,
+        modules=modules_of(recipe),
+        error_map=error_map(verdict.mismatch) if verdict.failed else None,
+    )
+
+
+def _compile_in_batches(context: WorkerContext, check: Check, recipes: Sequence[Recipe]) -> None:
+    context.heartbeat.enter(Phase.BATCH)
+    dry_run: DryRun = DryRun(context.backend, context.impl, lambda sample: Trial(sample, dry_run).baseline.function)
+    seen = set()
+    for recipe in recipes:
+        # Cases that differ only in their values share their programs.
+        program = tuple((name, label) for name, label in recipe.case.params.items() if not name.endswith(".values"))
+        if program not in seen:
+            seen.add(program)
+            with suppress(Exception):
+                check.run(Trial(make_sample(recipe, context.setup.seed), dry_run))
+    # A backend tends to refuse whole dtypes, and a failed batch is split into runs of neighbours.
+    context.compiler.build(sorted(dry_run.members.values(), key=lambda member: [str(t.dtype) for t in member.inputs]))
+    context.heartbeat.beat()

@@ -1,0 +1,63 @@
+"""What a worker has loaded, which every handler is given."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import cloudpickle
+
+from opwright import catalog
+from opwright.backends import open_backend
+from opwright.core.backend import Backend
+from opwright.core.errors import UsageError, describe
+from opwright.core.heartbeat import Heartbeat
+from opwright.core.loading import load_attribute, load_module
+from opwright.core.opinfo import OpInfo
+from opwright.core.settings import Setup
+from opwright.execution.batching import Compiler
+from opwright.inputs.recipe import Recipe
+from opwright.worker.messages import UnloadableObjects
+
+
+@dataclass
+class WorkerContext:
+    setup: Setup
+    backend: Backend
+    ops: dict[str, OpInfo]
+    impl: Callable[..., Any] | None
+    #: Operators that came from installed packages. They run only when they are named.
+    installed: frozenset[str]
+    compiler: Compiler
+    heartbeat: Heartbeat
+    #: Sends a reply at once, from code that may crash before it could yield one.
+    send: Callable[[Any], None]
+    #: The last plan, by operator, check and case. The worker that made it usually runs it, and need not draw again.
+    planned: dict[tuple[str, str, str], Recipe] = field(default_factory=dict)
+
+
+def load_context(
+    setup: Setup, slot: int = 0, heartbeat: Heartbeat | None = None, send: Callable[[Any], None] = lambda _: None
+) -> WorkerContext:
+    """`slot` is the worker's number, which picks its device."""
+    warnings.simplefilter("ignore")
+    for module in setup.imports:
+        load_module(module, "--import")
+    own_ops, impl, backend = _unpickle(setup.objects) if setup.objects else (None, None, None)
+    spelling = f"{setup.backend}:{setup.devices[slot % len(setup.devices)]}" if setup.devices else setup.backend
+    backend = backend or open_backend(spelling)
+    ops = catalog.by_name(own_ops) if own_ops else catalog.load(setup.catalogs)
+    installed = frozenset(() if own_ops or setup.catalogs else (op.name for op in catalog.installed()))
+    if setup.impl:
+        impl = load_attribute(setup.impl, "--impl")
+        if not callable(impl):
+            raise UsageError(f"--impl: {setup.impl} is not a function")
+    heartbeat = heartbeat or Heartbeat()
+    return WorkerContext(setup, backend, ops, impl, installed, Compiler(backend, heartbeat), heartbeat, send)
+
+
+def _unpickle(objects: bytes) -> Any:
+    try:
+        return cloudpickle.loads(objects)
+    except Exception as error:
+        raise UnloadableObjects(describe(error)) from error

@@ -1,0 +1,114 @@
+"""Handlers that work on one failure: shrinking it, and writing and running its script."""
+
+import contextlib
+import hashlib
+import io
+import logging
+import pickle
+import runpy
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from opwright._torch import move_with_layout
+from opwright.checks._check import Check, load_check
+from opwright.checks._trial import Trial
+from opwright.core.reducer import reductions
+from opwright.core.result import FATAL, Result
+from opwright.core.verdict import Verdict
+from opwright.execution.executor import Executor, Tensors
+from opwright.execution.program import Program
+from opwright.inputs.layouts import Shape
+from opwright.inputs.sample import Sample, make_sample
+from opwright.judge.arrays import to_array, to_tensor
+from opwright.repro.definitions import Inexpressible
+from opwright.repro.details import details
+from opwright.repro.script import ProgramRun, render_script
+from opwright.repro.shrink_passes import SamplePasses
+from opwright.worker.cases import attempt
+from opwright.worker.context import WorkerContext
+from opwright.worker.messages import Repro, RunScript, Shrink, ShrinkStep, WriteRepro
+
+_log = logging.getLogger(__name__)
+
+
+def _step(sample: Sample, *, still_fails: bool) -> ShrinkStep:
+    """The sample goes as bytes, because the parent cannot unpickle a tensor."""
+    data = pickle.dumps((sample.recipe.case.id, {name: to_array(values) for name, values in sample.values.items()}))
+    return ShrinkStep(data, hashlib.blake2b(data, digest_size=8).digest(), still_fails)
+
+
+def _sample(context: WorkerContext, check: Check, failure: Result, data: bytes | None) -> Sample:
+    """The sample of an earlier step, or with none, the failure's own."""
+    case, arrays = pickle.loads(data) if data else (failure.case, {})
+    values = {name: to_tensor(array) for name, array in arrays.items()}
+    return make_sample(check.recipe(context.ops[failure.op], case), context.setup.seed, values)
+
+
+def _worst_index(verdict: Verdict) -> Shape:
+    return verdict.mismatch.index if verdict.mismatch else ()
+
+
+def shrink(context: WorkerContext, request: Shrink) -> Iterator[ShrinkStep]:
+    failure, check, tried = request.failure, load_check(request.failure.check), set(request.tried)
+    start = _sample(context, check, failure, request.start)
+    focus = () if failure.status in FATAL else _worst_index(attempt(context, check, start).verdict)
+
+    def still_fails(sample: Sample) -> bool:
+        nonlocal focus
+        step = _step(sample, still_fails=False)
+        if step.digest in tried:
+            return False
+        tried.add(step.digest)
+        context.send(step)
+        outcome = attempt(context, check, sample)
+        if outcome.fails_like(failure):
+            focus = _worst_index(outcome.verdict)
+        return outcome.fails_like(failure)
+
+    for smaller in reductions(start, SamplePasses(check, lambda: focus).in_order(), still_fails, request.seconds):
+        _log.info("it still fails as %s", smaller.recipe.case.id)
+        yield _step(smaller, still_fails=True)
+
+
+def write_repro(context: WorkerContext, request: WriteRepro) -> Iterator[Repro]:
+    failure, check = request.failure, load_check(request.failure.check)
+    sample = _sample(context, check, failure, request.sample)
+    # This trial is only described, and never run.
+    trial = Trial(sample, Executor(context.backend, context.impl))
+    runs: list[ProgramRun] = []
+
+    def script(verdict: Verdict | None) -> str | None:
+        try:
+            return render_script(trial, failure, runs, verdict, request.timeout, context.setup.imports)
+        except Inexpressible:
+            return None
+
+    def before_run(program: Program, tensors: Tensors) -> None:
+        runs.append(ProgramRun(program, [move_with_layout(tensor.detach(), "cpu") for tensor in tensors]))
+        if failure.status in FATAL:
+            context.send(Repro(script(None), details(sample, Verdict(failure.status))))
+
+    if failure.status in FATAL:
+        # The baseline makes the call before any program runs, and may be what crashes.
+        before_run(trial.programs.discarded_call(), sample.fresh(contiguous=trial.executor.is_eager_cpu))
+    outcome = attempt(context, check, sample, use_batches=False, before_run=before_run)
+    if outcome.fails_like(failure):
+        verdict = outcome.verdict
+        worst = [f"worst     {verdict.detail}"] if verdict.failed and verdict.detail else []
+        yield Repro(script(verdict) if runs else None, (*details(sample, verdict), *worst))
+
+
+def run_script(request: RunScript) -> Iterator[bool]:
+    code: object = 0
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        path = Path(folder, "repro.py")
+        path.write_text(request.script, encoding="utf-8")
+        try:
+            runpy.run_path(str(path), run_name="__main__")
+        except SystemExit as ended:
+            # A script that expects no error also exits 1 if it lacks a definition, which is not the failure.
+            code = None if isinstance(ended.__context__, NameError) else ended.code
+        except Exception:
+            code = None
+    yield code == 1

@@ -1,0 +1,114 @@
+"""The main function of a worker process: load the set-up, and answer requests until the parent closes the pipe."""
+
+import contextlib
+import faulthandler
+import logging
+import logging.handlers
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import MutableSequence
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from types import SimpleNamespace
+
+from opwright.core.errors import UsageError
+from opwright.core.heartbeat import Heartbeat
+from opwright.core.settings import Setup
+from opwright.worker.messages import Done, UnloadableObjects
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What a worker is started with."""
+
+    #: None for a worker that only runs a repro script.
+    setup: Setup | None
+    slot: int
+    #: The file that takes what the worker prints. The parent has it open already.
+    output_file: str
+    #: The parent's environment, which may have changed since the fork server started.
+    environment: dict[str, str]
+
+
+def serve(connection: Connection, cells: MutableSequence[int], launch: Launch) -> None:
+    setup = launch.setup
+    _die_with_parent()
+    _redirect_output(launch)
+    _forward_log(connection, setup.log_level if setup else logging.WARNING)
+    os.environ.update(launch.environment)
+    if sys.platform == "linux":
+        # Otherwise a lock that a library creates gets a name, and is reported as leaked when this worker is killed.
+        multiprocessing.set_start_method("fork", force=True)
+    try:
+        # The parent imports this module, and must not import torch with it.
+        from opwright.worker.context import load_context
+        from opwright.worker.handlers import handle
+        from opwright.worker.startup import prepare_process
+
+        prepare_process()
+        context = load_context(setup, launch.slot, Heartbeat(cells), connection.send) if setup else None
+    except Exception as error:
+        connection.send(_portable(error))
+        return
+    connection.send(Done())
+    while True:
+        try:
+            request = connection.recv()
+        except EOFError:
+            return
+        try:
+            for reply in handle(context, request):
+                connection.send(reply)
+        except Exception as error:
+            connection.send(_portable(error))
+        else:
+            connection.send(Done())
+
+
+def _die_with_parent() -> None:
+    """End this worker's whole group when the parent ends, however that happens and whatever the worker is doing."""
+    os.setpgid(0, 0)
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    if sys.platform == "linux":
+        import fcntl
+
+        # The operating system sends the signal when the pipe closes, so code that holds the GIL cannot block it.
+        fcntl.fcntl(parent.sentinel, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(parent.sentinel, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(parent.sentinel, fcntl.F_SETFL, os.O_ASYNC)
+        # If the machine runs out of memory, a worker should be killed before the parent is.
+        with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as adjustment:
+            adjustment.write("1000")
+    else:
+        threading.Thread(target=lambda: (parent.join(), os.killpg(0, signal.SIGKILL)), daemon=True).start()
+
+
+def _redirect_output(launch: Launch) -> None:
+    with open(launch.output_file, "ab") as output:
+        os.unlink(launch.output_file)
+        if not (launch.setup and launch.setup.show_output):
+            os.dup2(output.fileno(), 1)
+            os.dup2(output.fileno(), 2)
+    # The worker is in a background process group, which a terminal may otherwise stop for printing.
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+    faulthandler.enable(2)
+
+
+def _forward_log(connection: Connection, level: int) -> None:
+    """Log records travel to the parent on the same pipe as replies."""
+    log = logging.getLogger("opwright")
+    log.handlers = [logging.handlers.QueueHandler(SimpleNamespace(put_nowait=connection.send))]
+    log.propagate = False
+    log.setLevel(level)
+
+
+def _portable(error: Exception) -> Exception:
+    """An error that the parent can unpickle without importing torch."""
+    if isinstance(error, UsageError):
+        return (UnloadableObjects if isinstance(error, UnloadableObjects) else UsageError)(str(error))
+    return RuntimeError(f"in a worker:\n{''.join(traceback.format_exception(error))}")

@@ -1,0 +1,112 @@
+"""Handlers that answer questions about the loaded operators."""
+
+import importlib.metadata
+import os
+import platform
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+
+from opwright import __version__
+from opwright._torch import core_aten_overloads, is_builtin
+from opwright.core.errors import UsageError, unknown
+from opwright.core.names import DTYPES, op_name
+from opwright.core.opinfo import OpInfo
+from opwright.core.query import Query
+from opwright.core.result import Inventory
+from opwright.core.settings import Description, Selection
+from opwright.inputs.declared import declared_dtypes, parameter_names
+from opwright.worker import messages
+from opwright.worker.context import WorkerContext
+from opwright.worker.dispatched import dispatched_by
+from opwright.worker.spelling import misspelt_terms
+
+
+def _matching(context: WorkerContext, query: Query) -> list[OpInfo]:
+    return [op for name, op in context.ops.items() if query.matches_op(name)]
+
+
+def _validate(context: WorkerContext, query: Query) -> None:
+    matched = _matching(context, query)
+    if not matched:
+        raise unknown("operator", query.op, context.ops)
+    known = set().union(*map(parameter_names, matched)) if query.terms else set()
+    for term in query.terms:
+        if term.name not in known:
+            raise unknown(f"parameter of {query.op}", term.name, known)
+
+
+def _selected(context: WorkerContext, selection: Selection) -> list[str]:
+    for query in selection.queries:
+        _validate(context, query)
+    names = [name for name in context.ops if any(query.matches_op(name) for query in selection.queries)]
+    # Installing a package must not change what a run that names no operator covers.
+    names = names or [name for name in context.ops if name not in context.installed]
+    if len(names) != 1 and (context.impl is not None or selection.case is not None):
+        flag = "--impl stands in for" if context.impl is not None else "--case belongs to"
+        raise UsageError(f"{flag} exactly one operator, and {len(names)} are selected")
+    return names
+
+
+def _dtypes_in_order(op: OpInfo) -> list[str]:
+    return list(filter(declared_dtypes(op).__contains__, DTYPES))
+
+
+def describe(context: WorkerContext, request: messages.Describe) -> Iterator[Description]:
+    names, backend = _selected(context, request.selection), context.backend
+    builtin = frozenset(name for name in names if context.impl is None and is_builtin(context.ops[name].fn))
+    versions = {"opwright": __version__, "python": platform.python_version(), "torch": str(torch.__version__)}
+    versions |= {name: importlib.metadata.version(name) for name in ("numpy", "scipy", *backend.packages)}
+    machine = {
+        "platform": platform.system().lower(),
+        "machine": platform.machine().lower(),
+        "cpu_capability": torch.backends.cpu.get_cpu_capability(),
+        "cores": str(os.cpu_count()),
+        **backend.describe(),
+    }
+    yield Description(
+        tuple(names), tuple(context.ops), builtin, context.setup.backend, backend.compiles, versions, machine
+    )
+
+
+def list_ops(context: WorkerContext, request: messages.ListOps) -> Iterator[messages.ListedOp]:
+    for name in sorted(_selected(context, request.selection) if request.selection.queries else context.ops):
+        op = context.ops[name]
+        yield messages.ListedOp(name, _dtypes_in_order(op), bool(op.numpy or op.reference))
+
+
+def take_inventory(context: WorkerContext, request: messages.TakeInventory) -> Iterator[Inventory]:
+    selected: dict[str, list[str]] = {name: [] for name in _selected(context, request.selection)}
+    for name in selected:
+        # A broken declaration is reported when its cases are planned.
+        with suppress(UsageError):
+            selected[name] = _dtypes_in_order(context.ops[name])
+    unselected = [name for name in context.ops if name not in selected]
+    has_aten = any(name.startswith("aten.") for name in selected)
+    core = list(map(op_name, core_aten_overloads())) if has_aten else []
+    yield Inventory(selected=selected, unselected=unselected, core_aten=core)
+
+
+def list_declared_dtypes(context: WorkerContext, request: messages.DeclaredDtypes) -> Iterable[str]:
+    return _dtypes_in_order(context.ops[request.op])
+
+
+def find_typos(context: WorkerContext, request: messages.FindTypos) -> Iterable[str]:
+    return misspelt_terms(request.query, _matching(context, request.query))
+
+
+def list_dispatched(context: WorkerContext, request: messages.DispatchedOverloads) -> Iterable[str]:
+    return dispatched_by(context.ops[request.op])
+
+
+def list_core_overloads(context: WorkerContext, request: messages.CoreOverloads) -> Iterable[str]:
+    return core_aten_overloads()
+
+
+def record_model(context: WorkerContext, request: messages.RecordModel) -> Iterator[Path]:
+    from opwright.catalog.models import save_recording
+
+    save_recording(request.model, request.backward, request.file)
+    yield request.file

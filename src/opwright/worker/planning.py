@@ -1,0 +1,124 @@
+"""Which cases each check runs on an operator."""
+
+import itertools
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import torch
+
+from opwright.checks._check import Check, load_check
+from opwright.core.backend import LACKING, Backend
+from opwright.core.case import Case
+from opwright.core.cause import Cause
+from opwright.core.errors import DeclarationError
+from opwright.core.names import DEPTHS, DTYPES, Depth, dtype_label
+from opwright.core.opinfo import OpInfo
+from opwright.core.result import Result
+from opwright.core.settings import EAGER_CHUNK, Chunk, Selection
+from opwright.core.timing import timed
+from opwright.inputs.choices import Scope
+from opwright.inputs.cover import cover, with_other_values
+from opwright.inputs.declared import declared_dtypes
+from opwright.inputs.layouts import LAYOUTS
+from opwright.inputs.recipe import Recipe
+from opwright.inputs.recorded import RecordedInputs
+from opwright.worker.context import WorkerContext
+from opwright.worker.messages import Plan
+
+_log = logging.getLogger(__name__)
+_DEEP_ROUNDS = 3
+_LACKS_CAPABILITY = Cause("lacks_capability", "this backend {lack}")
+_NO_OTHER_SPELLINGS = Cause("no_other_spellings", "an --impl has no other spellings")
+
+
+def _distinct(recipes: Iterable[Recipe]) -> Iterator[Recipe]:
+    seen = set()
+    for recipe in recipes:
+        if recipe.case.id not in seen:
+            seen.add(recipe.case.id)
+            yield recipe
+
+
+def _programs(op: OpInfo, check: Check, scope: Scope, compiles: bool) -> Iterator[list[Recipe]]:
+    """Lists of recipes that differ only in their values, so that one compiled program serves each list."""
+    level = DEPTHS.index(scope.depth)
+    if isinstance(op.inputs, RecordedInputs) and check.ways is None:
+        # No budget may leave out a call that a model makes.
+        yield from ([recipe] for recipe in cover(op, scope))
+        return
+    if compiles:
+        layouts = tuple(each for each in scope.layouts or LAYOUTS if each != "neg" or check.compiles_negative_views)
+        plain = replace(scope, values=("normal",), layouts=layouts)
+        programs = cover(op, plain, ways=check.ways, first=(("dtype", "ragged"),), crosses=(("dtype", "edge"),))
+        for recipe in itertools.islice(programs, check.programs[level]):
+            yield list(with_other_values(recipe, scope, check.ways))
+        return
+    rounds = range(_DEEP_ROUNDS if scope.depth == "deep" else 1)
+    recipes = itertools.chain.from_iterable(
+        cover(op, scope, ways=check.ways, first=check.first, crosses=check.crosses, salt=str(salt)) for salt in rounds
+    )
+    yield from ([recipe] for recipe in itertools.islice(_distinct(recipes), check.budget[level]))
+
+
+def plan(op: OpInfo, check: Check, depth: Depth, compiles: bool = False) -> Iterator[list[Recipe]]:
+    """Every case at a depth. Selections filter this, so a case has the same id however it is selected."""
+    scope = replace(check.scope, depth=depth)
+    if not check.spec.per_dtype:
+        yield from _programs(op, check, scope, compiles)
+        return
+    for name in DTYPES:
+        forced = replace(scope, forced_dtype=getattr(torch, name))
+        # One list for each dtype, because its probes are summed up together.
+        try:
+            probes = [recipe for recipes in _programs(op, check, forced, compiles) for recipe in recipes]
+        except DeclarationError:
+            if name in declared_dtypes(op):
+                raise
+            continue  # The declaration was not written for this dtype.
+        yield [recipe for recipe in probes if recipe.dtype == forced.forced_dtype and "dtype" in recipe.choices]
+
+
+def chunks(op: OpInfo, check: Check, selection: Selection, backend: Backend) -> Iterator[list[Recipe]]:
+    """The selected recipes, in lists that one worker runs in order."""
+
+    def in_shard(recipes: list[Recipe]) -> bool:
+        name = str(recipes[0].dtype) if check.spec.per_dtype else recipes[0].case.id
+        return selection.shard.holds(op.name, check.name, name)
+
+    if selection.case is not None and not check.spec.per_dtype:
+        yield from filter(in_shard, [[check.recipe(op, selection.case)]])
+        return
+    queries = [query for query in selection.queries if query.matches_op(op.name)]
+    dtypes = selection.dtypes if selection.case is None else (Case.parse(selection.case)["dtype"],)
+
+    def wanted(recipe: Recipe) -> bool:
+        in_dtypes = not dtypes or dtype_label(recipe.dtype) in dtypes
+        return in_dtypes and (not queries or any(query.matches(op.name, recipe.case) for query in queries))
+
+    planned = plan(op, check, selection.depth, backend.compiles)
+    programs = filter(None, (list(filter(wanted, recipes)) for recipes in planned if recipes and in_shard(recipes)))
+    size = len(DTYPES) if check.spec.per_dtype else backend.batch_size if backend.compiles else EAGER_CHUNK
+    while some := list(itertools.islice(programs, size)):
+        yield list(itertools.chain.from_iterable(some))
+
+
+def plan_chunks(context: WorkerContext, request: Plan) -> Iterator[Chunk | Result]:
+    op, check = context.ops[request.op], load_check(request.check)
+    if cause := _obstacle(context, check):
+        blank = Result(op=op.name, case="", check=check.name, backend=context.setup.backend, dtype="", status="skipped")
+        yield blank.concluding("skipped", cause)
+        return
+    context.planned.clear()
+    with timed(_log, "planning %s, %s", op.name, check.name):
+        for recipes in chunks(op, check, request.selection, context.backend):
+            context.planned.update({(op.name, check.name, recipe.case.id): recipe for recipe in recipes})
+            yield Chunk(op.name, check.name, tuple(recipe.case.id for recipe in recipes))
+
+
+def _obstacle(context: WorkerContext, check: Check) -> Cause | None:
+    """Why the check cannot be done here at all."""
+    for need in check.needs:
+        if need not in context.backend.capabilities:
+            return _LACKS_CAPABILITY.of(lack=LACKING[need])
+    return _NO_OTHER_SPELLINGS if check.about_torch_itself and context.impl is not None else None
