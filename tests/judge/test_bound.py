@@ -30,7 +30,7 @@ CLONE = (torch.clone, np.copy)
 @pytest.mark.parametrize("judge", [close, normwise, exact])
 def test_nan_and_infinity_must_be_in_place(judge, truth, answer, cause):
     found = verdict(judge, torch.tensor([2.0, answer]), *CLONE, torch.tensor([2.0, truth]))
-    assert (found.status, found.cause, found.mismatch.index) == ("fail", cause, (1,))
+    assert (found.status, str(found.cause), found.mismatch.index) == ("fail", cause, (1,))
 
 
 def test_being_closer_to_the_truth_than_float64_eager_is_no_failure():
@@ -70,7 +70,7 @@ def test_a_large_error_in_eager_is_a_finding_and_widens_no_bound():
     assert status(pointwise, x.sin(), eager, np.sin, x) == "pass"
     assert status(pointwise, x.sin() + 0.05, eager, np.sin, x) == "fail"
     shared = verdict(pointwise, eager(x), eager, np.sin, x)
-    assert shared.status == "inconclusive" and "eager CPU is itself wrong" in shared.cause
+    assert shared.status == "inconclusive" and "eager CPU is itself wrong" in str(shared.cause)
 
 
 def test_a_kernel_may_lose_as_much_as_eagers_ordinary_formula():
@@ -144,7 +144,7 @@ def test_subnormals_may_be_flushed_only_where_declared(judge, eager, numpy):
 def test_the_sign_of_zero_counts_only_for_bitwise_on_a_backend_that_keeps_it():
     x = torch.tensor([0.0, 1.0])
     judged = (0 - x, torch.neg, np.negative, x)
-    assert verdict(bitwise, *judged).cause == "wrong sign of zero"
+    assert str(verdict(bitwise, *judged).cause) == "wrong sign of zero"
     assert status(bitwise, *judged, signed_zeros=False) == status(exact, *judged) == "pass"
 
 

@@ -27,7 +27,7 @@ TOP2 = (lambda x: tuple(x.topk(2)), lambda x: np.sort(x)[:-3:-1], torch.tensor([
 )
 def test_a_selection_may_break_ties_either_way_and_nothing_else(values, indices, cause):
     found = verdict(selection(of="x", along="dim"), (torch.tensor(values).float(), torch.tensor(indices)), *TOP2)
-    assert (found.status, found.cause) == ("fail" if cause else "pass", cause)
+    assert (found.status, str(found.cause)) == ("fail" if cause else "pass", cause)
 
 
 def test_an_unordered_selection_may_come_in_any_order():
@@ -60,7 +60,7 @@ def qr_claims(out, x):
 def test_properties_name_the_claim_that_is_broken(spoil, cause):
     x = normal(5, 5)
     found = verdict(properties(qr_claims), spoil(*torch.linalg.qr(x)), lambda x: tuple(torch.linalg.qr(x)), None, x)
-    assert (found.status, found.cause) == ("fail" if cause else "pass", cause)
+    assert (found.status, str(found.cause)) == ("fail" if cause else "pass", cause)
 
 
 def gaussian(answer):
@@ -83,7 +83,7 @@ def test_a_right_sampler_passes_whatever_its_seed(seed, dtype):
 )
 def test_a_wrong_sampler(spoil, cause):
     found = gaussian(spoil(normal(70000)))
-    assert (found.status, found.cause) == ("fail", cause)
+    assert (found.status, str(found.cause)) == ("fail", cause)
 
 
 def test_a_few_draws_prove_nothing():

@@ -13,6 +13,7 @@ import psutil
 import pytest
 from helpers import cli, run_script, start_cli, wait_for
 
+from opwright.checks import result_key
 from opwright.core.settings import Setup
 from opwright.core.store import read_results
 from opwright.runner.transport.user_files import own_files
@@ -70,7 +71,7 @@ def cluster(tmp_path_factory):
 
 
 def outcomes(folder):
-    return Counter((*each.key, each.status, each.message, each.smallest[:1]) for each in read_results(folder))
+    return Counter((*result_key(each), each.status, each.message, each.smallest[:1]) for each in read_results(folder))
 
 
 @pytest.mark.slow

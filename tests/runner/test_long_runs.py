@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opwright import UsageError
+from opwright.checks import result_key
 from opwright.core.shards import Shard
 from opwright.core.store import read_results
 
@@ -32,7 +33,9 @@ def tanh(x):
 
 
 def outcomes(*folders):
-    return Counter((*each.key, each.status, each.message) for folder in folders for each in read_results(folder))
+    return Counter(
+        (*result_key(each), each.status, each.message) for folder in folders for each in read_results(folder)
+    )
 
 
 @pytest.fixture(scope="module")
