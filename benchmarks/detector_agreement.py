@@ -12,12 +12,14 @@ import os
 import warnings
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 
 import torch
 
 from opwright import catalog
+from opwright._torch.profiler import marked
 from opwright.backends.eager import watch_with_profiler
-from opwright.backends.torch_xla import TorchXla, import_torch_xla
+from opwright.backends.torch_xla import TorchXla, fallbacks, import_torch_xla
 from opwright.checks._check import load_check
 from opwright.core.query import Query
 from opwright.inputs.sample import make_sample
@@ -29,18 +31,21 @@ def compare(name: str, depth: str, outcomes) -> None:
     warnings.simplefilter("ignore")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     torch.set_num_threads(1)
-    op, backend = OPS[name], TorchXla()
+    op, backend, metrics = OPS[name], TorchXla(), import_torch_xla().debug.metrics
     # Cases that differ only in their values take the same path.
     for recipe, *_ in plan(op, load_check("values"), depth, compiles=True):
         outcome = "raised"
         with suppress(Exception):
             placed = {key: backend.place(values) for key, values in make_sample(recipe, 0).values.items()}
             call = recipe.call.map(lambda leaf, on=placed: on[leaf.name] if isinstance(leaf, TensorSpec) else leaf)
-            with backend.watch() as counted, watch_with_profiler() as profiled:
-                call.apply(op.fn, **({} if placed else {"device": backend.device}))
-            outcome = "native" if not counted.fell_back else "fell back"
-            if bool(counted.fell_back) != bool(profiled.fell_back):
-                outcome = f"DISAGREE {name}: counters {counted.fell_back}, profiler {profiled.fell_back}"
+            metrics.clear_counters()
+            run = partial(call.apply, op.fn, **({} if placed else {"device": backend.device}))
+            with watch_with_profiler() as profiled:
+                marked(lambda *_, run=run: run())(*placed.values())
+            counted = fallbacks(metrics)
+            outcome = "native" if not counted else "fell back"
+            if bool(counted) != bool(profiled.fell_back):
+                outcome = f"DISAGREE {name}: counters {counted}, profiler {profiled.fell_back}"
         outcomes.send(outcome)
 
 

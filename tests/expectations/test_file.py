@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opwright import UsageError
+from opwright.core.limits import LARGEST_EXPECTATIONS_FILE
 from opwright.expectations.reading import parse, read_file
-from opwright.expectations.source import MAX_BYTES
 from opwright.expectations.writing import update_file
 
 FILE = """\
@@ -98,7 +98,7 @@ def test_a_damaged_file_is_read_or_refused_by_name(start, length, insert):
 
 
 def test_a_huge_or_foreign_file_is_refused(tmp_path):
-    (tmp_path / "huge.toml").write_bytes(b"#" * (MAX_BYTES + 1))
+    (tmp_path / "huge.toml").write_bytes(b"#" * (LARGEST_EXPECTATIONS_FILE + 1))
     (tmp_path / "latin.toml").write_bytes(FILE.encode("latin-1"))
     with pytest.raises(UsageError, match="larger than"):
         read_file(tmp_path / "huge.toml")

@@ -3,9 +3,11 @@
 import os
 import shutil
 import tempfile
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -14,6 +16,8 @@ from opwright._torch import is_custom_op, name_of, public_path
 from opwright.checks import CHECKS, check_name
 from opwright.core.backend import Backend
 from opwright.core.errors import UsageError
+from opwright.core.limits import checked_seed
+from opwright.core.loading import INSTALLED, is_file_name
 from opwright.core.names import depth_name, dtype_name
 from opwright.core.opinfo import OpInfo
 from opwright.core.query import Query
@@ -27,6 +31,7 @@ from opwright.runner.transport.python_objects import pool_with_objects
 
 Op = str | OpInfo | Callable[..., Any]
 DTypes = str | torch.dtype | Sequence[str | torch.dtype]
+Import = str | os.PathLike[str] | ModuleType
 BackendChoice = str | torch.device | Backend | type[Backend]
 
 
@@ -54,6 +59,19 @@ def _words(given: object, canonical: Callable[[str], str], name: str) -> tuple[s
     return words
 
 
+def _imports(given: Import | Sequence[Import]) -> tuple[str, ...]:
+    def spelling(each: object) -> str:
+        if isinstance(each, ModuleType):
+            file = vars(each).get("__file__")
+            return each.__name__ if not file or file.startswith(INSTALLED) or each.__package__ else file
+        if not isinstance(each, (str, os.PathLike)):
+            raise UsageError(f"`imports` takes modules, their names or their files, not {type(each).__name__}")
+        is_file = not isinstance(each, str) or is_file_name(each)
+        return str(Path(each).expanduser().absolute()) if is_file else str(each)
+
+    return tuple(map(spelling, given if isinstance(given, (list, tuple)) else [given]))
+
+
 def _query(op: object) -> Query:
     if isinstance(op, str):
         return Query.parse(op)
@@ -74,6 +92,7 @@ def suite(
     depth: str = "standard",
     seed: int = 0,
     expect: str | os.PathLike[str] | None = None,
+    imports: Import | Sequence[Import] = (),
 ) -> Suite:
     """Operators for pytest to collect. Assign it to a name that starts with `test`, at the top level of a test file.
 
@@ -97,7 +116,11 @@ def suite(
         () if dtypes is None else _words(dtypes, dtype_name, "dtypes"),
         depth_name(str(depth)),
     )
-    setup = Setup(backend=str(backend) if given_backend is None else kind.__name__, seed=seed)
+    setup = Setup(
+        backend=str(backend) if given_backend is None else kind.__name__,
+        imports=_imports(imports),
+        seed=checked_seed(seed),
+    )
     policy = Policy(None if expect is None else Path(expect).absolute())
     # One worker, because test runners already use every core.
     return Suite(RunConfig(setup, selection, Limits(jobs=1), policy), own, impl, given_backend)
@@ -116,6 +139,7 @@ def check(
     depth: str = "standard",
     seed: int = 0,
     expect: str | os.PathLike[str] | None = None,
+    imports: Import | Sequence[Import] = (),
 ) -> None:
     """Check an operator as `opwright run` does, and raise AssertionError unless that run would be green.
 
@@ -131,6 +155,7 @@ def check(
         depth: "quick", "standard" or "deep".
         seed: With a case's id, it fixes the case's data.
         expect: A TOML file of known failures.
+        imports: Modules, their names or their files, which each worker imports first, as with `--import`.
 
     Raises:
         AssertionError: Something is unexpected, or nothing passed. The message names the repro scripts.
@@ -145,7 +170,15 @@ def check(
         op = OpInfo(op, examples=examples, reference=reference)
     ops = op if isinstance(op, list) else [op]
     wanted = suite(
-        *ops, impl=impl, backend=backend, checks=checks, dtypes=dtypes, depth=depth, seed=seed, expect=expect
+        *ops,
+        impl=impl,
+        backend=backend,
+        checks=checks,
+        dtypes=dtypes,
+        depth=depth,
+        seed=seed,
+        expect=expect,
+        imports=imports,
     )
     folder, keep = Path(tempfile.mkdtemp(prefix="opwright-")), False
     try:
@@ -153,6 +186,8 @@ def check(
             run(config, folder, pool=pool)
         summary = summarise(folder)
         keep = bool(summary.problems)
+        for warning in summary.info.warnings:
+            warnings.warn(warning, stacklevel=2)
     finally:
         if not keep:
             shutil.rmtree(folder, ignore_errors=True)

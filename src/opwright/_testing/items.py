@@ -159,6 +159,8 @@ class CasesItem(_SuiteItem):
             lambda config, pool: run(replace(config, selection=self._selection, is_test_item=True), folder, pool=pool)
         )
         summary = summarise(folder)
+        for warning in summary.info.warnings:
+            self.warn(pytest.PytestWarning(warning))
         if summary.unexpected or summary.broken:
             self._fail(summary, folder)
         results = list(read_results(folder))

@@ -8,20 +8,10 @@ import torch
 from opwright.core.backend import Backend
 from opwright.core.errors import UsageError, describe, unknown
 from opwright.core.loading import load_attribute
+from opwright.core.names import BACKENDS
 
 __all__: list[str] = []
 
-#: A class takes the text after the colon, if there is any, as its one argument.
-_BUILT_IN = {
-    "xla": "torch_xla:TorchXla",
-    "inductor": "inductor:Inductor",
-    "compile": "dynamo:Compile",
-    "export": "export:Export",
-    "torchscript": "torchscript:TorchScript",
-    "onnxruntime": "onnxruntime:OnnxRuntime",
-    "executorch": "executorch:ExecuTorch",
-    "torchax": "torchax:Torchax",
-}
 _DEVICES = ("cpu", "cuda", "mps", "xpu")
 
 
@@ -34,11 +24,12 @@ def _is_device(spelling: str) -> bool:
 
 
 def _find(spelling: str) -> tuple[object, tuple[str, ...]]:
+    """A backend's class, and its arguments: the text after the colon, if there is any."""
     # Only Inductor's own adapter sees what it leaves to eager.
     name, _, argument = spelling.replace("compile:inductor", "inductor").partition(":")
     arguments = (argument,) if argument else ()
-    if name.lower() in _BUILT_IN:
-        module, _, attribute = _BUILT_IN[name.lower()].partition(":")
+    if name.lower() in BACKENDS:
+        module, _, attribute = BACKENDS[name.lower()].partition(":")
         return getattr(importlib.import_module(f"{__name__}.{module}"), attribute), arguments
     plugins = entry_points(group="opwright.backends")
     if name in plugins.names:
@@ -52,7 +43,7 @@ def _find(spelling: str) -> tuple[object, tuple[str, ...]]:
             if index.isdigit()
             else (load_attribute(spelling, "--backend"), ())
         )
-    raise unknown("backend", spelling, [*_DEVICES, *_BUILT_IN, *plugins.names])
+    raise unknown("backend", spelling, [*_DEVICES, *BACKENDS, *plugins.names])
 
 
 def open_backend(spelling: str) -> Backend:

@@ -1,6 +1,5 @@
 """Eager PyTorch on the CPU or any other device."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -8,27 +7,21 @@ from typing import Any
 import torch
 
 from opwright._torch.compilers import explain, forget_graphs
+from opwright._torch.profiler import HostWork, marked, profiling
 from opwright.backends._devices import arithmetic_of, hardware_of, keeps_strides
 from opwright.core.backend import Backend, Compiled, Evidence, StageError, TensorFunction
 from opwright.core.errors import UsageError, describe
 from opwright.core.quoting import quoted
 
 
-def fallbacks(profile: Any) -> list[str]:
-    """PyTorch's CPU fallback moves its arguments with `_to_cpu`. Reading one number back is only a sync."""
-    callers = {e.cpu_parent.name for e in profile.function_events if e.name == "aten::_to_cpu" and e.cpu_parent}
-    return sorted(callers - {"aten::_local_scalar_dense"})
-
-
 @contextmanager
 def watch_with_profiler() -> Iterator[Evidence]:
-    """Sees a fallback on any device. Dispatch modes cannot, because it happens below them."""
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Else it logs every start and stop.
+    """Sees where the `marked` calls ran, on any device."""
     evidence = Evidence()
-    with torch.autograd.profiler.profile() as profile:
+    with profiling() as profile:
         yield evidence
-    evidence.fell_back = fallbacks(profile)
-    evidence.native = False if evidence.fell_back else None
+    seen = HostWork(profile)
+    evidence.native, evidence.fell_back = seen.native, sorted(seen.fell_back)
 
 
 class Eager(Backend):
@@ -55,9 +48,10 @@ class Eager(Backend):
         return getattr(torch, torch.device(self.device).type, None)
 
     def compile(self, fn: TensorFunction, inputs: Sequence[torch.Tensor]) -> Compiled:
-        """Tensors on the device send each call to its kernels, so a run is native unless `watch` sees otherwise."""
-        if inputs or self.device == "cpu":
-            return Compiled(fn, Evidence(native=True))
+        if self.device == "cpu":
+            return Compiled(fn)
+        if inputs:
+            return Compiled(marked(fn))
         evidence = Evidence()
 
         def create() -> Any:
@@ -66,7 +60,7 @@ class Eager(Backend):
             evidence.native = any(not getattr(out, "is_cpu", True) for out in outputs) or None
             return outputs
 
-        return Compiled(create, evidence)
+        return Compiled(marked(create), evidence)
 
     @contextmanager
     def watch(self) -> Iterator[Evidence]:
@@ -97,7 +91,7 @@ class Eager(Backend):
                     raise NotImplementedError("the captured graph is specialised to its first shape") from error
                 raise
 
-        return Compiled(run, Evidence(native=True if inputs else None))
+        return Compiled(run if self.device == "cpu" else marked(run))
 
     def script(self, inputs: str, dynamic: bool) -> str:
         if dynamic:
@@ -109,8 +103,10 @@ class Eager(Backend):
     def script_evidence(self) -> tuple[str, str] | None:
         if self.device == "cpu":
             return None
-        start = f"{quoted(fallbacks)}profile = torch.autograd.profiler.profile().__enter__()"
-        return start, "profile.__exit__(None, None, None) or fallbacks(profile)"
+        start = "f = marked(f)\nprofile = torch.autograd.profiler.profile(record_shapes=True).__enter__()"
+        return quoted(
+            marked, HostWork
+        ) + start, "profile.__exit__(None, None, None) or sorted(HostWork(profile).fell_back)"
 
     def describe(self) -> dict[str, str]:
         hardware = {} if self.device == "cpu" else hardware_of(self.device)

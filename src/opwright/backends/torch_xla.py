@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from opwright.backends._standalone import needing_extra
-from opwright.backends.eager import Eager
+from opwright.backends.eager import Eager, watch_with_profiler
 from opwright.core.backend import Arithmetic, Evidence, stage
 from opwright.core.errors import UsageError
 from opwright.core.quoting import quoted
@@ -68,10 +68,11 @@ class TorchXla(Eager):
         self._xla.manual_seed(torch.initial_seed() % 2**63, torch.device(self.device))
         metrics.clear_counters()
         # A call only records the graph.
-        with stage("lowering"):
+        with stage("lowering"), watch_with_profiler() as profiled:
             yield evidence
-        evidence.fell_back = fallbacks(metrics)
-        evidence.native = False if evidence.fell_back else None
+        # The counters also count what a check itself calls, and miss a copy to the host that was written by hand.
+        evidence.fell_back = (fallbacks(metrics) or profiled.fell_back) if profiled.fell_back else []
+        evidence.native = profiled.native
 
     def fetch(self, tensor: torch.Tensor) -> torch.Tensor:
         with stage("compile"):

@@ -12,6 +12,7 @@ from opwright.core.errors import UsageError
 from opwright.core.loading import load_module
 from opwright.core.names import OP_DB, RECORDING_SUFFIX
 from opwright.core.opinfo import OpInfo
+from opwright.execution.process_state import undoing_changes
 
 __all__: list[str] = []
 
@@ -43,7 +44,8 @@ def _from_source(source: str) -> list[OpInfo]:
         return importlib.import_module(f"{__name__}.models").load_recording(source)
     if source == OP_DB and not importlib.util.find_spec("expecttest"):
         raise UsageError("--catalog op_db needs `pip install 'opwright[opdb]'`")
-    ops = list(declared_in(load_module(f"{__name__}.op_db" if source == OP_DB else source, "--catalog")))
+    with undoing_changes():
+        ops = list(declared_in(load_module(f"{__name__}.op_db" if source == OP_DB else source, "--catalog")))
     if not ops:
         raise UsageError(f"--catalog: {source} declares no OpInfo at its top level")
     return ops
@@ -53,7 +55,8 @@ def _from_source(source: str) -> list[OpInfo]:
 def installed() -> tuple[OpInfo, ...]:
     """The operators that packages add by entry point, our own libraries among them."""
     modules = sorted(point.module for point in entry_points(group=_ENTRY_POINTS))
-    return tuple(op for module in modules for op in declared_in(load_module(module, _ENTRY_POINTS)))
+    with undoing_changes():
+        return tuple(op for module in modules for op in declared_in(load_module(module, _ENTRY_POINTS)))
 
 
 def load(sources: Sequence[str] = ()) -> dict[str, OpInfo]:

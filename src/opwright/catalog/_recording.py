@@ -1,6 +1,7 @@
 """Recording each distinct ATen call that a model makes, and which of its modules make it."""
 
 import bisect
+import hashlib
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -12,8 +13,8 @@ from opwright.core.errors import UsageError
 from opwright.inputs.recorded import RecordedCall, map_tensors
 from opwright.judge.arrays import identical
 
-#: For each operator's name, its distinct calls.
-Recording = dict[str, list[RecordedCall]]
+#: For each operator's name, its distinct calls, grouped by all but their tensors' values.
+Recording = dict[str, list[list[RecordedCall]]]
 TOP = "(the model itself)"
 #: These compute nothing, or read memory outside their arguments.
 _LEFT_OUT = ("aten.detach", "aten.lift_fresh", "aten.as_strided", "aten.set_", "aten.resize_", "profiler.")
@@ -22,7 +23,9 @@ _LEFT_OUT = ("aten.detach", "aten.lift_fresh", "aten.as_strided", "aten.set_", "
 class Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
-        self.calls: dict[str, dict[Hashable, RecordedCall]] = {}
+        #: By operator, then by the shapes and other arguments, and then by the copies that hold the values.
+        self.calls: dict[str, dict[str, dict[Hashable, RecordedCall]]] = {}
+        self._copies: dict[Hashable, torch.Tensor] = {}
         #: When each module took over, by autograd's count of nodes. It tells whose backward is running.
         self._numbers, self._modules = [0], [TOP]
 
@@ -41,24 +44,25 @@ class Recorder(TorchDispatchMode):
         if str(func).startswith(_LEFT_OUT) or any(tensor.layout != torch.strided for tensor in tensors):
             return func(*args, **(kwargs or {}))
         signature = repr(map_tensors(call, lambda _, tensor: (tensor.dtype, tensor.shape, tensor.stride())))
-        recorded = self.calls.get(str(func), {}).get(signature)
-        if recorded is None:
-            before, state = map_tensors(call, _plain_copy), torch.get_rng_state()
+        before, state = map_tensors(call, self._copy), torch.get_rng_state()
         result = func(*args, **(kwargs or {}))
-        if recorded is None and any(isinstance(leaf, torch.Tensor) for leaf in tree_leaves(result)):
+        if any(isinstance(leaf, torch.Tensor) for leaf in tree_leaves(result)):
             copies = [leaf for leaf in before.leaves() if isinstance(leaf, torch.Tensor)]
-            written = [k for k, pair in enumerate(zip(copies, tensors, strict=True)) if _differ(*pair)]
-            random = not torch.equal(state, torch.get_rng_state())
-            recorded = RecordedCall(before, [tensor.stride() for tensor in tensors], written, [], random)
-            self.calls.setdefault(str(func), {})[signature] = recorded
-        if recorded is not None and self._module() not in recorded.modules:
-            recorded.modules.append(self._module())
+            alike = self.calls.setdefault(str(func), {}).setdefault(signature, {})
+            if (values := tuple(map(id, copies))) not in alike:
+                written = [k for k, pair in enumerate(zip(copies, tensors, strict=True)) if _differ(*pair)]
+                random = not torch.equal(state, torch.get_rng_state())
+                alike[values] = RecordedCall(before, [tensor.stride() for tensor in tensors], written, [], random)
+            if self._module() not in alike[values].modules:
+                alike[values].modules.append(self._module())
         return result
 
-
-def _plain_copy(_: int, tensor: torch.Tensor) -> torch.Tensor:
-    with torch.inference_mode(False):
-        return torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor.detach())
+    def _copy(self, _: int, tensor: torch.Tensor) -> torch.Tensor:
+        """Equal tensors share one copy, so a weight that many calls use is kept once."""
+        with torch.inference_mode(False):
+            copy = torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor.detach())
+            digest = hashlib.sha256(copy.view(-1).view(torch.uint8).numpy().data).digest()
+        return self._copies.setdefault((tensor.dtype, tensor.shape, digest), copy)
 
 
 def _differ(copy: torch.Tensor, tensor: torch.Tensor) -> bool:
@@ -74,7 +78,7 @@ def record(run: Callable[[Recorder], Any], parameters: list[torch.Tensor], *, ba
             run(recorder)
         if backward:
             _record_backward(run, [each for each in parameters if each.requires_grad], recorder)
-    return {name: list(calls.values()) for name, calls in recorder.calls.items()}
+    return {name: [list(alike.values()) for alike in calls.values()] for name, calls in recorder.calls.items()}
 
 
 def _record_backward(run: Callable[[Recorder], Any], parameters: list[torch.Tensor], recorder: Recorder) -> None:

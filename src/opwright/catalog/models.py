@@ -20,7 +20,8 @@ from opwright.judge.base import Judge, by_case
 
 
 def _judge(name: str, drawn: Mapping[str, Any]) -> Judge:
-    return judge_for(name, random=drawn["call"].random)
+    # A custom operator keeps its namespace, so it is never taken for one of ATen's.
+    return judge_for(name.removeprefix("aten.").rpartition(".")[0], random=RecordedInputs.chosen(drawn).random)
 
 
 def _overload(name: str) -> Any:

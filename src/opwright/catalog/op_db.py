@@ -1,6 +1,5 @@
 """PyTorch's own OpInfos as a catalog. Their samples get our layouts, and where any value is valid, our values."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -24,7 +23,10 @@ from opwright.judge.arrays import identical
 from opwright.judge.base import Judge, by_case
 
 #: Strides or storage are part of what these mean, or of what they accept.
-_OF_MEMORY = re.compile(r"as_strided|(^|_)view|resize|^native_group_norm")
+_OF_MEMORY = {
+    "as_strided", "as_strided_copy", "as_strided_scatter", "view", "view_as", "view_copy", "_unsafe_view",
+    "view_as_complex", "view_as_real", "resize_", "resize_as_", "native_group_norm",
+}  # fmt: skip
 _STRUCTURES: dict[str, Structure] = {"gradcheck_wrapper_hermitian_input": "hermitian"}
 
 
@@ -115,7 +117,7 @@ def _inputs(name: str, draw: Draw) -> Call:
         if varied and domain and values.dtype == dtype:
             return draw.tensor(tensor, values.shape, domain=domain, grad=grad)
         spec = literal_spec(tensor, values, grad=grad, structure=_STRUCTURES.get(wrapper) if position == 0 else None)
-        if _OF_MEMORY.search(name):
+        if entry.name in _OF_MEMORY:
             return spec
         return replace(spec, layout=draw._layout(tensor, spec.shape, spec.dtype, overlap=False))
 
@@ -123,7 +125,8 @@ def _inputs(name: str, draw: Draw) -> Call:
 
 
 def _judge(name: str, drawn: Mapping[str, Any]) -> Judge:
-    return judge_for(name, random="random" in drawn)
+    plain = op_name(_ENTRIES[name].name).removeprefix("aten.")
+    return judge_for(plain.replace(".", "_"), random="random" in drawn)
 
 
 def _named(entries: list[Any]) -> dict[str, Any]:

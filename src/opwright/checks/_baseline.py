@@ -38,7 +38,7 @@ class Baseline:
 
     def _call(self, function: Callable[..., Any]) -> _Answer:
         inputs = self._sample.fresh(contiguous=True)
-        with self._executor.running_oracle():
+        with self._executor.running_oracle(self._recipe.op):
             return _Answer(function, self._recipe.bind(inputs).apply(function), inputs)
 
     def _by_reference(self) -> _Answer | None:
@@ -117,7 +117,7 @@ class Baseline:
         copies = [tensor.detach().clone() for tensor in tensors]
         for name, tensor in zip(program.inputs, copies, strict=True):
             tensor.requires_grad_(name in program.requires_grad)
-        with self._executor.running_oracle():
+        with self._executor.running_oracle(self._recipe.op):
             return tuple(program.around(program.inner())(*copies))
 
 

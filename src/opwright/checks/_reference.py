@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from opwright.checks._torch_errors import lacks_float64
 from opwright.core.cause import Cause
 from opwright.core.errors import DeclarationError, describe
 from opwright.core.verdict import EarlyVerdict, Verdict
@@ -24,6 +25,7 @@ WIDER = {
     torch.float32: torch.float64,
     torch.complex64: torch.complex128,
 }
+_RAISES_IN_FLOAT64 = Cause("raises_in_float64", "eager CPU raises in float64, so there is no truth to compare with")
 _REJECTED_VARIATION = Cause("rejected_variation", "the reference rejects this variation of the example")
 
 
@@ -46,7 +48,7 @@ def by_numpy(recipe: Recipe, executor: Executor, arrays: Arrays) -> Arrays:
     copies = [array.copy() for array in arrays]
     extra = {"test_dtype": recipe.dtype} if _takes_test_dtype(reference) else {}
     try:
-        with np.errstate(all="ignore"), executor.running_oracle():
+        with np.errstate(all="ignore"), executor.running_oracle(recipe.op):
             result = recipe.bind(copies).apply(reference, **extra)
     except Exception as error:
         raise reference_failure(recipe, error) from error
@@ -55,10 +57,11 @@ def by_numpy(recipe: Recipe, executor: Executor, arrays: Arrays) -> Arrays:
 
 
 def by_torch(sample: Sample, executor: Executor, baseline: Callable[..., Any], arrays: Arrays) -> Arrays:
+    """Without a float64 kernel, the baseline in the case's own dtype is the best there is. The result says so."""
     recipe, op = sample.recipe, sample.recipe.op
     function = op.reference if op.reference and not op.unmet_requirement else op.fn
     dtypes = [spec.dtype for spec in recipe.tensors]
-    with executor.running_oracle():
+    with executor.running_oracle(op):
         try:
             tensors = [
                 to_tensor(a, None if a.dtype.kind in "fc" else own) for a, own in zip(arrays, dtypes, strict=True)
@@ -68,11 +71,21 @@ def by_torch(sample: Sample, executor: Executor, baseline: Callable[..., Any], a
                 lambda leaf: WIDER.get(leaf, leaf) if isinstance(leaf, torch.dtype) else leaf
             )
             result = call.apply(function)
-        except Exception:
-            # Without a float64 kernel, the test dtype is the best there is.
+        except Exception as error:
+            if not lacks_float64(error):
+                raise _float64_failure(recipe, function, error) from error
+            executor.narrow_truth = True
             tensors = list(map(to_tensor, arrays, dtypes))
             result = recipe.bind(tensors).apply(baseline)
     return [to_array(part) for part in flatten(result) + recipe.written(tensors)]
+
+
+def _float64_failure(recipe: Recipe, function: Callable[..., Any], error: Exception) -> Exception:
+    if function is not recipe.op.reference:
+        return EarlyVerdict(Verdict("inconclusive", _RAISES_IN_FLOAT64, describe(error)))
+    if not is_known_valid(recipe):
+        return reference_failure(recipe, error)
+    return DeclarationError(f"{recipe.op.name}: in float64, the reference raised {describe(error)}")
 
 
 def _as_wide_array(value: Any) -> np.ndarray:

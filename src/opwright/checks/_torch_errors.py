@@ -1,6 +1,7 @@
 """What PyTorch's errors mean. Most have no type of their own, so they are told apart by PyTorch's own words."""
 
 import re
+import traceback
 
 from opwright.core.errors import describe
 
@@ -17,6 +18,13 @@ _NEEDS_VALUES = re.compile(
 )
 _TOUCHES_MEMORY = re.compile(r"tensor subclasses|data pointer")
 _NO_FAKE_KERNEL = re.compile(r"UnsupportedOperatorException")
+#: A complaint about a dtype, from torch's dispatch on it or from a user's own guard.
+_ABOUT_DTYPE = re.compile(
+    r"\b(double|complexdouble|c?float(16|32|64)?|bfloat16|fp(16|32|64)|half|complex(64|128)|(double|float)tensor)\b"
+    r"|dtype|scalar.?type|same type",
+    re.IGNORECASE,
+)
+_REFUSING_TYPES = (RuntimeError, TypeError, ValueError, AssertionError, KeyError)
 _VMAP_FALLBACK = re.compile(r"(\S+) hit the vmap fallback")
 
 
@@ -36,6 +44,16 @@ def needs_values(error: BaseException | None) -> bool:
 def touches_memory(error: BaseException | None) -> bool:
     """Whether the call asked for the memory of a tensor that has none."""
     return _says(_TOUCHES_MEMORY, error)
+
+
+def lacks_float64(error: BaseException) -> bool:
+    """Whether a call that works in a narrower dtype was refused in float64, and did not fail for some other reason."""
+    if isinstance(error, NotImplementedError):
+        return True
+    # A bare `assert x.dtype == ...` says what it is about only in its source.
+    is_bare = isinstance(error, AssertionError) and not error.args
+    text = traceback.extract_tb(error.__traceback__)[-1].line or "" if is_bare else str(error)
+    return isinstance(error, _REFUSING_TYPES) and bool(_ABOUT_DTYPE.search(text))
 
 
 def lacks_fake_kernel(error: BaseException | None) -> bool:

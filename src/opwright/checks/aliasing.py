@@ -59,7 +59,7 @@ def _shares(trial: Trial, outcome: Outcome) -> Iterator[Verdict]:
     if len(outcome.raw) != len(trial.baseline.outputs):
         return
     eager_inputs = trial.sample.fresh()
-    with needing_eager("make this call"), trial.executor.running_oracle():
+    with needing_eager("make this call"), trial.executor.running_oracle(trial.op):
         eager = flatten(trial.recipe.bind(eager_inputs).apply(trial.baseline.function))
     may_view = trial.op.view or may_return_alias(trial.op.fn)
     for k, (i, name) in itertools.product(range(count), enumerate(trial.recipe.names)):

@@ -92,7 +92,7 @@ def ways(recipe: Recipe) -> list[str]:
 
 def _eager_raises(trial: Trial, baseline: Callable[..., Any]) -> bool:
     try:
-        with trial.executor.running_oracle():
+        with trial.executor.running_oracle(trial.op):
             trial.recipe.bind(trial.sample.fresh()).apply(baseline)
     except Exception:
         return True
@@ -120,7 +120,7 @@ def run(valid: Trial) -> Verdict:
         program = trial.programs.discarded_call()
         valid.run_plain()  # Refusing an invalid call says nothing for code that refuses the valid one too.
     try:
-        valid.run(program, sample.fresh())
+        trial.run(program, sample.fresh())
     except EarlyVerdict:
         return PASS
     if valid.baseline.is_under_test and not surely_invalid:

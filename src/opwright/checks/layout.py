@@ -1,6 +1,9 @@
 """`layout`: the answer depends neither on the inputs' strides nor on an element's position in the tensor."""
 
+from dataclasses import replace
+
 import numpy as np
+import torch
 
 from opwright.checks._agreement import agree
 from opwright.checks._baseline import needing_eager
@@ -8,9 +11,10 @@ from opwright.checks._check import Check
 from opwright.checks._trial import Trial
 from opwright.core.check_spec import CheckSpec
 from opwright.core.verdict import NOT_APPLICABLE, Verdict
-from opwright.execution.program import Program
+from opwright.execution.executor import Tensors
 from opwright.inputs.choices import Scope
 from opwright.inputs.recipe import Recipe
+from opwright.inputs.sample import Sample
 from opwright.judge.arrays import to_array
 
 
@@ -36,25 +40,34 @@ def _shift(trial: Trial) -> int:
     return length - 1 - column if column < length - 3 else length // 2
 
 
-def _rotated(trial: Trial) -> Program:
-    """The call with every row rotated, and then rotated back."""
-    shift = _shift(trial)
-    moved = [f"{spec.name}.roll({shift}, -1)" if spec.shape else spec.name for spec in trial.recipe.tensors]
-    return trial.program.wrapped("rotated", (), [f"return [t.roll({-shift}, -1) for t in f({', '.join(moved)})]"])
+def _rotated(sample: Sample, shift: int) -> Sample:
+    """It is made on the host, because the backend may lack `roll`, and that is no fault of the operator."""
+    return replace(sample, values={name: t.roll(shift, -1) if t.ndim else t for name, t in sample.values.items()})
 
 
 def _position(trial: Trial) -> Verdict:
     length = _row_length(trial.recipe)
     if trial.judge.random or any(out.shape[-1:] != (length,) for out in trial.baseline.outputs):
         return NOT_APPLICABLE
-    program = _rotated(trial)
+    shift = _shift(trial)
+    rotated = _rotated(trial.sample, shift)
+
+    def rotated_back(outputs: Tensors) -> list[torch.Tensor]:
+        return [out.roll(-shift, -1) if out.ndim else out for out in outputs]
+
     if not trial.judge.pointwise:
         with needing_eager("take these inputs rotated"):
-            rotated = trial.baseline.run(program, trial.sample.fresh())
-        if trial.verdict(rotated).status != "pass":
+            by_eager = rotated_back(trial.baseline.run(trial.program, rotated.fresh()))
+        if trial.verdict(by_eager).status != "pass":
             return NOT_APPLICABLE
     plain = trial.run_plain()
-    return agree(trial, plain, trial.run(program, trial.sample.fresh()).outputs, "when elements change position")
+    moved = rotated_back(trial.run(trial.program, rotated.fresh()).outputs)
+    verdict = agree(trial, plain, moved, "when elements change position")
+    if verdict.mismatch is None:
+        return verdict
+    helpers = f"out = [t.cpu().roll({-shift}, -1) for t in out]\n{verdict.mismatch.helpers}"
+    detail = f"{verdict.detail}, with each row rotated by {shift} before the call and back after it"
+    return replace(verdict, detail=detail, mismatch=replace(verdict.mismatch, helpers=helpers))
 
 
 def run(trial: Trial) -> Verdict:

@@ -125,7 +125,8 @@ def _compare(trial: Trial) -> Verdict:
     for i, member in enumerate(members):
         verdict = agree(member, looped[i], [out[i] for out in outputs], "under vmap", judge=judges[i])
         if verdict.failed:
-            return _one_member(verdict, i)
+            cotangents = program.other_inputs(inputs[i])
+            return replace(_one_member(verdict, i), sample=member.sample, other_inputs=cotangents)
     slow = _slow_fallback(trial, program, dims, stacked())
     return verdict if slow is PASS else slow
 

@@ -7,12 +7,22 @@ __all__: list[str] = []
 
 
 def main() -> None:
+    # A polite kill gets the same clean-up as Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        _run_command()
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+
+
+def _run_command() -> None:
+    """The imports are here, so that Ctrl-C during them is handled like any other."""
     from opwright.cli.app import app
     from opwright.cli.output import print_error
     from opwright.core.errors import UsageError
+    from opwright.core.streams import make_streams_tolerant
 
-    # A polite kill gets the same clean-up as Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    make_streams_tolerant()
     try:
         app()
     except UsageError as error:

@@ -13,6 +13,7 @@ from opwright.checks import PLAIN_CALL_CHECKS, SUPPORT_CHECKS, check_name
 from opwright.cli import options, reports
 from opwright.cli.output import print_lines, showing_progress
 from opwright.core.errors import UsageError
+from opwright.core.limits import check_query_length
 from opwright.core.names import depth_name, dtype_name
 from opwright.core.result import Result
 from opwright.core.settings import Limits, Policy, Selection, Setup
@@ -30,8 +31,6 @@ from opwright.runner.pool.preload import preload_for
 from opwright.runner.pool.process import LocalWorker
 from opwright.runner.transport.dask.client import on_cluster
 from opwright.worker.messages import ListOps
-
-_INTERRUPTED = 130
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -69,7 +68,9 @@ def run(
         str | None, typer.Option(metavar="ID", help="Run exactly this case, and show what it prints.")
     ] = None,
     depth: options.DepthName = "standard",
-    seed: Annotated[int, typer.Option(metavar="N", help="With a case's id, it fixes the case's data.")] = 0,
+    seed: Annotated[
+        int, typer.Option(metavar="N", parser=options.seed, help="With a case's id, it fixes the case's data.")
+    ] = 0,
     jobs: options.Jobs = None,
     devices: Annotated[
         str | None, typer.Option(metavar="I,...", help="Pin workers to these devices of the backend, in turn.")
@@ -113,6 +114,7 @@ def run(
         raise UsageError("--from-model and --catalog each name the operators: give one of them")
     if backward and not from_model:
         raise UsageError("--backward belongs to --from-model. An operator's gradients are tested by --check grad")
+    check_query_length(case or "", "--case")
     part = Shard.parse(shard)
     if update_expectations and part.count > 1:
         raise UsageError("--update-expectations has to see every case of an operator, so it cannot go with --shard")
@@ -147,9 +149,9 @@ def run(
             on_cluster(complete, scheduler, jobs) as placed,
         ):
             runner.run(placed, out, progress)
-    except runner.Interrupted:
+    except runner.Unfinished as unfinished:
         print_lines([*summary_lines(summarise(out), out), plain("To go on, run the same command with --resume.")])
-        raise typer.Exit(_INTERRUPTED) from None
+        raise unfinished.reason from None
     summary = summarise(out)
     print_lines(summary_lines(summary, out))
     raise typer.Exit(summary.exit_code)

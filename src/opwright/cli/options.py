@@ -9,6 +9,7 @@ import typer
 from opwright.checks import CHECKS
 from opwright.cli.output import log_to_stderr
 from opwright.core.errors import UsageError
+from opwright.core.limits import MOST_SEED_DIGITS, checked_seed
 from opwright.core.query import Query
 from opwright.core.settings import Limits, Setup, available_cores
 
@@ -86,6 +87,14 @@ def words(values: Sequence[str] | None, canonical: Callable[[str], str], flag: s
 
 def queries(ops: Sequence[str] | None) -> tuple[Query, ...]:
     return tuple(map(Query.parse, ops or ()))
+
+
+def seed(text: str | int) -> int:
+    try:
+        # Python refuses to convert thousands of digits, and one more than the limit is enough to be refused.
+        return checked_seed(int(str(text).strip()[: MOST_SEED_DIGITS + 2]))
+    except ValueError:
+        raise UsageError(f"--seed takes a whole number, not {str(text)[:40]!r}") from None
 
 
 def device_indices(text: str | None) -> tuple[int, ...]:

@@ -19,8 +19,8 @@ _PIPED_EVERY_SECONDS = 30.0
 _SCREEN_EVERY_SECONDS = 0.1
 
 
-def print_lines(lines: Iterable[Text]) -> None:
-    console = Console(soft_wrap=True, highlight=False)
+def print_lines(lines: Iterable[Text], *, stderr: bool = False) -> None:
+    console = Console(stderr=stderr, soft_wrap=True, highlight=False)
     console.print(Text("\n").join(lines))
 
 

@@ -9,7 +9,7 @@ from rich.text import Text
 from opwright.cli.output import print_lines
 from opwright.report.comparisons import diff_lines, reach_lines
 from opwright.report.diff import compare
-from opwright.report.export import check_targets, write_report
+from opwright.report.export import check_targets, is_stdout, write_report
 from opwright.report.runs import load_run, load_runs
 from opwright.report.tally import tally
 from opwright.report.terminal import plain, summary_lines, verdict_line
@@ -23,7 +23,7 @@ def report(
         Path | None, typer.Option(metavar="F", help="Write Markdown for a job summary or a pull request.")
     ] = None,
 ) -> None:
-    """Show stored runs side by side, with shards merged. Exits 1 if a shard is missing or unfinished."""
+    """Show stored runs side by side, with shards merged. Exits 1 if a shard or some results are missing."""
     targets = {kind: path for kind, path in {"html": html, "junit": junit, "markdown": markdown}.items() if path}
     runs = load_runs(folders)
     check_targets(targets, runs)
@@ -36,7 +36,10 @@ def report(
     lines += reach_lines(tallies)
     for each in tallies if targets else ():
         lines += [*(plain(f"NOTE {note}", "yellow") for note in each.summary.notes), verdict_line(each.summary, None)]
-    print_lines([*lines, *(plain(f"Wrote {path}") for path in targets.values())])
+    # A report that goes to stdout is all that goes there.
+    print_lines(
+        [*lines, *(plain(f"Wrote {path}") for path in targets.values())], stderr=any(map(is_stdout, targets.values()))
+    )
     raise typer.Exit(int(any(run.gaps for run in runs)))
 
 

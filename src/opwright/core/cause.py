@@ -41,6 +41,7 @@ NO_CAUSE = Cause("", "")
 BROKEN_DECLARATION = Cause("broken_declaration", "broken declaration")
 INTERNAL_ERROR = Cause("internal_error", "internal error in opwright")
 SKIPPED_BY_EXPECTATION = Cause("skipped_by_expectation", "an expectation skips it")
+DELAYED_CRASH = Cause("delayed_crash", "the process died after the call had returned, as when memory is corrupted")
 MEMORY_LIMIT = Cause("memory_limit", "memory grew past the limit")
 
 #: Results that were stored without a code get one from their text, where a decision depends on it.

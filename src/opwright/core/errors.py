@@ -17,7 +17,7 @@ class DeclarationError(UsageError):
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
     """An error for a misspelt name that suggests the nearest valid ones."""
-    names = sorted(set(known))
+    names, name = sorted(set(known)), name if len(name) <= 200 else f"{name[:200]}..."
     by_lower = {candidate.lower(): candidate for candidate in names}
     near = [by_lower[match] for match in difflib.get_close_matches(name.lower(), by_lower, n=3, cutoff=0.6)]
     near = near or [candidate for candidate in names if name and name.lower() in candidate.lower()][:3]

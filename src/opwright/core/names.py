@@ -13,6 +13,18 @@ DTYPES = (
     "uint16", "uint32", "uint64", "complex32", "float8_e4m3fn", "float8_e5m2",
 )  # fmt: skip
 
+#: The built-in backends that are not devices, each with its module and class under `backends/`.
+BACKENDS = {
+    "xla": "torch_xla:TorchXla",
+    "inductor": "inductor:Inductor",
+    "compile": "dynamo:Compile",
+    "export": "export:Export",
+    "torchscript": "torchscript:TorchScript",
+    "onnxruntime": "onnxruntime:OnnxRuntime",
+    "executorch": "executorch:ExecuTorch",
+    "torchax": "torchax:Torchax",
+}
+
 #: The name of PyTorch's own catalog, and how the file of a model's recorded calls ends.
 OP_DB = "op_db"
 RECORDING_SUFFIX = ".opwright-calls"

@@ -3,9 +3,11 @@
 import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cached_property
 
 from opwright.core.case import Case, split_terms
 from opwright.core.errors import UsageError
+from opwright.core.limits import check_query_length
 from opwright.core.names import dtype_name, op_name
 
 _QUERY = re.compile(r"([^\[\]]+)(?:\[(.*)\])?", re.DOTALL)
@@ -23,7 +25,13 @@ class Term:
     negated: bool = False
 
     def matches(self, case: Case) -> bool:
-        return any(fnmatchcase(case[self.name], pattern) for pattern in self.patterns) != self.negated
+        label, (words, globs) = case[self.name], self._words_and_globs
+        return (label in words or any(fnmatchcase(label, pattern) for pattern in globs)) != self.negated
+
+    @cached_property
+    def _words_and_globs(self) -> tuple[frozenset[str], list[str]]:
+        globs = [pattern for pattern in self.patterns if is_glob(pattern) or "[" in pattern]
+        return frozenset(self.patterns).difference(globs), globs
 
     def __str__(self) -> str:
         return f"{self.name}{'!=' if self.negated else '='}{'|'.join(self.patterns)}"
@@ -36,6 +44,7 @@ class Query:
 
     @staticmethod
     def parse(text: str) -> "Query":
+        check_query_length(text, "a query")
         whole = _QUERY.fullmatch(text.strip())
         if whole is None:
             raise UsageError(f"{text!r} is not OP or OP[NAME=VALUE,...]")

@@ -4,10 +4,11 @@ import ast
 import inspect
 import textwrap
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 
-def quoted(*functions: Callable[..., Any]) -> str:
+def quoted(*functions: Callable[..., Any] | CodeType) -> str:
     """Their source without annotations, which name things that a script lacks. It is empty if there is no source."""
     try:
         tree = ast.parse("\n".join(textwrap.dedent(inspect.getsource(each)) for each in functions))

@@ -49,6 +49,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     expected: bool = False
     native: bool | None = None
     repro: str | None = None
+    #: Why a failure has no script.
+    no_repro: str = ""
     #: What went wrong, without this case's particulars. Failures are grouped by it.
     cause: str = ""
     #: The code of the `Cause` that `cause` was rendered from.
@@ -59,6 +61,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     extent: int = 0
     #: An input or the answer has no elements, so a pass shows only that shapes are handled.
     empty: bool = False
+    #: There was no float64 kernel, so the truth was computed in the case's own dtype.
+    narrow_truth: bool = False
     #: Set by the `dtypes` check alone, as is whether the OpInfo declares the dtype.
     support: Support | None = None
     declared: bool = True
@@ -116,6 +120,10 @@ class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
     #: Expectations whose cases now pass, and those that still have no real reason.
     stale: list[str] = []
     untriaged: list[str] = []
+    #: Remarks that decide nothing, such as a condition in the expectations that looks misspelt.
+    warnings: list[str] = []
+    #: How many results had been stored when the run ended. It is None while it runs, and after a kill.
+    results: int | None = None
     #: What --update-expectations changed.
     updates: list[str] = []
     #: All else that decides which results there are, by flag. It has a fingerprint of the user's files.

@@ -1,19 +1,20 @@
 """Reading a run's folder."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 import msgspec
 
 from opwright.core.errors import UsageError
+from opwright.core.limits import LONGEST_JSON, check_json
 from opwright.core.result import FORMAT_VERSION, Inventory, Result, RunInfo
 
 RUN_FILE = "run.json"
 RESULTS_FILE = "results.jsonl"
 INVENTORY_FILE = "inventory.json"
 REPROS = "repros"
-_TAIL_BYTES = 1 << 20
 
 _decode = msgspec.json.Decoder(Result).decode
 
@@ -23,7 +24,10 @@ class _Versioned(msgspec.Struct):
 
 
 def _json_of(path: Path) -> str:
-    return path.read_text(encoding="utf-8-sig")
+    with path.open(encoding="utf-8-sig") as file:
+        text = file.read(LONGEST_JSON + 1)
+    check_json(text)
+    return text
 
 
 def read_run(folder: Path) -> RunInfo:
@@ -57,23 +61,48 @@ def _open_results(folder: Path) -> TextIO:
         raise UsageError(f"cannot read {folder / RESULTS_FILE}: {error.strerror}") from error
 
 
+def _lines(folder: Path) -> Iterator[str]:
+    with _open_results(folder) as file:
+        for number, line in enumerate(iter(partial(file.readline, LONGEST_JSON + 1), ""), 1):
+            try:
+                check_json(line)
+            except ValueError as error:
+                raise UsageError(f"cannot read line {number} of {folder / RESULTS_FILE}: {error}") from error
+            yield line
+
+
 def read_results(folder: Path) -> Iterator[Result]:
     """Every result but a torn last line, which a kill can leave."""
-    with _open_results(folder) as lines:
-        for number, line in enumerate(lines, 1):
-            try:
-                yield _decode(line)
-            except ValueError as error:
-                if line.endswith("\n") and line.strip():
-                    raise UsageError(f"line {number} of {folder / RESULTS_FILE} is not a result: {error}") from error
+    for number, line in enumerate(_lines(folder), 1):
+        try:
+            yield _decode(line)
+        except ValueError as error:
+            if line.endswith("\n") and line.strip():
+                raise UsageError(f"line {number} of {folder / RESULTS_FILE} is not a result: {error}") from error
 
 
-def has_torn_line(folder: Path) -> bool:
-    with _open_results(folder) as lines:
-        lines.buffer.seek(max(0, (folder / RESULTS_FILE).stat().st_size - _TAIL_BYTES))
-        last = lines.read().rpartition("\n")[2]
+class Extent(NamedTuple):
+    """How much a results file holds."""
+
+    results: int
+    #: Its last line was cut short, and is not counted.
+    is_torn: bool
+
+
+def measure_results(folder: Path) -> Extent:
+    count, line = 0, "\n"
+    for line in _lines(folder):
+        count += not line.isspace()
     try:
-        _decode(last)
+        if not line.endswith("\n") and not line.isspace():
+            _decode(line)
     except ValueError:
-        return bool(last.strip())
-    return False
+        return Extent(count - 1, True)
+    return Extent(count, False)
+
+
+def miscount(folder: Path, info: RunInfo, extent: Extent) -> str | None:
+    """Says so if the results file was cut or added to after its run had ended."""
+    if info.results is None or extent.results == info.results:
+        return None
+    return f"{folder / RESULTS_FILE} holds {extent.results:,} results, and its run stored {info.results:,}"

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from opwright.core.cause import NO_CAUSE, Cause
@@ -30,6 +30,8 @@ class Mismatch:
     wrong: Any = None
     #: `expected_probe` reads `plain`, the outputs of the run before the last.
     uses_plain_run: bool = False
+    #: Statements that a script runs before the call.
+    setup: str = ""
 
     def with_literal_expectation(self) -> Mismatch:
         """For a script that cannot repeat the plain run, and so quotes what it gave."""
@@ -48,6 +50,9 @@ class Verdict:
     error: BaseException | None = None
     #: The fault is that the call returned.
     should_have_raised: bool = False
+    #: The sample that was run, where that is not the case's own, and the tensors beside it, such as cotangents.
+    sample: Any = None
+    other_inputs: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def failed(self) -> bool:

@@ -1,26 +1,30 @@
 """Running programs on a backend, and keeping the evidence of where they ran."""
 
 import re
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
+from opwright._torch import is_builtin
 from opwright.core.backend import Backend, Compiled, Evidence, StageError, stage
 from opwright.core.cause import Cause
 from opwright.core.errors import describe
 from opwright.core.heartbeat import Heartbeat, Phase
+from opwright.core.opinfo import OpInfo
 from opwright.core.result import Stage, Status
-from opwright.core.verdict import EarlyVerdict, Mismatch, Verdict
+from opwright.core.verdict import EarlyVerdict, Mismatch, Verdict, differs
 from opwright.execution.batching import Compiler
 from opwright.execution.delegation import DelegationWatch
 from opwright.execution.executor import Executor, Outcome, Tensors
+from opwright.execution.process_state import Change, undoing_changes
 from opwright.execution.program import Program
 from opwright.inputs.sample import Sample
 
 _RAISED = Cause("raised", "{error}")
+WRONG_DEVICE = Cause("wrong_device", "an output is on another device")
 _NOT_A_TENSOR = Cause("not_a_tensor", "it does not return a tensor")
 #: Addresses, shapes, numbers and dtypes, which differ between cases that raise for the same reason.
 _PARTICULARS = re.compile(
@@ -46,8 +50,12 @@ class BackendExecutor(Executor):
     heartbeat: Heartbeat
     use_batches: bool = True
     #: Called with each program and its inputs just before it runs.
-    before_run: Callable[[Program, Tensors], None] | None = None
+    before_run: Callable[[Sample, Program, Tensors], None] | None = None
     used_batch: bool = False
+    #: What the code under test changed in the state of the process. Each change has been undone.
+    state_changes: list[Change] = field(default_factory=list)
+    #: The sample of the latest run, and that program's other inputs, such as cotangents.
+    latest: tuple[Sample, dict[str, torch.Tensor]] | None = None
     _seen: list[Evidence] = field(default_factory=list)
 
     @property
@@ -57,8 +65,15 @@ class BackendExecutor(Executor):
         fell_back = sorted({name for each in self._seen for name in each.fell_back})
         return Evidence(False if False in natives else True if natives == {True} else None, fell_back)
 
-    def running_oracle(self) -> AbstractContextManager[None]:
-        return self.heartbeat.during(Phase.SUBJECT if self.is_eager_cpu else Phase.ORACLE)
+    @contextmanager
+    def running_oracle(self, op: OpInfo) -> Iterator[None]:
+        is_subject = self.is_eager_cpu
+        # The oracle is called very often, and torch's own functions leave the state alone.
+        is_users = op.reference is not None or not is_builtin(op.fn)
+        changes = self.state_changes if is_subject and op.reference is None else None
+        phase = Phase.SUBJECT if is_subject else Phase.ORACLE
+        with self.heartbeat.during(phase), undoing_changes(changes) if is_users else nullcontext():
+            yield
 
     def _compile(self, program: Program, tensors: Tensors) -> Compiled:
         with stage("compile"):
@@ -71,8 +86,9 @@ class BackendExecutor(Executor):
             return batched or self.compiler.alone(program, tensors)
 
     def run(self, sample: Sample, program: Program, tensors: Tensors) -> Outcome:
+        self.latest = sample, program.other_inputs(tensors)
         if self.before_run:
-            self.before_run(program, tensors)
+            self.before_run(sample, program, tensors)
         backend, op, compiled = self.backend, sample.recipe.op, list[Compiled]()
         plain_call = self.impl is not None and not program.wrappers and not program.dynamic
         delegation = DelegationWatch(op.fn) if plain_call and not backend.compiles else None
@@ -94,9 +110,9 @@ class BackendExecutor(Executor):
                 runnable = compiled[-1].run
             else:
                 runnable = program.around(f)
-            with backend.watch() as seen:
+            with backend.watch() as seen, undoing_changes(self.state_changes):
                 raw = tuple(runnable(*placed))
-            _require_tensors(raw)
+            _require_tensors(raw, backend, placed)
             outputs = tuple(backend.fetch(out.detach()) for out in raw)
         except EarlyVerdict:
             raise
@@ -120,13 +136,20 @@ class BackendExecutor(Executor):
         watch = DelegationWatch(sample.recipe.op.fn)
         with suppress(Exception):
             call = sample.recipe.bind([self.backend.place(tensor) for tensor in sample.fresh()])
-            with watch:
+            with undoing_changes(), watch:
                 call.apply(impl)
         return watch
 
 
-def _require_tensors(outputs: Sequence[Any]) -> None:
+def _require_tensors(outputs: Sequence[Any], backend: Backend, inputs: Tensors) -> None:
+    """Each output must be a tensor, on the backend's device or on the host."""
     for k, output in enumerate(outputs):
         if not isinstance(output, torch.Tensor):
             mismatch = Mismatch(f"isinstance(out[{k}], torch.Tensor)", False, True)
             raise EarlyVerdict(Verdict("fail", _NOT_A_TENSOR, f"got {type(output).__name__}", mismatch))
+        if output.is_cpu:
+            continue
+        expected = inputs[0].device.type if inputs else backend.device.partition(":")[0]
+        # A backend that fetches its results in its own way may keep them anywhere, but a meta tensor has no data.
+        if output.device.type != expected and (output.is_meta or type(backend).fetch is Backend.fetch):
+            raise EarlyVerdict(differs(WRONG_DEVICE, f"out[{k}].device.type", output.device.type, expected))

@@ -13,6 +13,7 @@ from opwright._torch import move_with_layout
 from opwright.core.backend import Backend, Compiled, TensorFunction
 from opwright.core.heartbeat import Heartbeat
 from opwright.core.timing import timed
+from opwright.execution.process_state import Change, undoing_changes
 from opwright.execution.program import Program, define, function, tuple_of
 
 _log = logging.getLogger(__name__)
@@ -103,8 +104,9 @@ class Compiler:
         self._heartbeat.beat()
         placed = [[self._place(tensor) for tensor in member.inputs] for member in members]
         inputs = [tensor for tensors in placed for tensor in tensors]
+        changes: list[Change] = []
         try:
-            with timed(_log, "compiling and running a batch of %d programs", len(members)):
+            with timed(_log, "compiling and running a batch of %d programs", len(members)), undoing_changes(changes):
                 compiled = self._backend.compile(_joined(members), inputs)
                 with self._backend.watch() as seen:
                     outputs = compiled.run(*inputs)
@@ -114,7 +116,8 @@ class Compiler:
         if False in (compiled.evidence.native, seen.native):
             _log.info("that batch is not used, because a part of it fell back")
             return False
-        if len(outputs) != sum(member.output_count for member in members):
+        # A member that changes the state of the process would change it for those after it.
+        if changes or len(outputs) != sum(member.output_count for member in members):
             return False
         first_input = first_output = 0
         for member, tensors in zip(members, placed, strict=True):

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from opwright.core.opinfo import OpInfo
 from opwright.execution.batching import Member, signature
 from opwright.execution.executor import Executor, Outcome, Tensors
 from opwright.execution.program import Program
@@ -21,7 +22,7 @@ class DryRun(Executor):
     baseline_of: Callable[[Sample], Callable[..., Any]]
     members: dict[Hashable, Member] = field(default_factory=dict)
 
-    def running_oracle(self) -> AbstractContextManager[None]:
+    def running_oracle(self, op: OpInfo) -> AbstractContextManager[None]:
         return nullcontext()
 
     def run(self, sample: Sample, program: Program, tensors: Tensors) -> Outcome:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from opwright.core.backend import Backend
+from opwright.core.opinfo import OpInfo
 from opwright.execution.program import Program
 from opwright.inputs.sample import Sample
 
@@ -28,6 +29,8 @@ class Executor:
     backend: Backend
     #: The user's function in place of the operator, if there is one.
     impl: Callable[..., Any] | None
+    #: Set if the truth had to be computed in the case's own dtype, for want of a float64 kernel.
+    narrow_truth: bool = field(default=False, init=False)
 
     @property
     def is_eager_cpu(self) -> bool:
@@ -41,6 +44,6 @@ class Executor:
         """Run one of the sample's programs. Raises `EarlyVerdict` if the code under test raises."""
         raise NotImplementedError
 
-    def running_oracle(self) -> AbstractContextManager[None]:
+    def running_oracle(self, op: OpInfo) -> AbstractContextManager[None]:
         """Surrounds calls to eager and the reference, so that a crash there is not blamed on the backend."""
         raise NotImplementedError

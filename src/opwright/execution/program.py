@@ -136,6 +136,10 @@ class Program:
     def source(self) -> str:
         return function("f", self.parameters, self.body)
 
+    def other_inputs(self, tensors: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
+        """Those of its input tensors that only its wrappers take, by name."""
+        return dict(zip(self.extra, tensors[len(self.parameters) :], strict=True))
+
     def with_op(self, op: Callable[..., Any]) -> "Program":
         return replace(self, names={**self.names, "op": op})
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import cache, lru_cache
 
 from packaging.specifiers import SpecifierSet
 
@@ -16,6 +17,9 @@ from opwright.core.settings import Description
 
 #: Facts about the machine that an entry can depend on.
 MACHINE_FACTS = ("backend", "platform", "machine", "cpu_capability", "device", "compute_capability")
+_MOST_SHOWN = 4
+# Every entry for an operator is asked about the same case in turn.
+_parse_case = lru_cache(maxsize=1)(Case.parse)
 
 
 @dataclass(frozen=True)
@@ -23,16 +27,18 @@ class Conditions:
     versions: Mapping[str, SpecifierSet] = field(default_factory=dict)
     #: For each fact, patterns of which one must match, in any letter case.
     facts: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    #: The file and line of each package and fact.
+    origins: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     def hold(self, found: Description) -> bool:
         machine = {**found.machine, "backend": found.backend}
         return all(_has_version(found, name, wanted) for name, wanted in self.versions.items()) and all(
-            any(_fact_matches(machine.get(name, ""), pattern) for pattern in patterns)
+            any(fact_matches(machine.get(name, ""), pattern) for pattern in patterns)
             for name, patterns in self.facts.items()
         )
 
 
-def _fact_matches(fact: str, pattern: str) -> bool:
+def fact_matches(fact: str, pattern: str) -> bool:
     if pattern[0] in "<>=!~":
         return fact[:1].isdigit() and SpecifierSet(pattern).contains(fact)
     # `cuda` stands for `cuda:0` too.
@@ -41,10 +47,18 @@ def _fact_matches(fact: str, pattern: str) -> bool:
 
 def _has_version(found: Description, package: str, wanted: SpecifierSet) -> bool:
     try:
-        version = found.versions.get(package) or importlib.metadata.version(package)
-        return wanted.contains(version, prereleases=True)
-    except (importlib.metadata.PackageNotFoundError, ValueError):
+        version = found.versions.get(package) or installed_version(package)
+        return version is not None and wanted.contains(version, prereleases=True)
+    except ValueError:
         return False
+
+
+@cache
+def installed_version(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except (importlib.metadata.PackageNotFoundError, ValueError):
+        return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,11 +80,13 @@ class Entry:
     seed: int = 0
     #: The file and line of each query.
     query_origins: tuple[str, ...] = ()
+    _queries_by_op: dict[str, list[Query]] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def meaning(self) -> tuple[object, ...]:
         """What stays the same when the entry moves or its reason is reworded."""
-        return (self.queries, self.statuses, self.checks, self.dtypes, self.message, self.when, self.depth, self.seed)
+        conditions = frozenset(self.when.versions.items()), frozenset(self.when.facts.items())
+        return (self.queries, self.statuses, self.checks, self.dtypes, self.message, conditions, self.depth, self.seed)
 
     def names(self, op: str) -> bool:
         return any(query.matches_op(op) for query in self.queries)
@@ -78,11 +94,13 @@ class Entry:
     def selects(self, op: str, check: str, dtype: str, case_id: str) -> bool:
         if (self.checks and check not in self.checks) or (self.dtypes and dtype not in self.dtypes):
             return False
-        queries = [query for query in self.queries if query.matches_op(op)]
+        if op not in self._queries_by_op:
+            self._queries_by_op[op] = [query for query in self.queries if query.matches_op(op)]
+        queries = self._queries_by_op[op]
         if not all(query.terms for query in queries):
             return True
-        case = Case.parse(case_id)
-        return any(query.matches(op, case) for query in queries)
+        case = _parse_case(case_id)
+        return any(all(term.matches(case) for term in query.terms) for query in queries)
 
     def covers(self, result: Result) -> bool:
         """Whether this very failure is expected, and not merely one of the same case."""
@@ -91,6 +109,6 @@ class Entry:
         )
 
     def __str__(self) -> str:
-        return f"{self.origin}: {', '.join(map(str, self.queries))}" + (
-            f" ({', '.join(self.checks)})" if self.checks else ""
-        )
+        more = len(self.queries) - _MOST_SHOWN
+        queries = ", ".join(map(str, self.queries[:_MOST_SHOWN])) + f" and {more} more" * (more > 0)
+        return f"{self.origin}: {queries}" + f" ({', '.join(self.checks)})" * bool(self.checks)

@@ -1,113 +1,120 @@
-"""From a run's unexpected results to a few entries: one for each operator, status and cause."""
+"""From a run's unexpected results to entries that cover them, and no case that was right in that run."""
 
-import math
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-from opwright.checks import CHECKS
-from opwright.core.case import VIA, Case, default_label
+from opwright.checks import CHECKS, spec_of
+from opwright.core.case import Case
 from opwright.core.names import DTYPES
 from opwright.core.query import Query, Term
-from opwright.core.result import Result, Status
+from opwright.core.result import FAILURES, WRONG, Result, Status
 from opwright.core.settings import Selection
 from opwright.expectations.entry import Entry
-
-#: A parameter narrows an entry only if chance would have the failures share it less often than this.
-_CHANCE = 0.002
-_MOST_TERMS = 2
-_MOST_VALUES = 3
-#: A numeric parameter with more values than this is a size, of which the next run draws others.
-_FEW_NUMBERS = 6
+from opwright.expectations.separation import separating_terms
 
 
-@dataclass
-class _Cases:
-    checks: set[str] = field(default_factory=set)
-    #: Case ids by dtype.
-    ids: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-
-    def add(self, result: Result) -> None:
-        self.checks.add(result.check)
-        self.ids[result.dtype].append(result.case)
+class _Outcome(NamedTuple):
+    check: str
+    dtype: str
+    case: str
+    status: Status
 
 
-def _candidates(name: str, failing: list[Case], tried: list[Case]) -> Iterator[tuple[float, Term]]:
-    """Terms on one parameter that hold for every failure, each with the share of all cases that it keeps."""
-    counts, values = Counter(case[name] for case in tried), sorted({case[name] for case in failing})
-    default = default_label(name)
-    is_size = len(counts) > _FEW_NUMBERS and any(re.search(r"\d", label) for label in counts)
-    options = [(Term(name, (default,), negated=True), len(tried) - counts[default], 1)] * (default not in values)
-    if len(values) <= _MOST_VALUES and not is_size and all(re.fullmatch(r"[^\s|*?\[\]]+", each) for each in values):
-        options.append(
-            (Term(name, tuple(values)), sum(counts[each] for each in values), math.comb(len(counts), len(values)))
-        )
-    for term, kept, ways in options:
-        share = kept / len(tried)
-        if share < 1 and ways * share ** len(failing) < _CHANCE:
-            yield share, term
+def generalise(
+    results: Callable[[], Iterable[Result]], is_red: Callable[[Result], bool], selection: Selection, seed: int
+) -> Iterator[Entry]:
+    """There is an entry for each operator, status and cause, or one for each check where checks disagree."""
+    groups: defaultdict[tuple[str, Status, str], list[_Outcome]] = defaultdict(list)
+    for result in filter(is_red, results()):
+        groups[result.op, result.status, result.cause].append(_outcome(result))
+    tried: dict[tuple[str, str], list[_Outcome]] = {
+        (op, each.check): [] for (op, _, _), group in groups.items() for each in group
+    }
+    for result in results() if tried else ():
+        if (result.op, result.check) in tried and result.status != "skipped":
+            tried[result.op, result.check].append(_outcome(result))
+    for (op, status, cause), group in sorted(groups.items()):
+        # Results arrive in any order, and the file must not depend on that.
+        failed = sorted(group, key=lambda each: (len(each.case), each))
+        checks = sorted({each.check for each in failed}, key=CHECKS.index)
+        better = sorted(each for check in checks for each in tried[op, check] if _is_better(each.status, status))
+        for part in _compatible_checks(checks, failed, better):
+            own, others = ([each for each in side if each.check in part] for side in (failed, better))
+            dtypes = _dtypes(own, others, selection, status)
+            yield Entry(
+                origin="",
+                queries=_queries(op, own, [each for each in others if not dtypes or each.dtype in dtypes], selection),
+                statuses=(status,),
+                reason=" ".join(f"Untriaged: {cause or status}".split()),
+                checks=tuple(part),
+                dtypes=dtypes,
+                message=_exactly(cause),
+                untriaged=True,
+                depth=selection.depth,
+                seed=seed,
+            )
 
 
-def _telling_terms(failing: list[Case], tried: list[Case]) -> Iterator[Term]:
-    """Parameters that set the failures apart, so that the entry does not also hide a new bug elsewhere."""
-    names = sorted({name for case in tried for name in case.params} - {"dtype"})
-    for _ in range(_MOST_TERMS):
-        found = [candidate for name in names for candidate in _candidates(name, failing, tried)]
-        if not found:
-            return
-        _, best = min(found, key=lambda candidate: (candidate[0], candidate[1].negated, candidate[1].name == VIA))
-        yield best
-        names.remove(best.name)
-        tried = list(filter(best.matches, tried))
+def _outcome(result: Result) -> _Outcome:
+    return _Outcome(result.check, result.dtype, result.case, result.status)
+
+
+def _is_better(status: Status, expected: Status) -> bool:
+    """Whether going from one status to the expected one would be a change for the worse, which must be noticed."""
+    if expected == "flaky":
+        # A flaky failure may strike any case. Its entry covers no case that fails steadily.
+        return False
+    if expected in WRONG:
+        return status not in WRONG
+    return status not in FAILURES and status != expected
+
+
+def _compatible_checks(checks: list[str], failed: Sequence[_Outcome], better: Sequence[_Outcome]) -> list[list[str]]:
+    """Checks share an entry unless a case fails in one and not in another. Results for whole dtypes stand apart."""
+    apart = [[check] for check in checks if spec_of(check).per_dtype]
+    shared = [check for check in checks if not spec_of(check).per_dtype]
+    failing, others = ({each.case for each in side if each.check in shared} for side in (failed, better))
+    return [*([[check] for check in shared] if failing & others else filter(None, [shared])), *apart]
+
+
+def _dtypes(
+    failed: Sequence[_Outcome], better: Sequence[_Outcome], selection: Selection, status: Status
+) -> tuple[str, ...]:
+    """The dtypes that failed, unless every one that could be tried did."""
+    dtypes = {each.dtype for each in failed}
+    is_narrower = selection.dtypes or selection.case or any(each.dtype not in dtypes for each in better)
+    if status == "flaky":
+        return selection.dtypes
+    return tuple(dtype for dtype in DTYPES if dtype in dtypes) if is_narrower and dtypes <= set(DTYPES) else ()
+
+
+def _queries(
+    op: str, failed: Sequence[_Outcome], better: Sequence[_Outcome], selection: Selection
+) -> tuple[Query, ...]:
+    # A name like `torch.mine` would be shortened when the file is read.
+    spelt = op if op.strip() and Query.parse(op).op == op else re.sub(r"[.:\s]", "?", op)
+    if spec_of(failed[0].check).per_dtype:
+        return (Query(spelt),)
+    unwanted = [Case.parse(case) for case in dict.fromkeys(each.case for each in better)]
+    by_scope: defaultdict[tuple[Term, ...], list[Case]] = defaultdict(list)
+    for case in map(Case.parse, dict.fromkeys(each.case for each in failed)):
+        by_scope[_selected_by(op, case, selection)].append(case)
+    queries = (
+        Query(spelt, tuple(dict.fromkeys((*scope, *terms))))
+        for scope, wanted in by_scope.items()
+        for terms in separating_terms(wanted, [case for case in unwanted if all(term.matches(case) for term in scope)])
+    )
+    return tuple(dict.fromkeys(queries))
+
+
+def _selected_by(op: str, case: Case, selection: Selection) -> tuple[Term, ...]:
+    """The terms that selected a case. The run says nothing of other cases, so an entry keeps within them."""
+    if selection.case is not None:
+        return tuple(Term(name, (label,)) for name, label in case.params.items())
+    return min((query.terms for query in selection.queries if query.matches(op, case)), key=len, default=())
 
 
 def _exactly(cause: str) -> re.Pattern[str]:
     return re.compile("^" + re.sub(r"[\\.^$*+?{}\[\]|()]", r"\\\g<0>", cause) + "$")
-
-
-def _query(op: str, terms: Iterable[Term]) -> Query:
-    # A name like `torch.mine` would be shortened when the file is read.
-    spelt = op if op.strip() and Query.parse(op).op == op else re.sub(r"[.:\s]", "?", op)
-    return Query(spelt, tuple(dict.fromkeys(terms)))
-
-
-def generalise(
-    results: Callable[[], Iterable[Result]],
-    is_red: Callable[[Result], bool],
-    selection: Selection,
-    seed: int,
-    first_seen_as: Mapping[tuple[str, str], Iterable[Status]],
-) -> Iterator[Entry]:
-    """`first_seen_as` has, for an operator and a cause, the statuses that it had before reruns found it flaky."""
-    groups: defaultdict[tuple[str, Status, str], _Cases] = defaultdict(_Cases)
-    for result in filter(is_red, results()):
-        groups[result.op, result.status, result.cause].add(result)
-    tried = {(op, check): _Cases() for (op, _, _), group in groups.items() for check in group.checks}
-    for result in results() if tried else ():
-        if (result.op, result.check) in tried and result.status != "skipped":
-            tried[result.op, result.check].add(result)
-    for (op, status, cause), group in sorted(groups.items()):
-        around = [tried[op, check].ids for check in group.checks]
-        # A flaky failure may strike any case, so where it struck this time says nothing.
-        steady = status != "flaky"
-        narrower = steady and any(dtype not in group.ids for ids in around for dtype in ids)
-        dtypes = set(group.ids) if narrower else set(selection.dtypes)
-        own = [query for query in selection.queries if query.matches_op(op)]
-        terms = list(own[0].terms) if len(own) == 1 else []
-        if steady:
-            failing = [Case.parse(case) for cases in group.ids.values() for case in cases]
-            others = [Case.parse(case) for ids in around for dtype in group.ids for case in ids[dtype]]
-            terms += _telling_terms(failing, others)
-        yield Entry(
-            origin="",
-            queries=(_query(op, terms),),
-            statuses=(status,) if steady else (status, *sorted(set(first_seen_as.get((op, cause), ())) - {status})),
-            reason=" ".join(f"Untriaged: {cause or status}".split()),
-            checks=tuple(check for check in CHECKS if check in group.checks),
-            dtypes=tuple(dtype for dtype in DTYPES if dtype in dtypes) if dtypes <= set(DTYPES) else (),
-            message=_exactly(cause),
-            untriaged=True,
-            depth=selection.depth,
-            seed=seed,
-        )

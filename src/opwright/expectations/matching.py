@@ -1,5 +1,6 @@
 """The expectations in force for one run: which results they cover, and which of them have gone stale."""
 
+from collections import defaultdict
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -40,12 +41,20 @@ class Expectations:
         self._recorded_here = {entry for file in built_in if _recorded_here(file, found) for entry in file.entries}
         self._recorded_here.update(self.own if own and own.recorded_on.hold(found) else ())
         self._by_op: dict[str, list[Entry]] = {}
+        #: The user's entries by each operator name or glob that they mention, with their places in the file.
+        self._own_by_name: defaultdict[str, list[tuple[int, Entry]]] = defaultdict(list)
+        for place, entry in enumerate(self.own):
+            for name in {query.op for query in entry.queries}:
+                self._own_by_name[name].append((place, entry))
+        self._globs = list(filter(is_glob, self._own_by_name))
         self._used: set[Entry] = set()
         self._passed: set[Entry] = set()
 
     def _for_op(self, op: str) -> list[Entry]:
         if op not in self._by_op:
-            entries = self.own + (self._shipped if op in self._found.builtin else [])
+            names = (op, op.rpartition(".")[0], *self._globs)
+            own = dict(pair for name in names for pair in self._own_by_name.get(name, ()))
+            entries = [own[place] for place in sorted(own)] + (self._shipped if op in self._found.builtin else [])
             self._by_op[op] = [entry for entry in entries if entry.names(op)]
         return self._by_op[op]
 

@@ -1,16 +1,18 @@
 """Reading an expectations file, with errors that name the line and the nearest valid word."""
 
 import re
+import reprlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.specifiers import SpecifierSet
 
 from opwright.checks import check_name
 from opwright.core.errors import UsageError, unknown
+from opwright.core.limits import MOST_EXPECTATIONS, checked_seed
 from opwright.core.names import depth_name, dtype_name
 from opwright.core.query import Query
 from opwright.core.result import STATUSES, Status
@@ -20,6 +22,7 @@ from opwright.expectations.source import KeyPath, Source, load_toml
 FORMAT_VERSION = 1
 _TOP_KEYS = ("version", "expect", "recorded_on")
 _ENTRY_KEYS = ("op", "check", "dtype", "status", "message", "reason", "issue", "untriaged", "when", "depth", "seed")
+_REASON_KEY = re.compile(r"""reason["']?[ \t]*=""")
 _T = TypeVar("_T")
 
 
@@ -37,6 +40,9 @@ def read_file(path: Path) -> ExpectationFile:
 
 
 def parse(text: str, name: str) -> ExpectationFile:
+    # Every entry has a reason. They are counted before parsing, which would take long.
+    if len(_REASON_KEY.findall(text)) > MOST_EXPECTATIONS:
+        raise UsageError(f"{name} has more than {MOST_EXPECTATIONS:,} entries, the limit for an expectations file")
     document = load_toml(text, name)
     top = _Table(document.values, name, document.lines, ())
     top.only(_TOP_KEYS)
@@ -69,7 +75,7 @@ class _Table:
             yield
         except UsageError as error:
             raise UsageError(f"{self.origin(key, *position)}: {error}") from error
-        except (re.error, OverflowError, InvalidSpecifier) as error:
+        except (re.error, OverflowError, RecursionError, ValueError) as error:
             raise UsageError(f"{self.origin(key, *position)}: bad {key}: {error}") from error
 
     def only(self, keys: tuple[str, ...]) -> None:
@@ -106,13 +112,14 @@ class _Table:
         return Conditions(
             {package: versions.get(package, _versions) for package in versions.values},
             {fact: table.each(fact, _fact(fact)) for fact in MACHINE_FACTS if fact in table.values},
+            {name: each.origin(name) for each in (table, versions) for name in each.values},
         )
 
 
 def _of_type(kind: type, name: str) -> Callable[[Any], Any]:
     def convert(value: Any) -> Any:
         if type(value) is not kind:
-            raise UsageError(f"expected {name}, not {value!r}")
+            raise UsageError(f"expected {name}, not {reprlib.repr(value)}")
         return value
 
     return convert
@@ -142,7 +149,7 @@ def _versions(value: Any) -> SpecifierSet:
     return SpecifierSet(value)
 
 
-_KNOWN_FACTS = {
+KNOWN_FACTS = {
     "platform": ("linux", "darwin", "windows"),
     "cpu_capability": ("default", "avx2", "avx512", "sve128", "sve256", "vsx", "z vector"),
 }
@@ -150,7 +157,7 @@ _KNOWN_FACTS = {
 
 def _fact(name: str) -> Callable[[str], str]:
     def convert(pattern: str) -> str:
-        known = _KNOWN_FACTS.get(name)
+        known = KNOWN_FACTS.get(name)
         if known and pattern.lower() not in known and "*" not in pattern:
             raise unknown(name, pattern, known)
         if not pattern.strip():
@@ -193,5 +200,5 @@ def _entry(table: _Table) -> Entry:
         untriaged=table.get("untriaged", _flag, False),
         when=table.conditions("when"),
         depth=table.get("depth", lambda value: depth_name(_text(value)), "standard"),
-        seed=table.get("seed", _whole_number, 0),
+        seed=table.get("seed", lambda value: checked_seed(_whole_number(value)), 0),
     )

@@ -12,8 +12,8 @@ from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import AoT, Array, Item, Table
 
 from opwright.core.errors import UsageError
+from opwright.core.limits import LARGEST_EXPECTATIONS_FILE
 
-MAX_BYTES = 4 << 20
 #: The keys and list positions that lead to a value, such as ("expect", 0, "op").
 KeyPath = tuple[str | int, ...]
 
@@ -27,11 +27,13 @@ class Source:
     def read(path: Path) -> "Source":
         try:
             with path.open("rb") as file:
-                data = file.read(MAX_BYTES + 1)
+                data = file.read(LARGEST_EXPECTATIONS_FILE + 1)
         except OSError as error:
             raise UsageError(f"cannot read {path}: {error.strerror}") from error
-        if len(data) > MAX_BYTES:
-            raise UsageError(f"{path} is larger than {MAX_BYTES >> 20} MiB, the limit for an expectations file")
+        if len(data) > LARGEST_EXPECTATIONS_FILE:
+            raise UsageError(
+                f"{path} is larger than {LARGEST_EXPECTATIONS_FILE >> 20} MiB, the limit for an expectations file"
+            )
         encoding = json.detect_encoding(data)
         try:
             text = data.decode(encoding)

@@ -9,9 +9,10 @@ import tomlkit
 
 from opwright._files import write_atomically
 from opwright.core.errors import UsageError
+from opwright.core.limits import LARGEST_EXPECTATIONS_FILE
 from opwright.expectations.entry import Entry
 from opwright.expectations.reading import FORMAT_VERSION, ExpectationFile, parse
-from opwright.expectations.source import MAX_BYTES, Source
+from opwright.expectations.source import Source
 
 _NEW_FILE = f"""\
 # Known failures. Give each untriaged entry its real reason, then delete its `untriaged` line.
@@ -25,6 +26,8 @@ def _entry_text(entry: Entry) -> str:
     table: dict[str, object] = {
         key: str(words[0]) if len(words) == 1 else list(map(str, words)) for key, words in lists.items() if words
     }
+    if len(entry.queries) > 1:
+        table["op"] = tomlkit.item(list(map(str, entry.queries))).multiline(True)
     if entry.message:
         pattern = entry.message.pattern
         # Backslashes are easier to read in a literal string, which cannot hold a quote or a control character.
@@ -45,7 +48,7 @@ def edited(text: str, name: str, drop: Collection[Entry], add: Sequence[Entry]) 
     file = parse(text, name)
     present = file.entries
     lines = text.split("\n")
-    unwanted = [entry.meaning for entry in drop]
+    unwanted = {entry.meaning for entry in drop}
     for entry, span in reversed(list(zip(present, file.spans or (), strict=True))):
         if entry.meaning in unwanted:
             # The blank line before it goes too. After a comment there is none, so the one that follows stays.
@@ -53,13 +56,12 @@ def edited(text: str, name: str, drop: Collection[Entry], add: Sequence[Entry]) 
             lines[span.start - spaced : span.stop] = [""] * (span.stop == len(lines))
     text = "\n".join(lines)
     newline = "\r\n" if text.count("\r\n") * 2 > text.count("\n") else "\n"
-    known = [entry.meaning for entry in present]
-    for entry in add:
-        if entry.meaning not in known:
-            text += newline * (bool(text) and not text.endswith("\n"))
-            text += newline * (bool(text) and not text.endswith(newline * 2))
-            text += _entry_text(entry).replace("\n", newline)
-    return text
+    known = {entry.meaning for entry in present}
+    added = "\n".join(_entry_text(entry) for entry in add if entry.meaning not in known)
+    if added and text:
+        text += newline * (not text.endswith("\n"))
+        text += newline * (not text.endswith(newline * 2))
+    return text + added.replace("\n", newline)
 
 
 def read_for_update(path: Path) -> Source:
@@ -78,8 +80,10 @@ def update_file(path: Path, drop: Collection[Entry], add: Sequence[Entry]) -> Ex
     source = read_for_update(path)
     changed = replace(source, text=edited(source.text, str(path), drop, add))
     updated, data = parse(changed.text, str(path)), changed.to_bytes()
-    if len(data) > MAX_BYTES:
-        raise UsageError(f"{path} was left as it is: it would outgrow the limit of {MAX_BYTES >> 20} MiB")
+    if len(data) > LARGEST_EXPECTATIONS_FILE:
+        raise UsageError(
+            f"{path} was left as it is: it would outgrow the limit of {LARGEST_EXPECTATIONS_FILE >> 20} MiB"
+        )
     if changed != source or not path.exists():
         try:
             path.resolve().parent.mkdir(parents=True, exist_ok=True)

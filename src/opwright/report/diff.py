@@ -72,6 +72,8 @@ class Diff:
     def doubts(self) -> list[str]:
         """Why the absence of a regression would prove nothing."""
         doubts = [f"in the new run, {gap}" for gap in self.new.gaps]
+        # A case that is missing from the old run could hide a regression.
+        doubts += [f"in the old run, {damage}" for damage in self.old.damage]
         doubts += ["the new run did not finish"] * (not self.new.info.finished)
         return doubts + ["the runs have no case in common"] * (not self.compared)
 

@@ -1,5 +1,8 @@
 """Writing reports to files."""
 
+import os
+import re
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -12,6 +15,7 @@ from opwright.report.markdown import markdown
 from opwright.report.runs import Run
 from opwright.report.tally import Tally
 
+_DESCRIPTOR = re.compile(r"/dev/stderr|/(dev|proc/\w+)/fd/\d+")
 _RENDERERS = {"html": html, "junit": junit, "markdown": markdown}
 
 
@@ -26,12 +30,23 @@ def check_targets(targets: Mapping[str, Path], runs: Sequence[Run]) -> None:
         taken[path.resolve()] = f"also given to --{kind}"
 
 
+def is_stdout(path: Path) -> bool:
+    try:
+        return os.path.samestat(path.stat(), os.fstat(1))
+    except OSError:
+        return False
+
+
 def write_report(kind: str, path: Path, tallies: Sequence[Tally]) -> None:
     data = _RENDERERS[kind](tallies).encode(errors="backslashreplace")
     with writing_to(path):
-        if path.exists() and not path.is_file():
-            # Such as /dev/stdout, which must not be replaced.
-            path.write_bytes(data)
+        if is_stdout(path):
+            sys.stdout.buffer.write(data)
+            sys.stdout.buffer.flush()
+        elif _DESCRIPTOR.fullmatch(os.path.abspath(path)) or (path.exists() and not path.is_file()):
+            # A pipe, or a descriptor such as /dev/stderr that may lead to a file which the shell is appending to.
+            with path.open("ab") as file:
+                file.write(data)
         else:
             path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(path, data)

@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
 
 from opwright.core.errors import UsageError
 from opwright.core.result import Inventory, Result, RunInfo
-from opwright.core.store import REPROS, RUN_FILE, has_torn_line, read_inventory, read_results, read_run
+from opwright.core.store import REPROS, RUN_FILE, measure_results, miscount, read_inventory, read_results, read_run
 from opwright.report.summary import Summary, summarise_results
 
 _LONGEST_SCRIPT = 200_000
@@ -22,7 +22,11 @@ class Run:
     info: RunInfo
     folders: tuple[Path, ...]
     #: Shards that are missing or unfinished.
-    gaps: tuple[str, ...]
+    missing_shards: tuple[str, ...]
+    #: Results files that do not hold as many results as their run stored.
+    damage: tuple[str, ...] = ()
+    #: Remarks on the files that decide nothing.
+    notes: tuple[str, ...] = ()
 
     def results(self) -> Iterator[Result]:
         """Each `repro` is a path from the current folder, and cannot lead out of the run's own."""
@@ -39,16 +43,15 @@ class Run:
         return self.info.finished and not self.gaps
 
     @property
-    def notes(self) -> list[str]:
-        torn = filter(has_torn_line, self.folders)
-        return [f"the last line of the results in {folder} is torn, and was left out" for folder in torn]
+    def gaps(self) -> tuple[str, ...]:
+        return self.missing_shards + self.damage
 
     def inventory(self) -> Inventory:
         return max(map(read_inventory, self.folders), key=lambda each: len(each.selected))
 
     def summary(self) -> Summary:
         summary = summarise_results(self.info, self.results)
-        summary.gaps, summary.notes = self.gaps, self.notes
+        summary.gaps, summary.notes = self.gaps, [*summary.notes, *self.notes]
         return summary
 
 
@@ -104,6 +107,14 @@ def _labels(infos: Sequence[RunInfo], folders: Sequence[Path]) -> list[str]:
     return next((labels for labels in (names, with_torch) if len(set(labels)) == len(labels)), with_folder)
 
 
+def _inspected(run: Run, shards: dict[Path, RunInfo]) -> Run:
+    extents = {folder: measure_results(folder) for folder in shards}
+    damage = filter(None, (miscount(folder, shards[folder], extent) for folder, extent in extents.items()))
+    torn = (folder for folder, extent in extents.items() if extent.is_torn)
+    notes = (f"the last line of the results in {folder} is torn, and was left out" for folder in torn)
+    return replace(run, damage=tuple(damage), notes=tuple(notes))
+
+
 def load_runs(folders: Sequence[Path]) -> list[Run]:
     groups: defaultdict[object, dict[Path, RunInfo]] = defaultdict(dict)
     for folder in _run_folders(folders):
@@ -112,9 +123,12 @@ def load_runs(folders: Sequence[Path]) -> list[Run]:
         facts = (*sorted(info.identity.items()), *sorted(info.versions.items()))
         kind = info.machine.get("platform"), info.machine.get("machine")
         groups[(info.shard[1], facts, kind) if info.shard else folder][folder] = info
-    merged = [(*_merged(shards), tuple(shards)) for shards in groups.values()]
-    labels = _labels([info for info, _, _ in merged], [own[0] for _, _, own in merged])
-    return [Run(label, info, own, gaps) for label, (info, gaps, own) in zip(labels, merged, strict=True)]
+    merged = [(*_merged(shards), shards) for shards in groups.values()]
+    labels = _labels([info for info, _, _ in merged], [next(iter(own)) for _, _, own in merged])
+    return [
+        _inspected(Run(label, info, tuple(own), gaps), own)
+        for label, (info, gaps, own) in zip(labels, merged, strict=True)
+    ]
 
 
 def load_run(folder: Path) -> Run:

@@ -50,6 +50,8 @@ class Summary:
     #: Passes on inputs that are not empty, and those of them with evidence of running natively.
     proven: int = 0
     proven_native: int = 0
+    #: Operators with a pass whose truth was computed in the case's own dtype.
+    narrow_truth: set[str] = field(default_factory=set)
     #: Shards that are missing or unfinished, and remarks on the files that decide nothing.
     gaps: Sequence[str] = ()
     notes: Sequence[str] = ()
@@ -106,11 +108,13 @@ class Summary:
         if right and not result.empty:
             self.proven += 1
             self.proven_native += bool(result.native)
+            if result.narrow_truth:
+                self.narrow_truth.add(result.op)
 
 
 def summarise_results(info: RunInfo, results: Callable[[], Iterable[Result]]) -> Summary:
     """`results` is called twice: once to find the groups, and once to see what sets each apart."""
-    summary = Summary(info)
+    summary = Summary(info, notes=info.warnings)
     for result in results():
         summary._add(result)
     tried = {(group.example.op, group.example.check): ParameterCounts() for group in summary.groups.values()}

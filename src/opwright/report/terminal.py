@@ -78,7 +78,7 @@ def description(group: Group) -> list[str]:
     # The lines of a shrunk wrong answer end with its own worst element.
     if example.detail and not (example.smallest and example.status == "fail"):
         lines.append(f"{'worst' if example.status == 'fail' else 'message':<9} {example.detail}")
-    return lines
+    return lines + [f"repro     none: {example.no_repro}"] * bool(example.no_repro)
 
 
 def group_lines(group: Group, info: RunInfo, folder: Path | None) -> Iterator[Text]:
@@ -137,6 +137,10 @@ def _notices(summary: Summary) -> Iterator[Text]:
     yield from (Text("BROKEN", "bold red") + plain(f" {message}") for message in summary.broken.values())
     yield from (Text("UPDATED", "bold cyan") + plain(f" {change}") for change in info.updates)
     yield from (Text("NOTE", "bold yellow") + plain(f" {note}") for note in summary.notes)
+    if summary.narrow_truth:
+        yield plain(
+            f"Without a float64 kernel, the truth is in the test dtype: {_some_of(summary.narrow_truth)}", "yellow"
+        )
     if info.untriaged:
         yield Text(f"{counted(len(info.untriaged), 'untriaged expectation')}, in need of a real reason", "yellow")
     if summary.proven_native < summary.proven and not summary.totals["fallback"] and not summary.totals["known"]:

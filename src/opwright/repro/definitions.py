@@ -1,6 +1,7 @@
 """Source that gives a repro script the code under test, without importing opwright."""
 
 import ast
+import functools
 import inspect
 import keyword
 import sys
@@ -13,12 +14,15 @@ import torch
 from opwright._torch import defining_function, is_custom_op, public_path, registered_op
 from opwright.core.loading import INSTALLED
 from opwright.core.quoting import quoted
-from opwright.execution.program import literal
+from opwright.execution.program import function, literal
 from opwright.repro.literals import tensor_source
+
+#: What a lambda is called while its source is being put together.
+_LAMBDA = "function"
 
 
 class Inexpressible(Exception):
-    """The code under test cannot be written into a script."""
+    """The code under test cannot be written into a script. Its text says why."""
 
 
 def _uses_opwright(module: ModuleType) -> bool:
@@ -66,9 +70,9 @@ def _holders(value: Any) -> list[tuple[ModuleType, str]]:
 
 def _lambda_source(fn: FunctionType) -> str:
     try:
-        tree = ast.parse("".join(inspect.findsource(fn)[0]))
+        tree = ast.parse("".join(inspect.findsource(fn.__code__)[0]))
     except (OSError, SyntaxError) as error:
-        raise Inexpressible from error
+        raise Inexpressible("the source of a lambda cannot be found") from error
     on_line = [
         node for node in ast.walk(tree) if isinstance(node, ast.Lambda) and node.lineno == fn.__code__.co_firstlineno
     ]
@@ -80,7 +84,7 @@ def _lambda_source(fn: FunctionType) -> str:
 
     matches = on_line if len(on_line) == 1 else list(filter(resembles, on_line))
     if not matches:
-        raise Inexpressible
+        raise Inexpressible("a lambda cannot be told from the others on its line")
     return ast.unparse(matches[0])
 
 
@@ -98,7 +102,7 @@ def definition(name: str, value: Any, defined: set[str] | None = None) -> list[s
         constants: dict[str, Any] = {}
         source = literal(value, constants)
         if constants:
-            raise Inexpressible
+            raise Inexpressible(f"the code under test uses a {type(value).__name__}, which has no literal form")
         return [f"{name} = {source}"]
     path = public_path(value)
     if path and not is_custom_op(value):
@@ -110,7 +114,17 @@ def definition(name: str, value: Any, defined: set[str] | None = None) -> list[s
         return _imported(name, *holders[0])
     if isinstance(value, FunctionType):
         return _inlined(name, value, defined)
-    raise Inexpressible
+    if isinstance(value, functools.partial):
+        parts = [value.func, *value.args, *value.keywords.values()]
+        names = [f"{name}_{number}" for number in range(len(parts))]
+        keywords = ["", *[""] * len(value.args), *(f"{key}=" for key in value.keywords)]
+        lines = [line for pair in zip(names, parts, strict=True) for line in definition(*pair, defined)]
+        return [
+            *lines,
+            "import functools",
+            f"{name} = functools.partial({', '.join(map(str.__add__, keywords, names))})",
+        ]
+    raise Inexpressible(f"the code under test uses a {type(value).__name__} that no module holds by name")
 
 
 def _registering_modules(op: Any) -> list[str]:
@@ -131,19 +145,33 @@ def _registering_modules(op: Any) -> list[str]:
     return [line for module in sorted(found, key=_uses_opwright)[:1] for line in _imported("_registers", module, None)]
 
 
+def _function_source(fn: FunctionType) -> str:
+    """It is found by the code object, because `functools.wraps` gives a function the name and source of another."""
+    if fn.__code__.co_name == "<lambda>":
+        return f"{_LAMBDA} = {_lambda_source(fn)}"
+    if not (source := quoted(fn.__code__)):
+        raise Inexpressible(f"the source of {fn.__code__.co_name} cannot be found")
+    tree: Any = ast.parse(source)
+    # The function in hand is the one that its decorators were given.
+    tree.body[0].decorator_list = []
+    return ast.unparse(tree)
+
+
 def _inlined(name: str, fn: FunctionType, defined: set[str]) -> list[str]:
     """A function's own source, after that of whatever it refers to."""
-    cells = {key: cell.cell_contents for key, cell in zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True)}
-    source = f"{name} = {_lambda_source(fn)}" if fn.__name__ == "<lambda>" else quoted(fn).rstrip()
-    if not source:
-        raise Inexpressible
-    defined.add(fn.__name__)
+    code, source = fn.__code__, _function_source(fn)
+    own_name = _LAMBDA if code.co_name == "<lambda>" else code.co_name
+    cells = {key: cell.cell_contents for key, cell in zip(code.co_freevars, fn.__closure__ or (), strict=True)}
     used = dict.fromkeys(node.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name))
-    scope = {**fn.__globals__, **cells}
-    needs = [
-        line
-        for key in used
-        if key in scope and key not in fn.__code__.co_varnames
-        for line in definition(key, scope[key], defined)
-    ]
-    return [*needs, source, *([f"{name} = {fn.__name__}"] if fn.__name__ not in (name, "<lambda>") else [])]
+    outer = [key for key in used if key in fn.__globals__ and key not in (*cells, *code.co_varnames, *code.co_cellvars)]
+    lines = [line for key in outer for line in definition(key, fn.__globals__[key], defined)]
+    captured = {key: value for key, value in cells.items() if value is not fn}
+    if not cells and own_name == _LAMBDA:
+        return [*lines, name + source.removeprefix(_LAMBDA)]
+    if not cells and (own_name == name or own_name not in defined):
+        defined.add(own_name)
+        return [*lines, source, *[f"{name} = {own_name}"] * (own_name != name)]
+    # The function gets a scope of its own, because two closures may use one name for different things.
+    lines += [line for key, value in captured.items() for line in definition(f"{name}_{key}", value, defined)]
+    factory = function(f"make_{name}", list(captured), [*source.splitlines(), f"return {own_name}"])
+    return [*lines, factory.rstrip(), f"{name} = make_{name}({', '.join(f'{name}_{key}' for key in captured)})"]

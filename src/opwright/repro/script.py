@@ -67,7 +67,7 @@ def _preparation(backend: Backend, run: ProgramRun, defined: set[str]) -> tuple[
     """Statements that set a run up, and those that carry it out and leave its outputs in `out`."""
     program = run.program
     if sum(tensor.numel() for tensor in run.tensors) > _MOST_ELEMENTS:
-        raise Inexpressible
+        raise Inexpressible(f"its inputs have more than {_MOST_ELEMENTS:,} elements")
     text = program.source + "".join(program.wrappers)
     lines = [
         line
@@ -167,6 +167,8 @@ def render_script(
     imports: Sequence[str],
 ) -> str:
     """With no verdict, the last run is the one that is about to crash or hang. Raises `Inexpressible`."""
+    if not runs:
+        raise Inexpressible("it fails before any call is made")
     backend, defined = trial.backend, {"torch", "sys"}
     where = "" if failure.backend == "cpu" else f" on {failure.backend}"
     title = " ".join(f"{failure.op}{where}, torch {torch.__version__}: {failure.cause}".split())
@@ -181,7 +183,7 @@ def render_script(
         setup, action = _preparation(backend, runs[-2], defined)
         lines += [*setup, *action[:-1], action[-1].replace("out = ", "plain = ", 1)]
     setup, action = _preparation(backend, runs[-1], defined)
-    lines += setup
+    lines += [*setup, *(mismatch.setup.splitlines() if mismatch else ())]
     if backend.device != "cpu" and mismatch is None:
         action.append("[t.cpu() for t in out]  # A device may do the work only now.")
     if trial.judge.random:
@@ -195,5 +197,5 @@ def render_script(
     elif (evidence := backend.script_evidence()) and trial.executor.impl is None:
         lines += [*evidence[0].splitlines(), *action, *_comparison(Mismatch(evidence[1], None, []))]
     else:
-        raise Inexpressible
+        raise Inexpressible("a script cannot observe this kind of fallback")
     return "\n".join(lines) + "\n"

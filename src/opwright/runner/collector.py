@@ -25,10 +25,14 @@ class ResultCollector:
     def __init__(self, context: RunContext, folder: RunFolder) -> None:
         self._expectations, self._folder = context.expectations, folder
         self._wants_known_failures = not context.config.is_test_item
+        self._untriaged = "it was not triaged" if context.config.triage else "--no-shrink was given"
         self.examples: dict[tuple[str, ...], Example] = {}
 
     def add(self, result: Result, history: Callable[[], History]) -> None:
         result = self._expectations.apply(result)
+        if result.status in FAILURES:
+            # Triage replaces this, with a script or with a reason of its own.
+            result = msgspec.structs.replace(result, no_repro=self._untriaged)
         self._folder.append(result)
         self._consider(result, history)
 

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from opwright.checks import spec_of
-from opwright.core.cause import Cause
+from opwright.core.cause import DELAYED_CRASH, MEMORY_LIMIT, Cause
 from opwright.core.heartbeat import Phase
-from opwright.core.result import Result
+from opwright.core.result import FATAL, Result
 from opwright.core.settings import Chunk
 from opwright.runner.dtype_support import summarise_probes
 from opwright.runner.pool.worker import Worker, WorkerLost
-from opwright.worker.messages import BlankResult, DeclaredDtypes, RunCases
+from opwright.worker.messages import BlankResult, DeclaredDtypes, RunCases, RunOracle
 
 _log = logging.getLogger(__name__)
 #: After this many hangs in a row, the rest of a chunk is skipped.
@@ -23,6 +23,13 @@ _SHORT_SECONDS = 5.0
 _TRACING_SECONDS = 30.0
 _AFTER_HANGS = Cause("after_hangs", "the {count} cases before it hung").of(count=_MOST_HANGS_IN_A_ROW)
 _ORACLE_LOST = Cause("oracle_lost", "eager CPU or the reference crashes or hangs on this case")
+
+
+@dataclass(frozen=True)
+class _DeathInBatch:
+    """The worker died after its batch had compiled and run, at the case that this result is for."""
+
+    result: Result
 
 
 @dataclass
@@ -53,36 +60,78 @@ class ChunkRunner:
         return min(self.timeout, _SHORT_SECONDS) if self._hangs[chunk.op] >= _HANGS_BEFORE_SHORT_LIMIT else self.timeout
 
     def _each_case(self, worker: Worker, chunk: Chunk) -> Iterator[Result | None]:
-        done = hangs_in_a_row = 0
-        while rest := chunk.cases[done:]:
-            if hangs_in_a_row >= _MOST_HANGS_IN_A_ROW:
-                yield worker.ask(BlankResult(chunk.op, chunk.check, rest[0])).concluding("skipped", _AFTER_HANGS)
-                done += 1
+        """A death in a batch must not be lost. If no case repeats it alone, it is charged to the one it struck."""
+        held: list[Result | None] = []
+        unexplained: Result | None = None
+        for item in self._with_retries(worker, chunk):
+            if isinstance(item, _DeathInBatch):
+                unexplained = unexplained or item.result
+            elif unexplained is None:
+                yield item
+            elif item and (item.status in FATAL or item.code == _ORACLE_LOST.code):
+                yield from (*held, item)
+                held, unexplained = [], None
+            else:
+                held.append(item)
+        if unexplained:
+            yield from (unexplained, *held[1:])
+
+    def _with_retries(self, worker: Worker, chunk: Chunk) -> Iterator[Result | _DeathInBatch | None]:
+        """The cases' results in order. Each entry of `pending` goes to the worker as one request."""
+        pending, hangs_in_a_row = [chunk.cases], 0
+        while pending:
+            if not (cases := pending.pop()):
                 continue
-            request = RunCases(
-                replace(chunk, cases=rest), self.batch and self.compiles and len(rest) > 1, self.judge_support
-            )
+            if hangs_in_a_row >= _MOST_HANGS_IN_A_ROW:
+                yield from (_blank(worker, chunk, case).concluding("skipped", _AFTER_HANGS) for case in cases)
+                continue
+            batch, is_first_in_worker = self.batch and self.compiles and len(cases) > 1, not worker.running
+            request = RunCases(replace(chunk, cases=cases), batch, self.judge_support)
             try:
                 for result in worker.stream(request, self._timeout_for(chunk)):
-                    done, hangs_in_a_row = done + 1, 0
+                    cases, hangs_in_a_row, is_first_in_worker = cases[1:], 0, False
                     yield result
             except WorkerLost as lost:
-                if request.batch:
-                    # Any member of the batch may be the reason, so only a case that ran alone is ever blamed.
-                    cut = done + (len(rest) // 2 if lost.phase == Phase.BATCH else 1)
-                    _log.info("retrying %d of the %d remaining cases apart from the others", cut - done, len(rest))
-                    yield from self._each_case(worker, replace(chunk, cases=chunk.cases[done:cut]))
-                    done = cut
+                if not cases:
                     continue
-                if done < len(chunk.cases):
-                    yield _result_of_loss(worker.ask(BlankResult(chunk.op, chunk.check, chunk.cases[done])), lost)
-                done += 1
-                if lost.status == "timeout":
-                    hangs_in_a_row += 1
-                    self._hangs[chunk.op] += 1
+                if batch:
+                    # Any member of the batch may be the reason, so only a case that ran alone is blamed at once.
+                    cut = max(1, len(cases) // 2) if lost.phase == Phase.BATCH else 1
+                    _log.info("retrying %d of the %d remaining cases apart from the others", cut, len(cases))
+                    pending += [cases[cut:], cases[:cut]]
+                    if lost.died and lost.phase != Phase.BATCH:
+                        yield _DeathInBatch(delayed_crash(_blank(worker, chunk, cases[0]), lost))
+                elif lost.cause == MEMORY_LIMIT and lost.phase == Phase.ORACLE and not is_first_in_worker:
+                    _log.info("retrying %s in a fresh worker, as earlier cases may have taken the memory", cases[0])
+                    pending.append(cases)
+                else:
+                    yield self._result_of_loss(worker, chunk, cases[0], lost)
+                    pending.append(cases[1:])
+                    hangs_in_a_row += lost.status == "timeout"
+                    self._hangs[chunk.op] += lost.status == "timeout"
+
+    def _result_of_loss(self, worker: Worker, chunk: Chunk, case: str, lost: WorkerLost) -> Result:
+        blank = _blank(worker, chunk, case)
+        if lost.phase != Phase.ORACLE:
+            return blank.concluding(lost.status, lost.cause, lost.detail, stage="run")
+        _log.info("running the oracle of %s alone, to see whether it is what ends the worker", case)
+        # An oracle that is merely slow must not pass for one that hangs on corrupt memory.
+        timeout = self._timeout_for(chunk) / (4 if lost.status == "timeout" else 1)
+        try:
+            worker.ask(RunOracle(chunk.op, chunk.check, case), timeout)
+        except WorkerLost:
+            return blank.concluding("skipped", _ORACLE_LOST, str(lost))
+        return (
+            blank.concluding("crash", lost.cause, lost.detail, stage="run")
+            if lost.cause == MEMORY_LIMIT
+            else delayed_crash(blank, lost)
+        )
 
 
-def _result_of_loss(blank: Result, lost: WorkerLost) -> Result:
-    if lost.phase == Phase.ORACLE:
-        return blank.concluding("skipped", _ORACLE_LOST, str(lost))
-    return blank.concluding(lost.status, lost.cause, lost.detail, stage="run")
+def _blank(worker: Worker, chunk: Chunk, case: str) -> Result:
+    return worker.ask(BlankResult(chunk.op, chunk.check, case))
+
+
+def delayed_crash(blank: Result, lost: WorkerLost) -> Result:
+    """The worker died in code that is sound by itself, so code under test that ran before must have damaged it."""
+    return blank.concluding("crash", DELAYED_CRASH, str(lost), stage="run")

@@ -1,12 +1,11 @@
 """After the cases have run: finding the expectations that are stale, and updating the user's file."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from opwright.core.result import DOUBTS, FAILURES, Result, Status
+from opwright.core.result import DOUBTS, FAILURES, Result
 from opwright.core.settings import History, Selection
 from opwright.core.store import read_results
 from opwright.expectations.entry import Entry
@@ -31,17 +30,16 @@ class _StillFails(Exception):
     """Ends the run of an entry's cases at the first result that the entry covers."""
 
 
-def review_expectations(context: RunContext, folder: RunFolder, failures: Iterable[Result]) -> Review:
-    """`failures` has an example of each group, as it was before triage."""
+def review_expectations(context: RunContext, folder: RunFolder) -> Review:
     policy, expectations = context.config.policy, context.expectations
     stale, updates = _stale_entries(context), list[str]()
     if policy.update_expectations and policy.expect is not None:
-        dropped = [entry for entry in stale if entry in expectations.own]
-        before = [entry.meaning for entry in expectations.own]
-        expectations = _update_file(context, policy.expect, folder, dropped, failures)
+        own, before = set(expectations.own), {entry.meaning for entry in expectations.own}
+        dropped = [entry for entry in stale if entry in own]
+        expectations = _update_file(context, policy.expect, folder, dropped)
         updates += [f"dropped {entry}: {entry.reason}" for entry in dropped]
         updates += [f"added {entry}" for entry in expectations.own if entry.meaning not in before]
-        stale = [entry for entry in stale if entry not in dropped]
+        stale = [entry for entry in stale if entry not in own]
     return Review(list(map(str, stale)), list(map(str, expectations.untriaged)), updates)
 
 
@@ -81,21 +79,15 @@ def _run_cases_of(context: RunContext, entry: Entry) -> None:
         run_cases(replace(context, config=config, pool=pool, found=found, progress=no_progress), apply)
 
 
-def _update_file(
-    context: RunContext, path: Path, folder: RunFolder, stale: list[Entry], failures: Iterable[Result]
-) -> Expectations:
+def _update_file(context: RunContext, path: Path, folder: RunFolder, stale: list[Entry]) -> Expectations:
     """Drop the stale entries from the file, add this run's failures to it, and mark the stored results by it."""
     config, policy = context.config, context.config.policy
     red = (FAILURES - {"fallback"} if policy.allow_fallback else FAILURES) | (DOUBTS if policy.strict else set())
-    first_seen_as: defaultdict[tuple[str, str], set[Status]] = defaultdict(set)
-    for failure in failures:
-        first_seen_as[failure.op, failure.cause].add(failure.status)
     new = generalise(
         lambda: read_results(folder.path),
         lambda result: result.status in red and not result.expected,
         config.selection,
         config.setup.seed,
-        first_seen_as,
     )
     updated = Expectations(context.found, update_file(path, stale, list(new)), config.setup)
     folder.amend(updated.apply)

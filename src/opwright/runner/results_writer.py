@@ -12,7 +12,16 @@ import msgspec
 from opwright._files import leftovers, write_atomically
 from opwright.core.errors import UsageError, writing_to
 from opwright.core.result import Inventory, Result, RunInfo
-from opwright.core.store import INVENTORY_FILE, REPROS, RESULTS_FILE, RUN_FILE, read_results, read_run
+from opwright.core.store import (
+    INVENTORY_FILE,
+    REPROS,
+    RESULTS_FILE,
+    RUN_FILE,
+    measure_results,
+    miscount,
+    read_results,
+    read_run,
+)
 from opwright.runner.resume import check_resumable
 
 
@@ -22,6 +31,7 @@ class RunFolder:
     def __init__(self, path: Path, info: RunInfo, resume: bool = False) -> None:
         self.path, self._results = path, path / RESULTS_FILE
         self._encode = msgspec.json.Encoder().encode
+        self._warnings: list[str] = []
         with writing_to(path):
             path.mkdir(parents=True, exist_ok=True)
             self._lock = os.open(path, os.O_RDONLY)
@@ -31,6 +41,8 @@ class RunFolder:
             self.earlier = earlier if resume else None
             if self.earlier:
                 check_resumable(path, self.earlier, info)
+                if (path / RESULTS_FILE).exists():
+                    self._check_count(self.earlier)
             with self._writing():
                 # The folder is cleared first, or a kill could leave old results under the new run's name.
                 if earlier and not resume:
@@ -55,8 +67,15 @@ class RunFolder:
             each.unlink()
         return earlier
 
+    def _check_count(self, earlier: RunInfo) -> None:
+        extent = measure_results(self.path)
+        if wrong := miscount(self.path, earlier, extent):
+            if extent.results > (earlier.results or 0):
+                raise UsageError(f"cannot resume: {wrong}. Leave out --resume to start again")
+            self._warnings.append(f"{wrong}, so the missing ones were run again")
+
     def _clear(self, earlier: RunInfo) -> None:
-        self.write_info(msgspec.structs.replace(earlier, finished=False))
+        self.write_info(msgspec.structs.replace(earlier, finished=False, results=None))
         # Only the scripts that the earlier run wrote are removed, because a user may keep edited copies beside them.
         with suppress(UsageError):
             for script in {result.repro for result in read_results(self.path) if result.repro}:
@@ -78,6 +97,10 @@ class RunFolder:
     def __exit__(self, *_: object) -> None:
         self._file.close()
         os.close(self._lock)
+
+    @property
+    def has_results(self) -> bool:
+        return self._results.stat().st_size > 0
 
     def write_info(self, info: RunInfo) -> None:
         with self._writing():
@@ -116,3 +139,8 @@ class RunFolder:
             write_atomically(self._results, (self._encode(result) + b"\n" for result in changed))
             self._file.close()
             self._file = self._results.open("ab", buffering=0)
+
+    def write_final_info(self, info: RunInfo) -> None:
+        """Store how the run ended, with the number of results, so that readers can tell if any go missing."""
+        count, warnings = measure_results(self.path).results, [*info.warnings, *self._warnings]
+        self.write_info(msgspec.structs.replace(info, results=count, warnings=warnings))

@@ -9,10 +9,12 @@ from pathlib import Path
 
 import msgspec
 
+from opwright.core.errors import UsageError
 from opwright.core.result import RunInfo
 from opwright.core.settings import Description, Policy
 from opwright.core.timing import timed
 from opwright.expectations.reading import ExpectationFile, parse, read_file
+from opwright.expectations.spelling import doubtful_conditions
 from opwright.expectations.writing import read_for_update
 from opwright.runner.collector import ResultCollector
 from opwright.runner.config import RunConfig
@@ -28,8 +30,12 @@ from opwright.worker.messages import TakeInventory
 _log = logging.getLogger(__name__)
 
 
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C came after the run began, so its folder holds what had finished."""
+class Unfinished(BaseException):
+    """Ctrl-C or an error stopped a command's run after it had begun, so its folder holds what had finished."""
+
+    def __init__(self, reason: BaseException) -> None:
+        super().__init__(reason)
+        self.reason = reason
 
 
 def run(config: RunConfig, out: Path, progress: Progress = no_progress, pool: WorkerPool | None = None) -> None:
@@ -37,17 +43,19 @@ def run(config: RunConfig, out: Path, progress: Progress = no_progress, pool: Wo
     started, own = time.monotonic(), _own_expectations(config.policy)
     with nullcontext(pool) if pool else config.open_pool() as workers:
         context = prepare(config, workers, own, progress)
-        info = _run_info(config, context.found)
+        info = _run_info(config, context.found, own)
         with RunFolder(out, info, config.resume) as folder:
             if folder.earlier:
                 started -= folder.earlier.seconds
                 info = msgspec.structs.replace(info, started=folder.earlier.started)
             try:
                 info = msgspec.structs.replace(info, **asdict(_run_phases(context, folder)), finished=True)
-            except KeyboardInterrupt:
-                raise Interrupted from None
+            except (KeyboardInterrupt, UsageError) as reason:
+                if config.command and (folder.has_results or isinstance(reason, KeyboardInterrupt)):
+                    raise Unfinished(reason) from None
+                raise
             finally:
-                folder.write_info(msgspec.structs.replace(info, seconds=round(time.monotonic() - started, 2)))
+                folder.write_final_info(msgspec.structs.replace(info, seconds=round(time.monotonic() - started, 2)))
 
 
 def _run_phases(context: RunContext, folder: RunFolder) -> Review:
@@ -61,7 +69,7 @@ def _run_phases(context: RunContext, folder: RunFolder) -> Review:
         with timed(_log, "triaging %d groups of failures", len(collector.examples)):
             triage_failures(context, folder, collector.examples)
     with timed(_log, "reviewing the expectations"):
-        return review_expectations(context, folder, [example.result for example in collector.examples.values()])
+        return review_expectations(context, folder)
 
 
 def _own_expectations(policy: Policy) -> ExpectationFile | None:
@@ -72,7 +80,7 @@ def _own_expectations(policy: Policy) -> ExpectationFile | None:
     return read_file(policy.expect)
 
 
-def _run_info(config: RunConfig, found: Description) -> RunInfo:
+def _run_info(config: RunConfig, found: Description, own: ExpectationFile | None) -> RunInfo:
     setup, selection = config.setup, config.selection
     return RunInfo(
         command=list(config.command),
@@ -85,6 +93,7 @@ def _run_info(config: RunConfig, found: Description) -> RunInfo:
         rerun_flags=list(config.rerun_flags),
         strict=config.policy.strict,
         allow_fallback=config.policy.allow_fallback,
+        warnings=list(doubtful_conditions(own, found)) if own else [],
         selection={
             "the selection of operators": " ".join(sorted(set(map(str, selection.queries)))) or "all",
             "--check": ",".join(sorted(config.checks)),

@@ -11,6 +11,7 @@ from opwright.core.errors import UsageError
 from opwright.core.result import Result
 from opwright.core.settings import Chunk, History
 from opwright.runner.context import RunContext
+from opwright.runner.crash_recovery import delayed_crash
 from opwright.runner.estimate import WorkEstimate
 from opwright.runner.pool.pool import Job
 from opwright.runner.pool.worker import Worker, WorkerLost
@@ -42,10 +43,7 @@ class _Scheduler:
     def plan(self, op: str, check: str, worker: Worker) -> Iterator[Job]:
         """A job that plans one check of one operator, and returns a job for each of its chunks."""
         selection = self._context.config.selection
-        try:
-            planned = list(worker.stream(Plan(op, check, selection)))
-        except WorkerLost as lost:
-            raise UsageError(f"{op}: a worker was lost while drawing its inputs: {lost}") from lost
+        planned = self._planned(Plan(op, check, selection), worker)
         chunks = [item for item in planned if isinstance(item, Chunk)]
         with self._lock:
             self._estimate.planned(check, sum(len(chunk.cases) for chunk in chunks))
@@ -53,6 +51,22 @@ class _Scheduler:
                 if selection.shard.holds(*result_key(skipped)) and not self._stored.holds(op, check, skipped.case):
                     self._sink(skipped, tuple)
         return (partial(self._run, chunk) for chunk in chunks)
+
+    def _planned(self, request: Plan, worker: Worker) -> list[Chunk | Result]:
+        earlier = self._histories.get(worker, ()) if worker.running else ()
+        try:
+            return list(worker.stream(request))
+        except WorkerLost as lost:
+            if not earlier:
+                raise UsageError(f"{request.op}: a worker was lost while drawing its inputs: {lost}") from lost
+            planned = self._planned(request, worker)
+            # A fresh worker can draw them, so the cases that the lost one had run are to blame.
+            if lost.died:
+                last, backend = earlier[-1], self._context.found.backend
+                blank = Result(op=last.op, case="", check=last.check, backend=backend, dtype="", status="crash")
+                with self._lock:
+                    self._sink(delayed_crash(blank, lost), tuple)
+            return planned
 
     def _without_skipped(self, chunk: Chunk, worker: Worker) -> Chunk:
         reasons = {case: self._context.expectations.skip_reason(chunk.op, chunk.check, case) for case in chunk.cases}

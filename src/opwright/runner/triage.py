@@ -9,6 +9,7 @@ from functools import partial
 import msgspec
 
 from opwright.checks import spec_of
+from opwright.core.cause import DELAYED_CRASH
 from opwright.core.heartbeat import Phase
 from opwright.core.result import FATAL, Result, Status
 from opwright.core.settings import Chunk, History
@@ -21,6 +22,8 @@ from opwright.runner.results_writer import RunFolder
 from opwright.worker.messages import Repro, RunScript, Shrink, WriteRepro
 
 _log = logging.getLogger(__name__)
+_NOT_ALONE = Repro(obstacle="it does not fail without the cases before it")
+_NOT_STEADY = Repro(obstacle="it does not fail every time")
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,9 @@ def _amended(result: Result, finding: Finding, script: str | None, *, is_example
     # A resumed run may have added the note before.
     message = result.message.removesuffix(f". {finding.note}") + f". {finding.note}" if finding.note else result.message
     smallest = finding.repro.details if is_example else ()
-    return msgspec.structs.replace(result, status=finding.status, message=message, repro=script, smallest=smallest)
+    return msgspec.structs.replace(
+        result, status=finding.status, message=message, repro=script, no_repro=finding.repro.obstacle, smallest=smallest
+    )
 
 
 @dataclass(frozen=True)
@@ -80,9 +85,8 @@ class _Triage:
 
     def run(self) -> Finding:
         failure = self.failure
-        # A result that sums up a dtype stands for several cases, so there is no one case to run again.
-        if spec_of(failure.check).per_dtype:
-            return Finding(failure.status)
+        if spec_of(failure.check).per_dtype or (failure.code == DELAYED_CRASH.code and not failure.case):
+            return Finding(failure.status, repro=Repro(obstacle="it belongs to no one case"))
         name = f"{failure.op}, {failure.check}, {failure.case}"
         with timed(_log, "confirming %s", name):
             doubt = None if failure.expected else self._confirm()
@@ -114,14 +118,18 @@ class _Triage:
             return None
         has_history = any(chunk.cases for chunk in self.history)
         if not any(alone) and has_history and all(self._reruns(min(count, 4), self.history)):
-            return Finding(failure.status, "It fails only after other cases, so state is kept between calls")
-        return Finding("flaky", f"Alone in a fresh worker, it failed {sum(alone)} of {count} times")
+            return Finding(
+                failure.status, "It fails only after other cases, so state is kept between calls", _NOT_ALONE
+            )
+        return Finding("flaky", f"Alone in a fresh worker, it failed {sum(alone)} of {count} times", _NOT_STEADY)
 
     def _shrink(self) -> bytes | None:
         """The smallest sample that fails in the same way. If a candidate ends the worker, a new one goes on."""
         failure, runner = self.failure, self.runner
         if failure.status == "fallback" and runner.compiles:
             return None  # The operator that fell back is named already, so more compiles would add nothing.
+        if failure.code == DELAYED_CRASH.code:
+            return None  # Whether corrupt memory ends a process is too much a matter of chance to guide a search.
         deadline = time.monotonic() + (30.0 if runner.compiles else 5.0) / (10 if failure.expected else 1)
         # An eager call that hangs can be told from one that does not well before the full timeout.
         timeout = min(runner.timeout, 1.0) if failure.status == "timeout" and not runner.compiles else runner.timeout
@@ -145,21 +153,24 @@ class _Triage:
         """For the shrunk sample, or else for the case as drawn. A script is kept only if it shows the failure."""
         for sample in dict.fromkeys([smallest, None]):
             if repro := self._write_repro(sample):
-                return repro if repro.script and self._shows_failure(repro.script) else replace(repro, script=None)
-        return Repro()
+                if repro.script and not self._shows_failure(repro.script):
+                    return Repro(None, repro.details, "the script that was written did not show the failure")
+                return repro
+        return Repro(obstacle="it did not fail in the same way when it was run for its script")
 
     def _write_repro(self, sample: bytes | None) -> Repro | None:
         """None if the sample does not fail in the same way."""
         failure, timeout, latest = self.failure, self.runner.timeout, None
+        is_delayed = failure.code == DELAYED_CRASH.code
         try:
             for latest in self.worker.stream(WriteRepro(failure, sample, timeout), timeout):  # noqa: B007
                 pass
         except WorkerLost as lost:
-            return latest if lost.status == failure.status else None
-        return None if failure.status in FATAL else latest
+            return latest if lost.status == failure.status or is_delayed else None
+        return None if failure.status in FATAL and not is_delayed else latest
 
     def _shows_failure(self, script: str) -> bool:
-        if self.failure.status in FATAL:
+        if self.failure.status in FATAL and self.failure.code != DELAYED_CRASH.code:
             return True  # Its last program has just been seen to end a worker.
         try:
             return self.worker.ask(RunScript(script), max(self.runner.timeout, 60))

@@ -15,11 +15,12 @@ from opwright.core.cause import BROKEN_DECLARATION, INTERNAL_ERROR, Cause
 from opwright.core.errors import DeclarationError, describe
 from opwright.core.heartbeat import Phase
 from opwright.core.names import dtype_label
-from opwright.core.result import FAILURES, Result
+from opwright.core.result import FAILURES, WRONG, Result
 from opwright.core.verdict import NOT_APPLICABLE, PASS, EarlyVerdict, Verdict
 from opwright.execution.backend_executor import BackendExecutor
 from opwright.execution.dry_run import DryRun
 from opwright.execution.executor import Executor, Tensors
+from opwright.execution.process_state import Change, leak_verdict, undoing_changes
 from opwright.execution.program import Program
 from opwright.inputs.recipe import Recipe
 from opwright.inputs.recorded import modules_of
@@ -27,7 +28,7 @@ from opwright.inputs.sample import Sample, make_sample
 from opwright.repro.details import details
 from opwright.repro.error_map import error_map
 from opwright.worker.context import WorkerContext
-from opwright.worker.messages import BlankResult, RunCases
+from opwright.worker.messages import BlankResult, RunCases, RunOracle
 
 _log = logging.getLogger(__name__)
 _FELL_BACK = Cause("fell_back", "fell back: {operators}")
@@ -36,6 +37,7 @@ _FELL_BACK = Cause("fell_back", "fell back: {operators}")
 class Attempt(NamedTuple):
     verdict: Verdict
     native: bool | None = None
+    narrow_truth: bool = False
 
     def fails_like(self, failure: Result) -> bool:
         return (self.verdict.status, str(self.verdict.cause)) == (failure.status, failure.cause)
@@ -62,6 +64,13 @@ def run_cases(context: WorkerContext, request: RunCases) -> Iterator[Result | No
         yield result
 
 
+def run_oracle(context: WorkerContext, request: RunOracle) -> Iterator[None]:
+    check = load_check(request.check)
+    context.heartbeat.enter(Phase.ORACLE)
+    _try_dry_run(context, check, check.recipe(context.ops[request.op], request.case), _dry_run(context))
+    yield None
+
+
 def blank_result(context: WorkerContext, request: BlankResult) -> Iterator[Result]:
     check = load_check(request.check)
     yield _result(context, check, check.recipe(context.ops[request.op], request.case), Attempt(PASS))
@@ -73,21 +82,36 @@ def attempt(
     sample: Sample,
     *,
     use_batches: bool = True,
-    before_run: Callable[[Program, Tensors], None] | None = None,
+    before_run: Callable[[Sample, Program, Tensors], None] | None = None,
 ) -> Attempt:
     """Run a check on one sample. A right answer that did not run natively becomes a `fallback`."""
+    context.reset_state()
     executor = BackendExecutor(
         context.backend, context.impl, context.compiler, context.heartbeat, use_batches, before_run
     )
     context.heartbeat.enter(Phase.SUBJECT)
-    verdict, evidence = _verdict(check, sample, executor), executor.evidence
+    verdict = _with_leak(_verdict(check, sample, executor), executor.state_changes)
+    evidence = executor.evidence
     if verdict.status in ("pass", "inconclusive") and evidence.native is False and not check.spec.invalid_calls:
         operators = ", ".join(evidence.fell_back) or "it did not run natively"
         verdict = Verdict("fallback", _FELL_BACK.of(operators=operators))
+    if verdict.status in FAILURES and verdict.sample is None and executor.latest:
+        # A check stops at its first failure, so the latest run is the one to show.
+        verdict = replace(verdict, sample=executor.latest[0], other_inputs=executor.latest[1])
     if executor.used_batch and verdict.status in (*FAILURES, "unsupported"):
         _log.info("retrying the case alone, because it was a %s in its batch", verdict.status)
         return attempt(context, check, sample, use_batches=False, before_run=before_run)
-    return Attempt(verdict, False if verdict.status == "fallback" else evidence.native)
+    return Attempt(verdict, False if verdict.status == "fallback" else evidence.native, executor.narrow_truth)
+
+
+def _with_leak(verdict: Verdict, changes: list[Change]) -> Verdict:
+    """Changing the state of the process is a failure. Where the case fails anyway, the change is added to that."""
+    if not changes or verdict.cause.code == BROKEN_DECLARATION.code:
+        return verdict
+    leak = leak_verdict(changes)
+    if verdict.status not in WRONG:
+        return leak
+    return replace(verdict, detail=f"{verdict.detail}. Also, {leak.cause}".lstrip(". "))
 
 
 def _verdict(check: Check, sample: Sample, executor: Executor) -> Verdict:
@@ -136,23 +160,32 @@ def _result(
         size=max((spec.numel for spec in recipe.tensors), default=0),
         extent=max((extent for spec in recipe.tensors for extent in spec.shape), default=0),
         empty=recipe.empty,
+        narrow_truth=outcome.narrow_truth,
         details=lines,
         modules=modules_of(recipe),
         error_map=error_map(verdict.mismatch) if verdict.failed else None,
     )
 
 
+def _dry_run(context: WorkerContext) -> DryRun:
+    dry_run: DryRun = DryRun(context.backend, context.impl, lambda sample: Trial(sample, dry_run).baseline.function)
+    return dry_run
+
+
+def _try_dry_run(context: WorkerContext, check: Check, recipe: Recipe, dry_run: DryRun) -> None:
+    with suppress(Exception), undoing_changes():
+        check.run(Trial(make_sample(recipe, context.setup.seed), dry_run))
+
+
 def _compile_in_batches(context: WorkerContext, check: Check, recipes: Sequence[Recipe]) -> None:
     context.heartbeat.enter(Phase.BATCH)
-    dry_run: DryRun = DryRun(context.backend, context.impl, lambda sample: Trial(sample, dry_run).baseline.function)
-    seen = set()
+    dry_run, seen = _dry_run(context), set()
     for recipe in recipes:
         # Cases that differ only in their values share their programs.
         program = tuple((name, label) for name, label in recipe.case.params.items() if not name.endswith(".values"))
         if program not in seen:
             seen.add(program)
-            with suppress(Exception):
-                check.run(Trial(make_sample(recipe, context.setup.seed), dry_run))
+            _try_dry_run(context, check, recipe, dry_run)
     # A backend tends to refuse whole dtypes, and a failed batch is split into runs of neighbours.
     context.compiler.build(sorted(dry_run.members.values(), key=lambda member: [str(t.dtype) for t in member.inputs]))
     context.heartbeat.beat()

@@ -1,6 +1,5 @@
 """What a worker has loaded, which every handler is given."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +15,7 @@ from opwright.core.loading import load_attribute, load_module
 from opwright.core.opinfo import OpInfo
 from opwright.core.settings import Setup
 from opwright.execution.batching import Compiler
+from opwright.execution.process_state import State, ignore_warnings, set_state, standard_state, undoing_changes
 from opwright.inputs.recipe import Recipe
 from opwright.worker.messages import UnloadableObjects
 
@@ -28,6 +28,8 @@ class WorkerContext:
     impl: Callable[..., Any] | None
     #: Operators that came from installed packages. They run only when they are named.
     installed: frozenset[str]
+    #: The state of the process that every case starts in.
+    state: State
     compiler: Compiler
     heartbeat: Heartbeat
     #: Sends a reply at once, from code that may crash before it could yield one.
@@ -35,25 +37,36 @@ class WorkerContext:
     #: The last plan, by operator, check and case. The worker that made it usually runs it, and need not draw again.
     planned: dict[tuple[str, str, str], Recipe] = field(default_factory=dict)
 
+    def reset_state(self) -> None:
+        set_state(self.state)
+        ignore_warnings()
+
 
 def load_context(
     setup: Setup, slot: int = 0, heartbeat: Heartbeat | None = None, send: Callable[[Any], None] = lambda _: None
 ) -> WorkerContext:
     """`slot` is the worker's number, which picks its device."""
-    warnings.simplefilter("ignore")
+    state = standard_state()
+    set_state(state)
+    ignore_warnings()
+    # Each import may change the state, even the folder in which the next file is looked for.
     for module in setup.imports:
-        load_module(module, "--import")
-    own_ops, impl, backend = _unpickle(setup.objects) if setup.objects else (None, None, None)
+        with undoing_changes():
+            load_module(module, "--import")
+    with undoing_changes():
+        own_ops, impl, backend = _unpickle(setup.objects) if setup.objects else (None, None, None)
     spelling = f"{setup.backend}:{setup.devices[slot % len(setup.devices)]}" if setup.devices else setup.backend
-    backend = backend or open_backend(spelling)
+    with undoing_changes():
+        backend = backend or open_backend(spelling)
     ops = catalog.by_name(own_ops) if own_ops else catalog.load(setup.catalogs)
     installed = frozenset(() if own_ops or setup.catalogs else (op.name for op in catalog.installed()))
     if setup.impl:
-        impl = load_attribute(setup.impl, "--impl")
+        with undoing_changes():
+            impl = load_attribute(setup.impl, "--impl")
         if not callable(impl):
             raise UsageError(f"--impl: {setup.impl} is not a function")
     heartbeat = heartbeat or Heartbeat()
-    return WorkerContext(setup, backend, ops, impl, installed, Compiler(backend, heartbeat), heartbeat, send)
+    return WorkerContext(setup, backend, ops, impl, installed, state, Compiler(backend, heartbeat), heartbeat, send)
 
 
 def _unpickle(objects: bytes) -> Any:

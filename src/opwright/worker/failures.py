@@ -78,25 +78,26 @@ def write_repro(context: WorkerContext, request: WriteRepro) -> Iterator[Repro]:
     trial = Trial(sample, Executor(context.backend, context.impl))
     runs: list[ProgramRun] = []
 
-    def script(verdict: Verdict | None) -> str | None:
+    def render(verdict: Verdict | None, lines: tuple[str, ...]) -> Repro:
         try:
-            return render_script(trial, failure, runs, verdict, request.timeout, context.setup.imports)
-        except Inexpressible:
-            return None
+            return Repro(render_script(trial, failure, runs, verdict, request.timeout, context.setup.imports), lines)
+        except Inexpressible as obstacle:
+            return Repro(None, lines, str(obstacle))
 
-    def before_run(program: Program, tensors: Tensors) -> None:
+    def before_run(ran: Sample, program: Program, tensors: Tensors) -> None:
         runs.append(ProgramRun(program, [move_with_layout(tensor.detach(), "cpu") for tensor in tensors]))
         if failure.status in FATAL:
-            context.send(Repro(script(None), details(sample, Verdict(failure.status))))
+            verdict = Verdict(failure.status, other_inputs=program.other_inputs(runs[-1].tensors))
+            context.send(render(None, details(ran, verdict)))
 
     if failure.status in FATAL:
         # The baseline makes the call before any program runs, and may be what crashes.
-        before_run(trial.programs.discarded_call(), sample.fresh(contiguous=trial.executor.is_eager_cpu))
+        before_run(sample, trial.programs.discarded_call(), sample.fresh(contiguous=trial.executor.is_eager_cpu))
     outcome = attempt(context, check, sample, use_batches=False, before_run=before_run)
     if outcome.fails_like(failure):
         verdict = outcome.verdict
         worst = [f"worst     {verdict.detail}"] if verdict.failed and verdict.detail else []
-        yield Repro(script(verdict) if runs else None, (*details(sample, verdict), *worst))
+        yield render(verdict, (*details(sample, verdict), *worst))
 
 
 def run_script(request: RunScript) -> Iterator[bool]:

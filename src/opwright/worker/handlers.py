@@ -18,6 +18,7 @@ _HANDLERS: dict[type, Callable[[Any, Any], Iterable[Any]]] = {
     messages.RecordModel: operators.record_model,
     messages.Plan: planning.plan_chunks,
     messages.RunCases: cases.run_cases,
+    messages.RunOracle: cases.run_oracle,
     messages.BlankResult: cases.blank_result,
     messages.Shrink: failures.shrink,
     messages.WriteRepro: failures.write_repro,
@@ -27,4 +28,6 @@ _HANDLERS: dict[type, Callable[[Any, Any], Iterable[Any]]] = {
 
 def handle(context: WorkerContext | None, request: Request[Reply]) -> Iterable[Reply]:
     """Only `RunScript` goes to a worker that has no context."""
+    if context is not None:
+        context.reset_state()
     return _HANDLERS[type(request)](context, request)

@@ -18,6 +18,7 @@ from types import SimpleNamespace
 from opwright.core.errors import UsageError
 from opwright.core.heartbeat import Heartbeat
 from opwright.core.settings import Setup
+from opwright.core.streams import make_streams_tolerant
 from opwright.worker.messages import Done, UnloadableObjects
 
 
@@ -37,7 +38,10 @@ class Launch:
 def serve(connection: Connection, cells: MutableSequence[int], launch: Launch) -> None:
     setup = launch.setup
     _die_with_parent()
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
     _redirect_output(launch)
+    # A child that the code under test forks must not keep the pipe open, or answer on it.
+    os.register_at_fork(after_in_child=connection.close)
     _forward_log(connection, setup.log_level if setup else logging.WARNING)
     os.environ.update(launch.environment)
     if sys.platform == "linux":
@@ -89,14 +93,17 @@ def _die_with_parent() -> None:
 
 
 def _redirect_output(launch: Launch) -> None:
-    with open(launch.output_file, "ab") as output:
-        os.unlink(launch.output_file)
-        if not (launch.setup and launch.setup.show_output):
-            os.dup2(output.fileno(), 1)
-            os.dup2(output.fileno(), 2)
+    output = os.open(launch.output_file, os.O_WRONLY | os.O_APPEND)
+    os.unlink(launch.output_file)
+    if not (launch.setup and launch.setup.show_output):
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+    make_streams_tolerant()
     # The worker is in a background process group, which a terminal may otherwise stop for printing.
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)
     faulthandler.enable(2)
+    # The parent learns from this file that a child has crashed.
+    os.register_at_fork(after_in_child=lambda: faulthandler.enable(output))
 
 
 def _forward_log(connection: Connection, level: int) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from opwright.core.errors import UsageError
-from opwright.core.query import Query
+from opwright.core.query import Query, Term
 from opwright.core.result import Inventory, Result
 from opwright.core.settings import Chunk, Description, Selection
 
@@ -54,8 +54,8 @@ class DeclaredDtypes(Request[str]):
 
 
 @dataclass(frozen=True)
-class FindTypos(Request[str]):
-    """One message for each parameter or value in a query that its operators do not have."""
+class FindTypos(Request[tuple[Term, str]]):
+    """Each term of a query that names a parameter or value which its operators do not have, with a message."""
 
     query: Query
 
@@ -100,6 +100,15 @@ class RunCases(Request[Result | None]):
 
 
 @dataclass(frozen=True)
+class RunOracle(Request[None]):
+    """Do all that a check does for one case, with eager CPU in place of the code under test."""
+
+    op: str
+    check: str
+    case: str
+
+
+@dataclass(frozen=True)
 class BlankResult(Request[Result]):
     """A result with a case's sizes and dtype, for a case that was skipped or whose worker was lost."""
 
@@ -132,6 +141,8 @@ class Repro:
     script: str | None = None
     #: The failing call, in lines for people.
     details: tuple[str, ...] = ()
+    #: Why there is no script.
+    obstacle: str = ""
 
 
 @dataclass(frozen=True)

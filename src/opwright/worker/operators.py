@@ -14,7 +14,7 @@ from opwright._torch import core_aten_overloads, is_builtin
 from opwright.core.errors import UsageError, unknown
 from opwright.core.names import DTYPES, op_name
 from opwright.core.opinfo import OpInfo
-from opwright.core.query import Query
+from opwright.core.query import Query, Term
 from opwright.core.result import Inventory
 from opwright.core.settings import Description, Selection
 from opwright.inputs.declared import declared_dtypes, parameter_names
@@ -93,7 +93,7 @@ def list_declared_dtypes(context: WorkerContext, request: messages.DeclaredDtype
     return _dtypes_in_order(context.ops[request.op])
 
 
-def find_typos(context: WorkerContext, request: messages.FindTypos) -> Iterable[str]:
+def find_typos(context: WorkerContext, request: messages.FindTypos) -> Iterable[tuple[Term, str]]:
     return misspelt_terms(request.query, _matching(context, request.query))
 
 

@@ -3,6 +3,7 @@
 import itertools
 import logging
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import torch
@@ -17,11 +18,11 @@ from opwright.core.opinfo import OpInfo
 from opwright.core.result import Result
 from opwright.core.settings import EAGER_CHUNK, Chunk, Selection
 from opwright.core.timing import timed
-from opwright.inputs.choices import Scope
+from opwright.inputs.choices import Rejected, Replay, Scope
 from opwright.inputs.cover import cover, with_other_values
 from opwright.inputs.declared import declared_dtypes
 from opwright.inputs.layouts import LAYOUTS
-from opwright.inputs.recipe import Recipe
+from opwright.inputs.recipe import Recipe, draw_recipe
 from opwright.inputs.recorded import RecordedInputs
 from opwright.worker.context import WorkerContext
 from opwright.worker.messages import Plan
@@ -45,7 +46,9 @@ def _programs(op: OpInfo, check: Check, scope: Scope, compiles: bool) -> Iterato
     level = DEPTHS.index(scope.depth)
     if isinstance(op.inputs, RecordedInputs) and check.ways is None:
         # No budget may leave out a call that a model makes.
-        yield from ([recipe] for recipe in cover(op, scope))
+        for alike in op.inputs.case_params():
+            with suppress(Rejected):
+                yield [draw_recipe(op, Replay(params), scope) for params in alike]
         return
     if compiles:
         layouts = tuple(each for each in scope.layouts or LAYOUTS if each != "neg" or check.compiles_negative_views)

@@ -21,8 +21,6 @@ gc.freeze()
 
 def prepare_process() -> None:
     gc.freeze()
-    # There is a worker on every core already.
-    torch.set_num_threads(1)
     # Forks share their random state, which would make a flaky kernel look steady.
     torch.default_generator.seed()
     np.random.seed()

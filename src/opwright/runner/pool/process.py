@@ -3,7 +3,10 @@
 import contextlib
 import logging
 import multiprocessing
+import multiprocessing.forkserver
+import multiprocessing.resource_tracker
 import os
+import re
 import signal
 import sys
 import tempfile
@@ -28,6 +31,10 @@ _log = logging.getLogger(__name__)
 _CONTEXT = multiprocessing.get_context("forkserver")
 _START_LOCK = threading.Lock()
 _POLL_SECONDS = 0.05
+#: Code that has not answered this long after its child crashed is taken to be waiting for that child.
+_AFTER_CHILD_CRASH_SECONDS = 5.0
+_CHILD_FAULT = re.compile(r"Fatal Python error: (.*)")
+_CHILD_CRASHED = Cause("child_crashed", "a process that it forked crashed, and it gave no answer after that")
 _TIMED_OUT = Cause("timed_out", "no answer within the time limit")
 _EXITED = Cause("exited", "the process exited with code {code}")
 _KILLED = Cause("killed", "the process was killed by {signal}")
@@ -57,8 +64,8 @@ class LocalWorker(Worker):
         process = self.process_type(
             target=serve, args=(theirs, self._heartbeat.cells, launch), name=f"worker {self.slot}"
         )
-        with _START_LOCK, _main_module_hidden():
-            process.start()
+        with _START_LOCK:
+            self._launch(process)
         theirs.close()
         self._process, self._usage = process, psutil.Process(process.pid)
         try:
@@ -68,6 +75,11 @@ class LocalWorker(Worker):
         except UsageError:
             self.stop()
             raise
+
+    def _launch(self, process: Any) -> None:
+        _start_fork_server()
+        with _main_module_hidden():
+            process.start()
 
     def stream(self, request: Request[Reply], timeout: float = SETUP_SECONDS) -> Iterator[Reply]:
         if isinstance(request, RunScript) and self._setup is not None:
@@ -89,7 +101,7 @@ class LocalWorker(Worker):
 
     def _receive(self, timeout: float) -> Iterator[Any]:
         since = checked = time.monotonic()
-        beats = self._heartbeat.beats
+        beats, printed = self._heartbeat.beats, self._output_size()
         while True:
             try:
                 ready = self._connection.poll(_POLL_SECONDS)
@@ -104,16 +116,22 @@ class LocalWorker(Worker):
                 self._on_log(message)
             elif ready:
                 yield message
-                since = time.monotonic()
+                since, printed = time.monotonic(), self._output_size()
             now = time.monotonic()
             if beats != self._heartbeat.beats:
                 since, beats = now, self._heartbeat.beats
             if now - checked >= _POLL_SECONDS:
                 checked = now
-                self._enforce_limits(now - since, timeout)
+                self._enforce_limits(now - since, timeout, printed)
 
-    def _enforce_limits(self, waited: float, timeout: float) -> None:
+    def _enforce_limits(self, waited: float, timeout: float, printed: int) -> None:
+        """`printed` is how many bytes the worker had printed when it last replied."""
         self._raise_if_closed()
+        # A process that the code under test has started may hold the pipe open after the worker has died.
+        if waited > _POLL_SECONDS and not self._process.is_alive() and not self._connection.poll():
+            raise self._died()
+        if waited > min(timeout, _AFTER_CHILD_CRASH_SECONDS) and (fault := _CHILD_FAULT.search(self._printed(printed))):
+            raise self._lost("crash", _CHILD_CRASHED, fault[1])
         # A batch holds many cases, so the limit for one case does not apply to it.
         if waited > (max(timeout, SETUP_SECONDS) if self._heartbeat.phase == Phase.BATCH else timeout):
             raise self._lost("timeout", _TIMED_OUT, f"{timeout:g} s")
@@ -132,10 +150,17 @@ class LocalWorker(Worker):
         self.stop()
         return lost
 
+    def _output_size(self) -> int:
+        return os.fstat(self._output.fileno()).st_size
+
+    def _printed(self, start: int = 0) -> str:
+        """The end of what the worker and its children have printed, from the byte `start` on."""
+        self._output.seek(max(start, self._output_size() - 100_000))
+        return self._output.read().decode(errors="replace")
+
     def _last_line(self) -> str:
         """The last line that the process printed before Python's own report of the fault."""
-        self._output.seek(max(0, os.fstat(self._output.fileno()).st_size - 20_000))
-        printed = self._output.read().decode(errors="replace").rpartition("Fatal Python error")
+        printed = self._printed().rpartition("Fatal Python error")
         lines = (printed[0] if printed[1] else printed[2]).strip().splitlines()
         return lines[-1].strip()[:200] if lines else ""
 
@@ -165,7 +190,20 @@ class LocalWorker(Worker):
 def _how_it_ended(code: int | None) -> Cause:
     if code is None or code >= 0:
         return _EXITED.of(code=code)
-    return _KILLED.of(signal=signal.Signals(-code).name)
+    # Real-time signals have no names of their own.
+    names = {each.value: each.name for each in signal.Signals}
+    return _KILLED.of(signal=names.get(-code, f"signal {-code}"))
+
+
+def _start_fork_server() -> None:
+    """It starts with SIGINT blocked, or Ctrl-C would end its imports with a traceback. Each worker unblocks it."""
+    # Starting the tracker unblocks the signal, so that comes first.
+    multiprocessing.resource_tracker.ensure_running()
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        multiprocessing.forkserver.ensure_running()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 @contextlib.contextmanager
@@ -173,7 +211,8 @@ def _main_module_hidden() -> Iterator[None]:
     """multiprocessing would run the caller's script again in each worker, which need not be safe or cheap."""
     main = vars(sys.modules["__main__"])
     hidden: dict[str, Any] = {name: main[name] for name in ("__spec__", "__file__") if name in main}
-    main.update(dict.fromkeys(hidden))
+    main["__spec__"] = None
+    main.pop("__file__", None)
     try:
         yield
     finally:

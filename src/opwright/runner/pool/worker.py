@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from opwright.core.cause import Cause
+from opwright.core.cause import MEMORY_LIMIT, Cause
 from opwright.core.heartbeat import Phase
 from opwright.core.result import Status
 from opwright.core.settings import Setup
@@ -21,6 +21,11 @@ class WorkerLost(Exception):
     def __init__(self, status: Status, cause: Cause, detail: str, phase: Phase) -> None:
         super().__init__(f"{cause}: {detail}" if detail else str(cause))
         self.status, self.cause, self.detail, self.phase = status, cause, detail, phase
+
+    @property
+    def died(self) -> bool:
+        """Whether the process ended by itself, and was not stopped at a limit."""
+        return self.status == "crash" and self.cause != MEMORY_LIMIT
 
     def __reduce__(self) -> tuple[Any, ...]:
         return WorkerLost, (self.status, self.cause, self.detail, self.phase)

@@ -98,6 +98,11 @@ class _Pickler(cloudpickle.Pickler):
             raise pickle.PicklingError(f"{public_path(value)} is not at the top level of a module that can be imported")
         if callable(value) and not isinstance(value, type) and (path := public_path(value)):
             return _attribute, tuple(path.split(".", 1))
+        if isinstance(value, FunctionType):
+            # A function that goes by value gets globals of its own. Were they named after its module, Dynamo would look
+            # for them in the worker's module of that name, which for a script's `__main__` is another one altogether.
+            kept = {key: value.__globals__.get(key) for key in ("__package__", "__file__")}
+            self.globals_ref.setdefault(id(value.__globals__), kept)
         reduced = super().reducer_override(value)
         if reduced is NotImplemented:
             self._need(_home(value))

@@ -20,6 +20,7 @@ import torch
 
 from opwright.core.errors import describe
 from opwright.core.settings import Setup
+from opwright.execution.process_state import undoing_changes
 from opwright.runner.config import RunConfig
 from opwright.runner.pool.pool import WorkerPool
 from opwright.runner.pool.process import LocalWorker
@@ -60,6 +61,9 @@ class ForkedWorker(LocalWorker):
     def __init__(self, setup: Setup, memory: int, slot: int = 0) -> None:
         super().__init__(setup, memory + psutil.Process().memory_info().rss, slot)
 
+    def _launch(self, process: Any) -> None:
+        process.start()
+
 
 class InProcessWorker(Worker):
     """The calling process itself. Nothing stops a crash or a hang."""
@@ -74,8 +78,7 @@ class InProcessWorker(Worker):
             with LocalWorker(None, self._memory) as bare:
                 yield from bare.stream(request, timeout)  # type: ignore[misc]
             return
-        with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings(), torch.random.fork_rng(devices=[]), undoing_changes():
             self._context = self._context or load_context(self._setup, self.slot)
             for reply in handle(self._context, request):
                 self._raise_if_closed()

@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from multiprocessing.connection import Connection, Listener
 from typing import Any
 
@@ -76,7 +76,7 @@ class _Helper:
             message, cause = self._with_users_paths((value.message, value.cause), backend)
             return msgspec.structs.replace(value, backend=backend, message=message, cause=cause)
         if isinstance(value, Repro):
-            return Repro(*self._with_users_paths((value.script, value.details), backend))
+            return Repro(*self._with_users_paths(astuple(value), backend))
         if isinstance(value, Description):
             return replace(value, backend=backend)
         if isinstance(value, UsageError):
