@@ -163,7 +163,9 @@ def has_autograd_kernel(fn: Callable[..., Any]) -> bool:
 #: Source for programs. Each line runs in a repro script too, so it may name nothing but torch.
 FAKE_MODE_SOURCE = (
     "from torch.fx.experimental.symbolic_shapes import ShapeEnv",
-    "mode = torch._subclasses.FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True, allow_non_fake_inputs=True)",
+    "from torch._functorch import config",
+    "with config.patch(fake_tensor_allow_unsafe_data_ptr_access=False):  # Otherwise data_ptr() gives a null pointer.",
+    "    mode = torch._subclasses.FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True, allow_non_fake_inputs=True)",
 )
 VMAP_FALLBACK_SWITCH = "torch._C._functorch._set_vmap_fallback_enabled"
 IS_ALIAS_SOURCE = "torch._C._is_alias_of"

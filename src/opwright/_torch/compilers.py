@@ -1,6 +1,7 @@
 """The private parts of Dynamo, Inductor, export and TorchScript that their backends need."""
 
 import functools
+import importlib
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -57,6 +58,13 @@ def cpp_compiler() -> str:
     everything = get_compiler_version_info(get_cpp_compiler()).replace("_", " ")
     version = re.search(r"(gcc|clang) version [\d.]+", everything)
     return version[0] if version else everything.partition(" Copyright")[0].strip()
+
+
+def triton_version() -> str | None:
+    """None unless Triton is installed, and can compile for a device that is here."""
+    from torch.utils._triton import has_triton
+
+    return str(importlib.import_module("triton").__version__) if has_triton() else None
 
 
 def left_to_eager(nodes: Any) -> set[str]:

@@ -1,4 +1,4 @@
-"""PyTorch's OpInfo database. Importing it takes seconds and freezes backend flags, so only workers do."""
+"""PyTorch's OpInfo database. Importing it freezes backend flags and initialises CUDA, so only workers do."""
 
 from typing import Any
 

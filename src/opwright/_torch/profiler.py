@@ -103,3 +103,30 @@ class HostWork:
                 operator, inputs = event.name if is_operator else operator, inputs | set(on_device)
         for child in event.children:
             self._visit(child, inside, operator, inputs)
+
+
+_PRODUCTS = {
+    **dict.fromkeys(("mm", "bmm", "addmm", "addmm_", "addbmm", "baddbmm", "baddbmm_", "_addmm_activation"), "matmul"),
+    **dict.fromkeys(("scaled_dot_product_attention", "_scaled_dot_product_flash_attention_for_cpu"), "matmul"),
+    "_scaled_dot_product_flash_attention_for_cpu_backward": "matmul",
+    **dict.fromkeys(("convolution", "_convolution", "convolution_backward"), "conv"),
+    **dict.fromkeys(("lstm", "gru", "rnn_tanh", "rnn_relu", "mkldnn_rnn_layer", "mkldnn_rnn_layer_backward"), "rnn"),
+}
+
+
+def products_in(call: Callable[[], object]) -> set[str]:
+    """The kinds of product that a call makes on the CPU: matmul, conv and rnn. A custom operator may hide any."""
+    with profiling() as profile:
+        call()
+    found, events = set(), list(profile.kineto_results.experimental_event_tree())
+    while events:
+        event = events.pop()
+        namespace, _, name = event.name.partition("::")
+        if name and namespace not in ("aten", "prims", "autograd", "torch"):
+            return set(_PRODUCTS.values())
+        if name in _PRODUCTS:
+            # How the CPU computes it says nothing of a device, so the calls inside it are not looked at.
+            found.add(_PRODUCTS[name])
+        else:
+            events += event.children
+    return found

@@ -2,13 +2,14 @@
 
 import importlib
 from importlib.metadata import entry_points
+from typing import Any
 
 import torch
 
 from opwright.core.backend import Backend
 from opwright.core.errors import UsageError, describe, unknown
 from opwright.core.loading import load_attribute
-from opwright.core.names import BACKENDS
+from opwright.core.names import BACKENDS, device_in
 
 __all__: list[str] = []
 
@@ -46,8 +47,20 @@ def _find(spelling: str) -> tuple[object, tuple[str, ...]]:
     raise unknown("backend", spelling, [*_DEVICES, *BACKENDS, *plugins.names])
 
 
-def open_backend(spelling: str) -> Backend:
+def _choose_device(spelling: str, slot: int) -> None:
+    """Spread workers over the visible devices. This comes before any tensor, or each would also open the first one."""
+    kind = device_in(spelling)
+    module: Any = (
+        getattr(torch, kind, None) if kind and _is_device(kind) and not spelling.rpartition(":")[2].isdigit() else None
+    )
+    if hasattr(module, "set_device") and hasattr(module, "device_count") and (count := module.device_count()) > 1:
+        module.set_device(slot % count)
+
+
+def open_backend(spelling: str, slot: int = 0) -> Backend:
+    """`slot` is the number of the worker that will use it."""
     try:
+        _choose_device(spelling, slot)
         factory, arguments = _find(spelling)
         backend = factory(*arguments) if callable(factory) else factory
     except UsageError:

@@ -6,11 +6,12 @@ from typing import Any
 import torch
 
 from opwright._torch import compilers
-from opwright.core.backend import Backend, Compiled, Evidence, StageError, TensorFunction
-from opwright.core.errors import UsageError, describe, unknown
+from opwright.backends._device import OnDevice
+from opwright.core.backend import Compiled, Evidence, StageError, TensorFunction
+from opwright.core.errors import UsageError, unknown
 
 
-class Compile(Backend):
+class Compile(OnDevice):
     capabilities = frozenset({"grad", "mutation", "views", "dynamic"})
 
     def __init__(self, argument: str = "") -> None:
@@ -21,29 +22,29 @@ class Compile(Backend):
             raise UsageError(f"name a backend of torch.compile, as in compile:aot_eager. There are: {', '.join(names)}")
         if self.name not in names:
             raise unknown("torch.compile backend", self.name, names)
-        self.device = device or "cpu"
-        try:
-            torch.ones(1).to(self.device).cpu()
-        except Exception as error:
-            raise UsageError(f"the device {device!r} is not available: {describe(error, 200)}") from error
+        super().__init__(device or "cpu")
 
     def graph_compiler(self, evidence: Evidence) -> compilers.GraphCompiler:
         """What compiles each graph. It may add to `evidence` the operators that it leaves to eager."""
         return compilers.compiler_named(self.name)
 
-    def compile(self, fn: TensorFunction, inputs: Sequence[torch.Tensor]) -> Compiled:
+    def _compile(self, fn: TensorFunction, inputs: Sequence[torch.Tensor], *, dynamic: bool) -> Compiled:
         evidence = Evidence()
-        return Compiled(_WholeGraph(fn, self.graph_compiler(evidence), evidence, dynamic=False), evidence)
+        graph = _WholeGraph(fn, self.graph_compiler(evidence), evidence, dynamic)
+        return Compiled(self.on_device(graph, inputs, evidence), evidence)
+
+    def compile(self, fn: TensorFunction, inputs: Sequence[torch.Tensor]) -> Compiled:
+        return self._compile(fn, inputs, dynamic=False)
 
     def compile_dynamic(self, fn: TensorFunction, inputs: Sequence[torch.Tensor]) -> Compiled:
-        evidence = Evidence()
-        return Compiled(_WholeGraph(fn, self.graph_compiler(evidence), evidence, dynamic=True), evidence)
+        return self._compile(fn, inputs, dynamic=True)
 
     def refuses(self, error: BaseException) -> bool:
         return super().refuses(error) or compilers.is_data_dependent(error)
 
     def script(self, inputs: str, dynamic: bool) -> str:
-        return f"f = torch.compile(f, backend={self.name!r}, fullgraph=True, dynamic={dynamic})"
+        compiling = f"f = torch.compile(f, backend={self.name!r}, fullgraph=True, dynamic={dynamic})\n"
+        return compiling + super().script(inputs, dynamic)
 
     def reset(self) -> None:
         compilers.forget_graphs()

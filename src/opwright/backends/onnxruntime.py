@@ -15,6 +15,7 @@ from opwright.core.errors import UsageError, unknown
 from opwright.core.quoting import quoted
 
 _SUFFIX = "ExecutionProvider"
+_ON_GPU = ("CUDA", "Tensorrt", "ROCM", "MIGraphX", "Dml")
 _TF32_BY_DEFAULT = ("CUDA", "Tensorrt")
 #: No translation of the operator, no kernel for it, or a dtype that ONNX does not define it for.
 _REFUSAL = re.compile(r"No ONNX function found|NOT_IMPLEMENTED|Type 'tensor\(\w+\)' of input parameter .* is invalid")
@@ -33,7 +34,7 @@ def import_onnxruntime() -> Any:
 def open_session(model: Any, provider: Any) -> Any:
     ort = import_onnxruntime()
     options = ort.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     return ort.InferenceSession(model.SerializeToString(), options, [provider], enable_fallback=False)
 
@@ -78,6 +79,7 @@ class OnnxRuntime(Backend):
         self._choice = (self.provider, {"device_id": index} if index else {})
         self._require_provider()
         self.arithmetic = Arithmetic(tf32=self.provider.removesuffix(_SUFFIX) in _TF32_BY_DEFAULT)
+        self.accelerators = int(self.provider.removesuffix(_SUFFIX) in _ON_GPU)
 
     def _require_provider(self) -> None:
         """A provider whose libraries are missing is only warned about, and everything then runs on the CPU."""
@@ -86,7 +88,8 @@ class OnnxRuntime(Backend):
         model = onnx.parser.parse_model(
             '<ir_version: 8, opset_import: ["": 18]> probe (float[2] x) => (float[2] y) { y = Relu(x) }'
         )
-        if self.provider not in open_session(model, self._choice).get_providers():
+        self._probe = open_session(model, self._choice)
+        if self.provider not in self._probe.get_providers():
             raise UsageError(f"onnxruntime could not load {self.provider}: a library or a device is missing")
 
     def compile(self, fn: TensorFunction, inputs: Sequence[torch.Tensor]) -> Compiled:
@@ -102,6 +105,11 @@ class OnnxRuntime(Backend):
         # A graph that was folded to constants has no node to show for it.
         native = not fell_back if session.get_provider_graph_assignment_info() else None
         return Compiled(as_function(exported, program, session), Evidence(native, fell_back))
+
+    def synchronize(self) -> None:
+        """A session's run has finished when it returns, so this only shows whether the provider still works."""
+        if self.accelerators:
+            self._probe.run(None, {"x": torch.ones(2).numpy()})
 
     def refuses(self, error: BaseException) -> bool:
         return bool(_REFUSAL.search(str(error))) or super().refuses(error) or compilers.is_data_dependent(error)

@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 
+from opwright.backends._device import watch_with_profiler
 from opwright.backends._standalone import needing_extra
-from opwright.backends.eager import Eager, watch_with_profiler
+from opwright.backends.eager import Eager
 from opwright.core.backend import Arithmetic, Evidence, stage
 from opwright.core.errors import UsageError
 from opwright.core.quoting import quoted
@@ -32,8 +33,11 @@ def import_torch_xla() -> Any:
     if os.path.exists(libpython):
         ctypes.CDLL(libpython)
     import torch_xla
+    import torch_xla.backends
     import torch_xla.debug.metrics
 
+    # Otherwise a TPU multiplies float32 in bfloat16, and every product would be reported as wrong.
+    torch_xla.backends.set_mat_mul_precision("highest")
     return torch_xla
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from opwright._torch import TorchDispatchMode, next_autograd_number, running_autograd_number, tree_leaves
+from opwright._torch.random_state import has_drawn_since, preserving_random_state, random_state
 from opwright.core.call import Call
 from opwright.core.errors import UsageError
 from opwright.inputs.recorded import RecordedCall, map_tensors
@@ -44,14 +45,14 @@ class Recorder(TorchDispatchMode):
         if str(func).startswith(_LEFT_OUT) or any(tensor.layout != torch.strided for tensor in tensors):
             return func(*args, **(kwargs or {}))
         signature = repr(map_tensors(call, lambda _, tensor: (tensor.dtype, tensor.shape, tensor.stride())))
-        before, state = map_tensors(call, self._copy), torch.get_rng_state()
+        before, state = map_tensors(call, self._copy), random_state()
         result = func(*args, **(kwargs or {}))
         if any(isinstance(leaf, torch.Tensor) for leaf in tree_leaves(result)):
             copies = [leaf for leaf in before.leaves() if isinstance(leaf, torch.Tensor)]
             alike = self.calls.setdefault(str(func), {}).setdefault(signature, {})
             if (values := tuple(map(id, copies))) not in alike:
                 written = [k for k, pair in enumerate(zip(copies, tensors, strict=True)) if _differ(*pair)]
-                random = not torch.equal(state, torch.get_rng_state())
+                random = has_drawn_since(state)
                 alike[values] = RecordedCall(before, [tensor.stride() for tensor in tensors], written, [], random)
             if self._module() not in alike[values].modules:
                 alike[values].modules.append(self._module())
@@ -72,7 +73,7 @@ def _differ(copy: torch.Tensor, tensor: torch.Tensor) -> bool:
 def record(run: Callable[[Recorder], Any], parameters: list[torch.Tensor], *, backward: bool) -> Recording:
     """`run` runs the model once, and tells the recorder of each module that it enters or returns to."""
     recorder = Recorder()
-    with torch.random.fork_rng(devices=[]):
+    with preserving_random_state():
         # Without autograd, composite operators such as `linear` stay whole, as exporters see them.
         with torch.inference_mode(), recorder:
             run(recorder)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from opwright._torch import is_builtin
 from opwright.checks._reference import WIDER, by_numpy, is_known_valid, reference_failure
 from opwright.core.cause import Cause
 from opwright.core.errors import DeclarationError, describe
@@ -19,6 +20,10 @@ from opwright.inputs.sample import Sample
 from opwright.judge.arrays import to_array
 
 _EAGER_REJECTS = Cause("eager_rejects", "eager CPU rejects this call")
+_NEEDS_REFERENCE = Cause(
+    "needs_reference",
+    "eager CPU rejects this call. An operator with no CPU kernel needs `reference=`, a function that runs on the CPU",
+)
 _EAGER_CANNOT = Cause("eager_cannot", "eager CPU cannot {what}")
 _RAISED_ONCE = Cause("raised_once", "it raised once and not again")
 
@@ -62,7 +67,9 @@ class Baseline:
             return self._call(recipe.op.fn)
         except Exception as error:
             if not self._executor.is_eager_cpu:
-                raise EarlyVerdict(Verdict("skipped", _EAGER_REJECTS, describe(error), error=error)) from error
+                may_be_device_only = self._executor.backend.device != "cpu" and not is_builtin(recipe.op.fn)
+                cause = _NEEDS_REFERENCE if may_be_device_only and recipe.op.reference is None else _EAGER_REJECTS
+                raise EarlyVerdict(Verdict("skipped", cause, describe(error), error=error)) from error
             # Eager is under test, so its error is a finding, unless the reference rejects this call too.
             if recipe.op.numpy is not None and not is_known_valid(recipe):
                 by_numpy(recipe, self._executor, [to_array(tensor) for tensor in sample.fresh()])

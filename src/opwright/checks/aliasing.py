@@ -44,10 +44,10 @@ def _writes(
                 Mismatch(f"list({name}.shape)", list(new.shape), list(old.shape)),
             )
         views = [(_INPUT_MODIFIED.of(name=name), name, old, trial.backend.fetch(new))]
-        if new.device.type == "cpu":
+        if trial.backend.strided:
             memory = whole_storage(old)
             probe = f"{name}.as_strided([{len(memory)}], [1], 0)"
-            views.append((_WRITE_BESIDE_INPUT.of(name=name), probe, memory, whole_storage(new)))
+            views.append((_WRITE_BESIDE_INPUT.of(name=name), probe, memory, trial.backend.fetch(whole_storage(new))))
         for cause, probe, expected, actual in views:
             wrong = ~same(to_array(actual), to_array(expected))
             if wrong.any():

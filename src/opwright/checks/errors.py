@@ -110,14 +110,10 @@ def run(valid: Trial) -> Verdict:
     trial = Trial(sample, valid.executor)
     if not valid.baseline.is_under_test and not _eager_raises(trial, valid.baseline.function):
         return NOT_APPLICABLE
-    # The outputs are returned so that no compiler drops the call.
-    program = trial.programs.with_body(
-        [f"return ({trial.programs.expression()},)"]
-        if len(valid.baseline.outputs) == 1
-        else [f"return {trial.programs.expression()}"]
-    )
+    # A compiler or a lazy device would drop a call whose outputs are not returned.
+    may_drop = valid.backend.compiles or not valid.backend.strided
+    program = trial.programs.plain_call(valid.baseline.result) if may_drop else trial.programs.discarded_call()
     if not valid.backend.compiles:
-        program = trial.programs.discarded_call()
         valid.run_plain()  # Refusing an invalid call says nothing for code that refuses the valid one too.
     try:
         trial.run(program, sample.fresh())

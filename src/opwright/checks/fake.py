@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from opwright._torch import FAKE_MODE_SOURCE, IS_ALIAS_SOURCE, is_custom_op
+from opwright._torch import FAKE_MODE_SOURCE, IS_ALIAS_SOURCE, is_custom_op, is_plain_function
 from opwright.checks._agreement import against_plain_run, explained
 from opwright.checks._check import Check
 from opwright.checks._torch_errors import (
     lacks_fake_kernel,
+    touches_memory,
 )
 from opwright.checks._transforms import under_transform
 from opwright.checks._trial import Trial
@@ -45,6 +46,10 @@ _FACTS = (
     (Cause("wrong_aliasing", "wrong aliasing of inputs"), f"[{IS_ALIAS_SOURCE}(t, each) for each in given]"),
 )
 _NO_FAKE_KERNEL = Cause("no_fake_kernel", "it has no fake kernel")
+_NEEDS_FAKE_KERNEL = Cause(
+    "needs_fake_kernel",
+    "it reads its tensors' memory, so it needs a fake kernel: use torch.library.custom_op and register_fake",
+)
 _HOW = "under fake tensors"
 
 
@@ -81,6 +86,8 @@ def run(trial: Trial) -> Verdict:
     except EarlyVerdict as raised:
         if is_custom_op(trial.subject) and lacks_fake_kernel(raised.verdict.error):
             return Verdict("error", _NO_FAKE_KERNEL, f"{_NO_FAKE_KERNEL}: use torch.library.register_fake", stage="run")
+        if is_plain_function(trial.subject) and touches_memory(raised.verdict.error):
+            return Verdict("unsupported", _NEEDS_FAKE_KERNEL, raised.verdict.detail)
         return under_transform(trial, raised.verdict)
     verdict = same_form(
         fakes, reals, trial.baseline.labels if len(reals) == len(trial.baseline.labels) else [""] * len(reals)

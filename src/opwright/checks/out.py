@@ -10,6 +10,7 @@ from opwright._torch import registered_op, shares_memory, whole_storage
 from opwright.checks._agreement import agree
 from opwright.checks._check import ORDINARY, Check
 from opwright.checks._trial import Trial
+from opwright.core.backend import Backend
 from opwright.core.cause import Cause
 from opwright.core.check_spec import CheckSpec
 from opwright.core.verdict import NOT_APPLICABLE, PASS, EarlyVerdict, Verdict, differs, first_problem
@@ -57,7 +58,7 @@ def _program(trial: Trial, names: Sequence[str]) -> Program:
     return trial.programs.with_body(body, more=names, warnings=warnings)
 
 
-def _untouched_around(name: str, before: torch.Tensor, after: torch.Tensor) -> Verdict:
+def _untouched_around(backend: Backend, name: str, before: torch.Tensor, after: torch.Tensor) -> Verdict:
     if (before.stride(), before.storage_offset()) != (after.stride(), after.storage_offset()) and before.numel() > 1:
         significant = [dim for dim, extent in enumerate(before.shape) if extent > 1]
         old, new = ([tensor.stride(dim) for dim in significant] for tensor in (before, after))
@@ -68,11 +69,11 @@ def _untouched_around(name: str, before: torch.Tensor, after: torch.Tensor) -> V
                 new,
                 old,
             )
-    if after.device.type != "cpu" or before.numel() == 0:
+    if not backend.strided or before.numel() == 0:
         return PASS
     memory = whole_storage(before)
     inside = torch.arange(len(memory)).as_strided(before.shape, before.stride(), before.storage_offset())
-    expected, actual = to_array(memory), to_array(whole_storage(after))[: len(memory)]
+    expected, actual = to_array(memory), to_array(backend.fetch(whole_storage(after)))[: len(memory)]
     wrong = ~same(actual, expected)
     wrong[inside.flatten().numpy()] = False
     if not wrong.any():
@@ -88,7 +89,7 @@ def _faults(trial: Trial, names: Sequence[str], plain: Sequence[torch.Tensor], o
     *outputs, _, warned = outcome.outputs
     yield agree(trial, plain, outputs, "with out=")
     for name, like, buffer in zip(names, plain, outcome.raw, strict=False) if way in _LAYOUTS else ():
-        yield _untouched_around(name, _buffer(like, way), buffer)
+        yield _untouched_around(trial.backend, name, _buffer(like, way), buffer)
     if outcome.raw[0].numel() and not shares_memory(outcome.raw[-2], outcome.raw[0]):
         yield differs(
             Cause("out_not_returned", "the call does not return its out="),

@@ -1,17 +1,24 @@
 """`values`: the answer is right."""
 
+from dataclasses import replace
+
 import torch
 
 from opwright._torch import tree_leaves
+from opwright.checks._agreement import explained
 from opwright.checks._check import Check
 from opwright.checks._trial import Trial
 from opwright.core.cause import Cause
 from opwright.core.check_spec import CheckSpec
-from opwright.core.verdict import PASS, Verdict, differs
+from opwright.core.verdict import PASS, EarlyVerdict, Verdict, differs, first_problem
 from opwright.execution.backend_executor import WRONG_DEVICE
-from opwright.execution.executor import Outcome
+from opwright.execution.executor import Outcome, Tensors
+from opwright.judge.arrays import identical
 from opwright.judge.base import Leading
 
+_TWO_THREADS = "on two threads"
+#: Elements in the largest tensor. ATen splits an elementwise kernel from the second on, and others much sooner.
+_MAYBE_PARALLEL, _SURELY_PARALLEL = 1024, 32768
 _NARROW = (torch.float32, torch.float16, torch.bfloat16, torch.complex64)
 
 
@@ -42,6 +49,24 @@ def _on_inputs_device(trial: Trial, outcome: Outcome) -> Verdict:
     return PASS
 
 
+def _is_long(trial: Trial) -> bool:
+    """Whether a CPU kernel may split the call between threads. Compiling again is worth it only if one surely does."""
+    if trial.backend.device != "cpu" or trial.backend.accelerators:
+        return False
+    size = max((tensor.numel() for tensor in (*trial.sample.values.values(), *trial.baseline.outputs)), default=0)
+    return size >= (_SURELY_PARALLEL if trial.backend.compiles else _MAYBE_PARALLEL)
+
+
+def _on_two_threads(trial: Trial, on_one: Tensors) -> Verdict:
+    try:
+        outputs = trial.run(replace(trial.program, threads=2), trial.sample.fresh()).outputs
+    except EarlyVerdict as raised:
+        return replace(raised.verdict, cause=raised.verdict.cause.under(_TWO_THREADS))
+    if len(outputs) == len(on_one) and all(map(identical, outputs, on_one)):
+        return PASS
+    return explained(trial.verdict(outputs), _TWO_THREADS)
+
+
 def run(trial: Trial) -> Verdict:
     if trial.op.unmet_requirement:
         return Verdict("skipped", Cause("unmet_requirement", "{reason}").of(reason=trial.op.unmet_requirement))
@@ -49,6 +74,8 @@ def run(trial: Trial) -> Verdict:
     if (placement := _on_inputs_device(trial, outcome)).failed:
         return placement
     verdict = trial.verdict(outcome.outputs)
+    if not verdict.failed and _is_long(trial):
+        verdict = first_problem([verdict, _on_two_threads(trial, outcome.outputs)])
     if verdict is PASS and _compared_with_itself(trial):
         return Verdict("skipped", Cause("no_reference", "there is no reference, and no wider dtype to compare with"))
     return verdict

@@ -3,10 +3,15 @@
 import signal
 import sys
 
+from opwright.core.errors import NOT_ON_WINDOWS, UsageError
+
 __all__: list[str] = []
 
 
 def main() -> None:
+    if sys.platform == "win32":
+        print(f"error: {NOT_ON_WINDOWS}", file=sys.stderr)
+        sys.exit(2)
     # A polite kill gets the same clean-up as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -19,7 +24,6 @@ def _run_command() -> None:
     """The imports are here, so that Ctrl-C during them is handled like any other."""
     from opwright.cli.app import app
     from opwright.cli.output import print_error
-    from opwright.core.errors import UsageError
     from opwright.core.streams import make_streams_tolerant
 
     make_streams_tolerant()

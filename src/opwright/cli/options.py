@@ -59,7 +59,12 @@ DepthName = Annotated[str, typer.Option("--depth", metavar="quick|standard|deep"
 Jobs = Annotated[
     int | None,
     typer.Option(
-        "-j", "--jobs", min=1, max=1024, metavar="N", help="Worker processes. The default is one for each core."
+        "-j",
+        "--jobs",
+        min=1,
+        max=1024,
+        metavar="N",
+        help="Worker processes. The default is one for each core, or three for each GPU.",
     ),
 ]
 Timeout = Annotated[
@@ -108,7 +113,12 @@ def limits(jobs: int | None, timeout: float | None, memory: float | None = None,
     for flag, value in (("--timeout", timeout), ("--memory", memory)):
         if value is not None and not 0 < value < float("inf"):
             raise UsageError(f"{flag} must be a positive number, not {value:g}")
-    return Limits(jobs or len(devices) or available_cores(), timeout, int(memory * 2**30) if memory else None)
+    return Limits(
+        jobs or len(devices) or available_cores(),
+        timeout,
+        int(memory * 2**30) if memory else None,
+        bool(jobs or devices),
+    )
 
 
 def command_line() -> list[str]:

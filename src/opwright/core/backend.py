@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
@@ -26,6 +26,8 @@ LACKING: dict[Capability, str] = {
     "eager": "does not run under eager PyTorch's transforms",
     "dynamic": "does not capture graphs with dynamic shapes",
 }
+#: Matrix products, convolutions and recurrent layers.
+Product = Literal["matmul", "conv", "rnn"]
 
 _REFUSAL = re.compile(
     r"not (yet |currently )?(been )?(implemented|supported)|unsupported|unimplemented|(does not|doesn't|do not|don't)"
@@ -39,8 +41,8 @@ _REFUSAL = re.compile(
 class Arithmetic:
     """How a backend's floating point departs from IEEE 754, declared once for all operators."""
 
-    #: float32 products round their operands to 10 bits.
-    tf32: bool = False
+    #: float32 products round their operands to 10 bits: all of them, or only those of these kinds.
+    tf32: bool | Collection[Product] = False
     #: Subnormal inputs and results may become zero.
     flush_to_zero: bool = False
     #: The sign of a zero is kept.
@@ -106,6 +108,8 @@ class Backend:
     arithmetic: Arithmetic = Arithmetic()
     #: Distributions whose versions belong in the record of a run.
     packages: tuple[str, ...] = ()
+    #: How many accelerators its workers are spread over. With any, a run starts a few workers for each by default.
+    accelerators: int = 0
 
     def compile(self, fn: TensorFunction, inputs: Sequence[Tensor]) -> Compiled:
         """Prepare `fn` for tensors with the shapes, strides and dtypes of `inputs`, but any values."""
@@ -131,6 +135,14 @@ class Backend:
     def fetch(self, tensor: Tensor) -> Tensor:
         """Bring a result back to the CPU."""
         return tensor.cpu()
+
+    def synchronize(self) -> None:
+        """Wait for the device's work, and raise any error in it. A device that raises every time counts as spoilt."""
+        if self.device != "cpu":
+            import torch
+
+            # On any device, a copy to the host waits for what was queued before it.
+            self.fetch(self.place(torch.ones(1)))
 
     def refuses(self, error: BaseException) -> bool:
         """Whether an error is a clean refusal (`unsupported`) and not a fault (`error`)."""

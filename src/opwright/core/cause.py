@@ -42,6 +42,8 @@ BROKEN_DECLARATION = Cause("broken_declaration", "broken declaration")
 INTERNAL_ERROR = Cause("internal_error", "internal error in opwright")
 SKIPPED_BY_EXPECTATION = Cause("skipped_by_expectation", "an expectation skips it")
 DELAYED_CRASH = Cause("delayed_crash", "the process died after the call had returned, as when memory is corrupted")
+DEVICE_SPOILT = Cause("device_spoilt", "the device can no longer be used")
+OUT_OF_MEMORY = Cause("out_of_memory", "the device ran out of memory, even with no other worker on it")
 MEMORY_LIMIT = Cause("memory_limit", "memory grew past the limit")
 
 #: Results that were stored without a code get one from their text, where a decision depends on it.

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+NOT_ON_WINDOWS = "opwright does not support Windows, because its workers need fork. Run it under WSL 2, or on Linux"
+
 
 class UsageError(Exception):
     """Bad usage or a broken set-up. The command prints it once and exits 2."""
@@ -13,6 +15,10 @@ class UsageError(Exception):
 
 class DeclarationError(UsageError):
     """An OpInfo's own code is at fault: its draws, its reference or its judge."""
+
+
+class DeviceSpoilt(Exception):
+    """A worker's device can no longer be used, so the worker has to be replaced before it runs anything more."""
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:

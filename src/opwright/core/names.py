@@ -36,6 +36,13 @@ _DTYPE_ALIASES = {
 }  # fmt: skip
 
 
+def device_in(backend: str) -> str:
+    """The word of a backend's spelling that stands where a device would: `cuda` in `compile:aot_eager:cuda:1`."""
+    words = backend.lower().split(":")
+    position = {"compile": 2, "inductor": 1}.get(words[0], 0)
+    return words[position] if position < len(words) else "cpu"
+
+
 def dtype_label(dtype: object) -> str:
     """How a `torch.dtype` is spelt in ids and results. Unlike `dtype_name`, it takes any."""
     return str(dtype).removeprefix("torch.")

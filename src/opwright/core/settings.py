@@ -2,7 +2,7 @@
 
 import logging
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import psutil
@@ -13,6 +13,7 @@ from opwright.core.shards import Shard
 
 #: The most cases in a chunk, on a backend that does not compile.
 EAGER_CHUNK = 250
+_WORKERS_FOR_EACH_DEVICE = 3
 
 
 def available_cores() -> int:
@@ -64,6 +65,16 @@ class Limits:
     timeout: float | None = None
     #: Bytes for one worker. The default leaves a share for each worker and one for everything else.
     memory: int | None = None
+    #: `jobs` was asked for, and is not just the default of one for each core.
+    jobs_given: bool = False
+
+    def on_accelerators(self, count: int) -> "Limits":
+        """Each worker holds a context of several hundred MB on its device, so by default there are only a few."""
+        return (
+            replace(self, jobs=min(self.jobs, _WORKERS_FOR_EACH_DEVICE * count))
+            if count and not self.jobs_given
+            else self
+        )
 
     def seconds(self, compiles: bool) -> float:
         return self.timeout or (600.0 if compiles else 60.0)
@@ -108,3 +119,4 @@ class Description:
     compiles: bool
     versions: dict[str, str]
     machine: dict[str, str]
+    accelerators: int = 0

@@ -19,7 +19,7 @@ from opwright.core.verdict import EarlyVerdict, Mismatch, Verdict, differs
 from opwright.execution.batching import Compiler
 from opwright.execution.delegation import DelegationWatch
 from opwright.execution.executor import Executor, Outcome, Tensors
-from opwright.execution.process_state import Change, undoing_changes
+from opwright.execution.process_state import Change, undoing_changes, using_threads
 from opwright.execution.program import Program
 from opwright.inputs.sample import Sample
 
@@ -56,6 +56,8 @@ class BackendExecutor(Executor):
     state_changes: list[Change] = field(default_factory=list)
     #: The sample of the latest run, and that program's other inputs, such as cotangents.
     latest: tuple[Sample, dict[str, torch.Tensor]] | None = None
+    #: Every error that the backend raised, whatever the check then made of it.
+    errors: list[BaseException] = field(default_factory=list)
     _seen: list[Evidence] = field(default_factory=list)
 
     @property
@@ -86,6 +88,10 @@ class BackendExecutor(Executor):
             return batched or self.compiler.alone(program, tensors)
 
     def run(self, sample: Sample, program: Program, tensors: Tensors) -> Outcome:
+        with using_threads(program.threads) if program.threads > 1 else nullcontext():
+            return self._run(sample, program, tensors)
+
+    def _run(self, sample: Sample, program: Program, tensors: Tensors) -> Outcome:
         self.latest = sample, program.other_inputs(tensors)
         if self.before_run:
             self.before_run(sample, program, tensors)
@@ -112,11 +118,14 @@ class BackendExecutor(Executor):
                 runnable = program.around(f)
             with backend.watch() as seen, undoing_changes(self.state_changes):
                 raw = tuple(runnable(*placed))
+            # An error on a device surfaces only now, and would otherwise be charged to a later case.
+            backend.synchronize()
             _require_tensors(raw, backend, placed)
             outputs = tuple(backend.fetch(out.detach()) for out in raw)
         except EarlyVerdict:
             raise
         except (Exception, SystemExit) as error:
+            self.errors.append(error.error if isinstance(error, StageError) else error)
             raise EarlyVerdict(_raised(backend, error)) from error
         self._record([seen, *(each.evidence for each in compiled)])
         if self.impl is not None and (delegation or self._watch_plain_call(sample, self.impl)).only_delegated:
@@ -138,6 +147,7 @@ class BackendExecutor(Executor):
             call = sample.recipe.bind([self.backend.place(tensor) for tensor in sample.fresh()])
             with undoing_changes(), watch:
                 call.apply(impl)
+            self.backend.synchronize()
         return watch
 
 

@@ -1,5 +1,6 @@
 """Compiling many programs as one function. Each keeps inputs of its own, so no two share work."""
 
+import itertools
 import logging
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext
@@ -11,8 +12,10 @@ import torch
 
 from opwright._torch import move_with_layout
 from opwright.core.backend import Backend, Compiled, TensorFunction
+from opwright.core.errors import DeviceSpoilt
 from opwright.core.heartbeat import Heartbeat
 from opwright.core.timing import timed
+from opwright.execution.device_health import has_device, is_spoilt
 from opwright.execution.process_state import Change, undoing_changes
 from opwright.execution.program import Program, define, function, tuple_of
 
@@ -27,7 +30,7 @@ def signature(program: Program, tensors: Sequence[torch.Tensor]) -> Hashable:
         (t.dtype, tuple(t.shape), t.stride(), t.storage_offset(), t.is_conj(), t.is_neg(), t.requires_grad)
         for t in tensors
     ]
-    return (program.source, *map(id, program.names.values()), *forms)
+    return (program.source, program.threads, *map(id, program.names.values()), *forms)
 
 
 @dataclass(frozen=True)
@@ -85,8 +88,9 @@ class Compiler:
     def build(self, members: Sequence[Member]) -> None:
         """Batch what can be batched. The rest is compiled alone when it is asked for."""
         # One input that requires grad makes a training graph of the whole function, which compiles differently.
-        for training in (False, True):
-            alike = [member for member in members if member.training == training]
+        # And only a function with no inputs is given the backend's device as its default.
+        for kind in itertools.product((False, True), repeat=2):
+            alike = [member for member in members if (member.training, not member.inputs) == kind]
             for part in _split(alike, -(-len(alike) // self._backend.batch_size)):
                 if len(part) > 1 and not self._try_batch(part):
                     self._bisect(part)
@@ -102,16 +106,19 @@ class Compiler:
 
     def _try_batch(self, members: Sequence[Member]) -> bool:
         self._heartbeat.beat()
-        placed = [[self._place(tensor) for tensor in member.inputs] for member in members]
-        inputs = [tensor for tensors in placed for tensor in tensors]
         changes: list[Change] = []
         try:
+            placed = [[self._place(tensor) for tensor in member.inputs] for member in members]
+            inputs = [tensor for tensors in placed for tensor in tensors]
             with timed(_log, "compiling and running a batch of %d programs", len(members)), undoing_changes(changes):
                 compiled = self._backend.compile(_joined(members), inputs)
                 with self._backend.watch() as seen:
                     outputs = compiled.run(*inputs)
                     _run_backward(outputs, inputs)
+                self._backend.synchronize()
         except Exception:
+            if has_device(self._backend) and is_spoilt(self._backend):
+                raise DeviceSpoilt from None
             return False
         if False in (compiled.evidence.native, seen.native):
             _log.info("that batch is not used, because a part of it fell back")

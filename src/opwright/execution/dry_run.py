@@ -32,7 +32,7 @@ class DryRun(Executor):
             # The inputs are copied first, because the call may write to them.
             member = Member.of(program, inputs, 0)
             outputs = baseline(*inputs)
-            if not program.dynamic:
+            if not program.dynamic and program.threads == 1:
                 self.members.setdefault(signature(program, inputs), replace(member, output_count=len(outputs)))
             return outputs
 

@@ -82,6 +82,16 @@ def undoing_changes(changes: list[Change] | None = None) -> Iterator[None]:
             changes += undone
 
 
+@contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 def leak_verdict(changes: list[Change]) -> Verdict:
     distinct = list({change.setting.name: change for change in changes}.values())
     cause = _STATE_LEAK.of(settings=", ".join(change.setting.name for change in distinct))

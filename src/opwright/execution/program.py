@@ -127,6 +127,8 @@ class Program:
     requires_grad: frozenset[str] = frozenset()
     #: Capture `f` with dynamic shapes.
     dynamic: bool = False
+    #: How many threads torch's CPU kernels may use.
+    threads: int = 1
 
     @property
     def inputs(self) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from opwright._torch import is_inexact
+from opwright._torch.profiler import products_in
 from opwright.core.backend import Arithmetic
 from opwright.judge.arrays import magnitude, precision, round_to, to_array, to_tensor
 
@@ -148,9 +149,17 @@ class Oracle:
             moved = self.try_evaluate(self._nudged(self.working_unit, not self._movements, self._rng)) or self.truth
             self._movements.append([magnitude(_gap(new, old)) for new, old in zip(moved, self.truth, strict=True)])
         furthest = np.maximum.reduce([movement[output] for movement in self._movements[:probes]])
-        if products and narrow and self.arithmetic.tf32 and len(self.data) > 1:
+        if products and narrow and self._multiplies_in_tf32:
             return furthest * max(1.0, _TF32_UNIT / self.working_unit / math.sqrt(self.terms(output)))
         return furthest
+
+    @cached_property
+    def _multiplies_in_tf32(self) -> bool:
+        """Whether the call makes a kind of product that the backend computes in TF32."""
+        if not (kinds := self.arithmetic.tf32):
+            return False
+        made = products_in(lambda: self.run_eager(list(self.inputs.values())))
+        return bool(made if kinds is True else made.intersection(kinds))
 
     @cached_property
     def nearby(self) -> list[tuple[Arrays, Arrays]]:

@@ -83,6 +83,7 @@ def _preparation(backend: Backend, run: ProgramRun, defined: set[str]) -> tuple[
     if any("moved(" in line for line in inputs) and "moved" not in defined:
         defined.add("moved")
         lines += _mover(backend.device)
+    lines += [f"torch.set_num_threads({program.threads})"] * (program.threads > 1)
     lines += [*inputs, *(program.source + "".join(program.wrappers)).splitlines()]
     return lines, [*_on_backend(backend, program, defined), f"out = {program.entry}({', '.join(program.inputs)})"]
 
@@ -185,7 +186,9 @@ def render_script(
     setup, action = _preparation(backend, runs[-1], defined)
     lines += [*setup, *(mismatch.setup.splitlines() if mismatch else ())]
     if backend.device != "cpu" and mismatch is None:
-        action.append("[t.cpu() for t in out]  # A device may do the work only now.")
+        action.append(
+            f"[t.cpu() for t in (*out, torch.ones(1).to({backend.device!r}))]  # Errors may surface only now."
+        )
     if trial.judge.random:
         lines.append("torch.manual_seed(0)")
     if verdict is None:

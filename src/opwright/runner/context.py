@@ -1,7 +1,7 @@
 """What the phases of a run share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opwright.core.settings import Description
 from opwright.expectations.matching import Expectations
@@ -36,6 +36,8 @@ def prepare(
     """Have one worker load the set-up, so that a fault in it or in the expectations shows before any case runs."""
     worker = pool.workers[0]
     found = worker.ask(Describe(config.selection))
+    config = replace(config, limits=config.limits.on_accelerators(found.accelerators))
+    pool.reduce_to(config.limits)
     expectations = Expectations(found, own, config.setup)
     check_spelling(expectations.own, config.setup, found, lambda query: list(worker.stream(FindTypos(query))))
     timeout = config.limits.seconds(found.compiles)

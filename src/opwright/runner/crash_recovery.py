@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from opwright.checks import spec_of
-from opwright.core.cause import DELAYED_CRASH, MEMORY_LIMIT, Cause
+from opwright.core.cause import DELAYED_CRASH, DEVICE_SPOILT, MEMORY_LIMIT, Cause
 from opwright.core.heartbeat import Phase
 from opwright.core.result import FATAL, Result
 from opwright.core.settings import Chunk
@@ -101,6 +101,9 @@ class ChunkRunner:
                     pending += [cases[cut:], cases[:cut]]
                     if lost.died and lost.phase != Phase.BATCH:
                         yield _DeathInBatch(delayed_crash(_blank(worker, chunk, cases[0]), lost))
+                elif lost.cause == DEVICE_SPOILT:
+                    # The case that spoilt it has its result already.
+                    pending.append(cases)
                 elif lost.cause == MEMORY_LIMIT and lost.phase == Phase.ORACLE and not is_first_in_worker:
                     _log.info("retrying %s in a fresh worker, as earlier cases may have taken the memory", cases[0])
                     pending.append(cases)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 import msgspec
 
-from opwright.core.cause import BROKEN_DECLARATION, Cause
+from opwright.core.cause import BROKEN_DECLARATION, OUT_OF_MEMORY, Cause
 from opwright.core.result import FATAL, Result, Status, Support
 
 _RAN = ("pass", "fallback", "inconclusive", "fail")
@@ -41,6 +41,9 @@ def _summarise(probes: Sequence[Result], declared: bool) -> Result:
     for probe in probes:
         if probe.status in FATAL:
             return summary(probe, "partial" if ran else "unsupported", probe.status, _cause_of(probe))
+    # Without all of its probes, a dtype could be called supported on every path.
+    if exhausted := next((probe for probe in probes if probe.code == OUT_OF_MEMORY.code), None):
+        return exhausted
     faults = [probe for probe in raised if probe.status == "error"] if declared else []
     status: Status = "error" if faults else "unsupported"
     if raised:

@@ -1,12 +1,13 @@
 """Planning and running every selected case, with planning kept just ahead of running."""
 
+import logging
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
 from opwright.checks import result_key, spec_of
-from opwright.core.cause import SKIPPED_BY_EXPECTATION
+from opwright.core.cause import OUT_OF_MEMORY, SKIPPED_BY_EXPECTATION
 from opwright.core.errors import UsageError
 from opwright.core.result import Result
 from opwright.core.settings import Chunk, History
@@ -20,6 +21,7 @@ from opwright.worker.messages import BlankResult, Plan
 
 #: Takes each result, with a function that gives what its worker ran before it. It is called under a lock.
 ResultSink = Callable[[Result, Callable[[], History]], None]
+_log = logging.getLogger(__name__)
 _REMEMBERED_CHUNKS = 3
 
 
@@ -32,6 +34,7 @@ def run_cases(context: RunContext, sink: ResultSink, stored: StoredCases | None 
     estimate = WorkEstimate([check for _, check in pairs], selection.depth, context.found.compiles)
     scheduler = _Scheduler(context, sink, stored or StoredCases(), estimate)
     context.pool.work(partial(scheduler.plan, *pair) for pair in pairs)
+    scheduler.retry_alone()
 
 
 class _Scheduler:
@@ -39,6 +42,8 @@ class _Scheduler:
         self._context, self._sink, self._stored, self._estimate = context, sink, stored, estimate
         self._lock = threading.Lock()
         self._histories: dict[Worker, History] = {}
+        #: Cases that ran out of memory on a device, which other workers were using too.
+        self._out_of_memory: list[Chunk] = []
 
     def plan(self, op: str, check: str, worker: Worker) -> Iterator[Job]:
         """A job that plans one check of one operator, and returns a job for each of its chunks."""
@@ -51,6 +56,17 @@ class _Scheduler:
                 if selection.shard.holds(*result_key(skipped)) and not self._stored.holds(op, check, skipped.case):
                     self._sink(skipped, tuple)
         return (partial(self._run, chunk) for chunk in chunks)
+
+    def retry_alone(self) -> None:
+        """Run each case that ran out of memory once more, in a fresh worker that has its device to itself."""
+        workers, runner = self._context.pool.workers, replace(self._context.runner, batch=False)
+        for done, chunk in enumerate(self._out_of_memory):
+            _log.info("retrying %s, %s, %s alone, as it ran out of memory", chunk.op, chunk.check, chunk.cases[0])
+            self._context.progress("retrying what ran out of memory", done, len(self._out_of_memory))
+            for worker in workers:
+                worker.stop()
+            for result in filter(None, runner.run(workers[0], chunk)):
+                self._sink(result, tuple)
 
     def _planned(self, request: Plan, worker: Worker) -> list[Chunk | Result]:
         earlier = self._histories.get(worker, ()) if worker.running else ()
@@ -98,7 +114,11 @@ class _Scheduler:
             with self._lock:
                 if position < len(chunk.cases):
                     self._estimate.ran(chunk.check)
-                if result is not None:
+                if result is not None and result.code == OUT_OF_MEMORY.code:
+                    name, spec = result_key(result)[2], spec_of(chunk.check)
+                    cases = tuple(case for case in chunk.cases if spec.result_name(case) == name)
+                    self._out_of_memory.append(replace(chunk, cases=cases))
+                elif result is not None:
                     self._sink(result, history)
                 self._context.progress("checking", self._estimate.done, self._estimate.total)
         self._histories[worker] = (*earlier, chunk)[-_REMEMBERED_CHUNKS:]

@@ -9,7 +9,7 @@ from functools import partial
 import msgspec
 
 from opwright.checks import spec_of
-from opwright.core.cause import DELAYED_CRASH
+from opwright.core.cause import DELAYED_CRASH, DEVICE_SPOILT, OUT_OF_MEMORY
 from opwright.core.heartbeat import Phase
 from opwright.core.result import FATAL, Result, Status
 from opwright.core.settings import Chunk, History
@@ -37,10 +37,12 @@ class Finding:
 def triage_failures(context: RunContext, folder: RunFolder, examples: Mapping[tuple[str, ...], Example]) -> None:
     """Triage one example of each group, and amend the whole group's stored results with what is found."""
     runner = replace(context.runner, batch=False)
+    # Each rerun on an accelerator makes a new context, which takes seconds.
+    reruns = 3 if context.found.accelerators else 8
     findings: dict[tuple[str, ...], Finding] = {}
 
     def job(example: Example, worker: Worker) -> None:
-        findings[example.result.group] = _Triage(runner, worker, *example).run()
+        findings[example.result.group] = _Triage(runner, reruns, worker, *example).run()
         context.progress("shrinking failures", len(findings), len(examples))
 
     def is_due(failure: Result) -> bool:
@@ -79,6 +81,8 @@ def _amended(result: Result, finding: Finding, script: str | None, *, is_example
 @dataclass(frozen=True)
 class _Triage:
     runner: ChunkRunner
+    #: How often a quick case is run again to confirm it.
+    reruns: int
     worker: Worker
     failure: Result
     history: History
@@ -106,13 +110,14 @@ class _Triage:
             for chunk in before:
                 list(self.runner.run(self.worker, chunk))
             (rerun,) = self.runner.run(self.worker, Chunk(failure.op, failure.check, (failure.case,)))
-            yield rerun is not None and rerun.status == failure.status
+            if rerun is None or rerun.code != OUT_OF_MEMORY.code:
+                yield rerun is not None and rerun.status == failure.status
 
     def _confirm(self) -> Finding | None:
         """None if it fails alone every time."""
         failure = self.failure
         slow = self.runner.compiles or failure.status == "timeout" or spec_of(failure.check).compiles
-        count = 1 if slow or failure.status == "fallback" else 8
+        count = 1 if slow or failure.status == "fallback" else self.reruns
         alone = list(self._reruns(count))
         if all(alone):
             return None
@@ -121,7 +126,7 @@ class _Triage:
             return Finding(
                 failure.status, "It fails only after other cases, so state is kept between calls", _NOT_ALONE
             )
-        return Finding("flaky", f"Alone in a fresh worker, it failed {sum(alone)} of {count} times", _NOT_STEADY)
+        return Finding("flaky", f"Alone in a fresh worker, it failed {sum(alone)} of {len(alone)} times", _NOT_STEADY)
 
     def _shrink(self) -> bytes | None:
         """The smallest sample that fails in the same way. If a candidate ends the worker, a new one goes on."""
@@ -143,6 +148,8 @@ class _Triage:
                     trying, best = (None, step.sample) if step.still_fails else (step.sample, best)
                 break
             except WorkerLost as lost:
+                if lost.cause == DEVICE_SPOILT:
+                    continue
                 if trying is None:
                     break
                 if (lost.status, str(lost.cause)) == (failure.status, failure.cause) and lost.phase != Phase.ORACLE:

@@ -11,13 +11,14 @@ from typing import NamedTuple
 
 from opwright.checks._check import Check, load_check
 from opwright.checks._trial import Trial
-from opwright.core.cause import BROKEN_DECLARATION, INTERNAL_ERROR, Cause
+from opwright.core.cause import BROKEN_DECLARATION, INTERNAL_ERROR, OUT_OF_MEMORY, Cause
 from opwright.core.errors import DeclarationError, describe
 from opwright.core.heartbeat import Phase
 from opwright.core.names import dtype_label
 from opwright.core.result import FAILURES, WRONG, Result
 from opwright.core.verdict import NOT_APPLICABLE, PASS, EarlyVerdict, Verdict
 from opwright.execution.backend_executor import BackendExecutor
+from opwright.execution.device_health import has_device, is_out_of_memory, is_spoilt
 from opwright.execution.dry_run import DryRun
 from opwright.execution.executor import Executor, Tensors
 from opwright.execution.process_state import Change, leak_verdict, undoing_changes
@@ -54,6 +55,7 @@ def run_cases(context: WorkerContext, request: RunCases) -> Iterator[Result | No
         if request.batch and not check.spec.invalid_calls:
             _compile_in_batches(context, check, recipes)
     for recipe in recipes:
+        context.require_device()
         _log.debug("starting %s, %s, %s", op.name, check.name, recipe.case.id)
         started = time.perf_counter()
         result = _run_case(context, check, recipe)
@@ -85,23 +87,36 @@ def attempt(
     before_run: Callable[[Sample, Program, Tensors], None] | None = None,
 ) -> Attempt:
     """Run a check on one sample. A right answer that did not run natively becomes a `fallback`."""
+    context.require_device()
     context.reset_state()
     executor = BackendExecutor(
         context.backend, context.impl, context.compiler, context.heartbeat, use_batches, before_run
     )
     context.heartbeat.enter(Phase.SUBJECT)
     verdict = _with_leak(_verdict(check, sample, executor), executor.state_changes)
+    if has_device(context.backend) and (executor.errors or verdict.failed or verdict.cause == INTERNAL_ERROR):
+        verdict = _after_device_error(context, verdict, executor.errors)
     evidence = executor.evidence
-    if verdict.status in ("pass", "inconclusive") and evidence.native is False and not check.spec.invalid_calls:
+    is_right = verdict.status in ("pass", "inconclusive") and verdict.cause != OUT_OF_MEMORY
+    if is_right and evidence.native is False and not check.spec.invalid_calls:
         operators = ", ".join(evidence.fell_back) or "it did not run natively"
         verdict = Verdict("fallback", _FELL_BACK.of(operators=operators))
     if verdict.status in FAILURES and verdict.sample is None and executor.latest:
         # A check stops at its first failure, so the latest run is the one to show.
         verdict = replace(verdict, sample=executor.latest[0], other_inputs=executor.latest[1])
-    if executor.used_batch and verdict.status in (*FAILURES, "unsupported"):
+    if executor.used_batch and (verdict.status in (*FAILURES, "unsupported") or context.is_spoilt):
         _log.info("retrying the case alone, because it was a %s in its batch", verdict.status)
         return attempt(context, check, sample, use_batches=False, before_run=before_run)
     return Attempt(verdict, False if verdict.status == "fallback" else evidence.native, executor.narrow_truth)
+
+
+def _after_device_error(context: WorkerContext, verdict: Verdict, errors: Sequence[BaseException]) -> Verdict:
+    """Running out of memory says nothing of the operator, whatever the check made of that error."""
+    if exhausted := next(filter(is_out_of_memory, errors), None):
+        context.is_spoilt = True
+        return Verdict("inconclusive", OUT_OF_MEMORY, describe(exhausted))
+    context.is_spoilt = is_spoilt(context.backend)
+    return verdict
 
 
 def _with_leak(verdict: Verdict, changes: list[Change]) -> Verdict:

@@ -9,7 +9,7 @@ import cloudpickle
 from opwright import catalog
 from opwright.backends import open_backend
 from opwright.core.backend import Backend
-from opwright.core.errors import UsageError, describe
+from opwright.core.errors import DeviceSpoilt, UsageError, describe
 from opwright.core.heartbeat import Heartbeat
 from opwright.core.loading import load_attribute, load_module
 from opwright.core.opinfo import OpInfo
@@ -36,6 +36,12 @@ class WorkerContext:
     send: Callable[[Any], None]
     #: The last plan, by operator, check and case. The worker that made it usually runs it, and need not draw again.
     planned: dict[tuple[str, str, str], Recipe] = field(default_factory=dict)
+    #: An error has left the device unusable, or may have left its memory full.
+    is_spoilt: bool = False
+
+    def require_device(self) -> None:
+        if self.is_spoilt:
+            raise DeviceSpoilt
 
     def reset_state(self) -> None:
         set_state(self.state)
@@ -57,7 +63,7 @@ def load_context(
         own_ops, impl, backend = _unpickle(setup.objects) if setup.objects else (None, None, None)
     spelling = f"{setup.backend}:{setup.devices[slot % len(setup.devices)]}" if setup.devices else setup.backend
     with undoing_changes():
-        backend = backend or open_backend(spelling)
+        backend = backend or open_backend(spelling, slot)
     ops = catalog.by_name(own_ops) if own_ops else catalog.load(setup.catalogs)
     installed = frozenset(() if own_ops or setup.catalogs else (op.name for op in catalog.installed()))
     if setup.impl:

@@ -52,13 +52,14 @@ def _worst_index(verdict: Verdict) -> Shape:
 def shrink(context: WorkerContext, request: Shrink) -> Iterator[ShrinkStep]:
     failure, check, tried = request.failure, load_check(request.failure.check), set(request.tried)
     start = _sample(context, check, failure, request.start)
-    focus = () if failure.status in FATAL else _worst_index(attempt(context, check, start).verdict)
+    focus = _worst_index(attempt(context, check, start).verdict) if failure.status == "fail" else ()
 
     def still_fails(sample: Sample) -> bool:
         nonlocal focus
         step = _step(sample, still_fails=False)
         if step.digest in tried:
             return False
+        context.require_device()
         tried.add(step.digest)
         context.send(step)
         outcome = attempt(context, check, sample)

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from types import SimpleNamespace
 
-from opwright.core.errors import UsageError
+from opwright.core.errors import DeviceSpoilt, UsageError
 from opwright.core.heartbeat import Heartbeat
 from opwright.core.settings import Setup
 from opwright.core.streams import make_streams_tolerant
@@ -58,7 +58,7 @@ def serve(connection: Connection, cells: MutableSequence[int], launch: Launch) -
     except Exception as error:
         connection.send(_portable(error))
         return
-    connection.send(Done())
+    connection.send(Done(has_device=bool(context and context.backend.accelerators)))
     while True:
         try:
             request = connection.recv()
@@ -70,7 +70,7 @@ def serve(connection: Connection, cells: MutableSequence[int], launch: Launch) -
         except Exception as error:
             connection.send(_portable(error))
         else:
-            connection.send(Done())
+            connection.send(Done(is_spoilt=bool(context and context.is_spoilt)))
 
 
 def _die_with_parent() -> None:
@@ -116,6 +116,8 @@ def _forward_log(connection: Connection, level: int) -> None:
 
 def _portable(error: Exception) -> Exception:
     """An error that the parent can unpickle without importing torch."""
+    if isinstance(error, DeviceSpoilt):
+        return DeviceSpoilt()
     if isinstance(error, UsageError):
         return (UnloadableObjects if isinstance(error, UnloadableObjects) else UsageError)(str(error))
     return RuntimeError(f"in a worker:\n{''.join(traceback.format_exception(error))}")

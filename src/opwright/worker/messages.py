@@ -16,8 +16,14 @@ class Request(Generic[Reply]):
     """A worker answers with any number of replies of this type, and then `Done` or an exception."""
 
 
+@dataclass(frozen=True)
 class Done:
-    """Ends the replies to a request."""
+    """Ends the replies to a request, and the loading of the set-up."""
+
+    #: The worker has a context on an accelerator.
+    has_device: bool = False
+    #: Its device can no longer be used, so it must be replaced.
+    is_spoilt: bool = False
 
 
 class UnloadableObjects(UsageError):

@@ -67,7 +67,14 @@ def describe(context: WorkerContext, request: messages.Describe) -> Iterator[Des
         **backend.describe(),
     }
     yield Description(
-        tuple(names), tuple(context.ops), builtin, context.setup.backend, backend.compiles, versions, machine
+        tuple(names),
+        tuple(context.ops),
+        builtin,
+        context.setup.backend,
+        backend.compiles,
+        versions,
+        machine,
+        backend.accelerators,
     )
 
 

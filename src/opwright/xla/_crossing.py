@@ -67,13 +67,23 @@ def to_array(tensor: Tensor, order: Order, device: Any) -> Any:
     return known.array
 
 
+def _copied_to_host(array: Any) -> Tensor:
+    """It goes through NumPy, because JAX has no CPU platform under `JAX_PLATFORMS=cuda` or `tpu`."""
+    host = np.array(array, order="C")
+    # As bytes, since torch takes no bfloat16 from NumPy.
+    return (
+        torch.from_numpy(host.reshape(-1).view(np.uint8))
+        .view(getattr(torch, host.dtype.name))
+        .view(host.shape)
+        .detach()
+    )
+
+
 def to_tensor(array: Any, order: Order, dtype: torch.dtype, taken: set[int]) -> Tensor:
     """`taken` holds the addresses in use, since XLA may hand back an input, or one buffer twice."""
     if array.size == 0:
         return torch.empty(array.shape, dtype=dtype, device="cpu").permute(inverse(order))
-    if array.device.platform != "cpu":
-        array = jax.device_put(array, jax.devices("cpu")[0])
-    tensor = torch.from_dlpack(array).to(dtype)
+    tensor = (torch.from_dlpack(array) if array.device.platform == "cpu" else _copied_to_host(array)).to(dtype)
     if tensor.data_ptr() in taken:
         tensor = tensor.clone()
     taken.add(tensor.data_ptr())

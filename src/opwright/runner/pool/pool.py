@@ -23,6 +23,15 @@ class WorkerPool:
         for worker in self.workers:
             worker.close()
 
+    def reduce_to(self, limits: Limits) -> None:
+        """Keep only as many workers as these limits have, each with its larger share of the memory."""
+        if limits.jobs < len(self.workers):
+            for worker in self.workers[limits.jobs :]:
+                worker.close()
+            self.workers = self.workers[: limits.jobs]
+            for worker in self.workers:
+                worker.memory = limits.bytes()
+
     def work(self, jobs: Iterable[Job]) -> None:
         """Do all jobs. The first error, or Ctrl-C, stops every worker and is raised here."""
         fresh, follow_ups = iter(jobs), deque[Job]()

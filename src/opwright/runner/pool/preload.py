@@ -1,24 +1,29 @@
-"""Choosing what the fork server imports once, so that its workers need not."""
+"""Choosing what the fork server imports once, so that its workers need not.
+
+CUDA cannot be used in a fork of a process that has initialised it. PyTorch's OpInfos do that when they are imported,
+so each worker imports those for itself.
+"""
 
 import multiprocessing
 from collections.abc import Sequence
 
 from opwright.checks import spec_of
-from opwright.core.names import OP_DB
 from opwright.core.settings import Setup
 
 
 def preload_for(setup: Setup, checks: Sequence[str] = (), *, traces: bool = False) -> None:
     """Preload for these checks, or with `traces` for any use of Dynamo. It has no effect once a worker has started."""
     specs = list(map(spec_of, checks))
-    modules = ["opwright.worker.startup", *([] if setup.catalogs else ["opwright.catalog.builtin"])]
+    modules = [
+        "opwright.worker.environment",
+        "opwright.worker.startup",
+        *([] if setup.catalogs else ["opwright.catalog.builtin"]),
+    ]
     # Users' own operators may be custom operators, whose first call imports Dynamo.
     if traces or setup.backend != "cpu" or setup.catalogs or setup.objects or any(spec.traces for spec in specs):
         modules.append("opwright._torch.preload.dynamo")
     elif any(spec.uses_transforms for spec in specs):
         modules.append("opwright._torch.preload.symbolic_shapes")
-    if OP_DB in setup.catalogs:
-        modules.append("opwright._torch.op_db")
-    if setup.backend.endswith("inductor"):
+    if "inductor" in setup.backend.lower().split(":"):
         modules.append("opwright._torch.preload.inductor")
     multiprocessing.set_forkserver_preload(modules)

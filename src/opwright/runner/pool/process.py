@@ -17,9 +17,10 @@ from typing import Any
 
 import psutil
 
-from opwright.core.cause import MEMORY_LIMIT, Cause
-from opwright.core.errors import UsageError
+from opwright.core.cause import DEVICE_SPOILT, MEMORY_LIMIT, Cause
+from opwright.core.errors import DeviceSpoilt, UsageError
 from opwright.core.heartbeat import Heartbeat, Phase
+from opwright.core.names import device_in
 from opwright.core.result import Status
 from opwright.core.settings import Setup
 from opwright.core.timing import timed
@@ -28,7 +29,8 @@ from opwright.worker.loop import Launch, serve
 from opwright.worker.messages import Done, Reply, Request, RunScript
 
 _log = logging.getLogger(__name__)
-_CONTEXT = multiprocessing.get_context("forkserver")
+#: What a worker may use beyond its limit while it loads, which is when a device's context is made.
+_LOADING_BYTES = 8 << 30
 _START_LOCK = threading.Lock()
 _POLL_SECONDS = 0.05
 #: Code that has not answered this long after its child crashed is taken to be waiting for that child.
@@ -41,13 +43,17 @@ _KILLED = Cause("killed", "the process was killed by {signal}")
 
 
 class LocalWorker(Worker):
-    process_type: Any = _CONTEXT.Process
-
     def __init__(
-        self, setup: Setup | None, memory: int, slot: int = 0, on_log: Callable[[logging.LogRecord], None] = relay
+        self,
+        setup: Setup | None,
+        memory: int,
+        slot: int = 0,
+        on_log: Callable[[logging.LogRecord], None] = relay,
+        start_method: str = "",
     ) -> None:
-        super().__init__(slot)
-        self._setup, self._memory, self._on_log = setup, memory, on_log
+        super().__init__(slot, memory)
+        self._setup, self._on_log = setup, on_log
+        self._processes = multiprocessing.get_context(start_method or _start_method(setup))
         self._process: Any = None
 
     @property
@@ -56,18 +62,20 @@ class LocalWorker(Worker):
 
     def _start(self) -> None:
         self._raise_if_closed()
-        self._connection, theirs = _CONTEXT.Pipe()
-        self._heartbeat = Heartbeat(_CONTEXT.RawArray("q", Heartbeat.SIZE))  # type: ignore[arg-type]
+        self._connection, theirs = multiprocessing.Pipe()
+        self._heartbeat = Heartbeat(multiprocessing.RawArray("q", Heartbeat.SIZE))  # type: ignore[arg-type]
         handle, self._output_file = tempfile.mkstemp(prefix="opwright-", suffix=".log")
         self._output = os.fdopen(handle, "rb")
         launch = Launch(self._setup, self.slot, self._output_file, dict(os.environ))
-        process = self.process_type(
+        process = self._new_process(
             target=serve, args=(theirs, self._heartbeat.cells, launch), name=f"worker {self.slot}"
         )
         with _START_LOCK:
             self._launch(process)
         theirs.close()
         self._process, self._usage = process, psutil.Process(process.pid)
+        #: Memory beyond the limit. It is known once the worker has loaded.
+        self._allowance: int | None = None
         try:
             list(self._receive(SETUP_SECONDS))
         except WorkerLost as lost:
@@ -76,14 +84,18 @@ class LocalWorker(Worker):
             self.stop()
             raise
 
+    def _new_process(self, **arguments: Any) -> Any:
+        return self._processes.Process(**arguments)  # type: ignore[attr-defined]
+
     def _launch(self, process: Any) -> None:
-        _start_fork_server()
+        if self._processes.get_start_method() == "forkserver":
+            _start_fork_server()
         with _main_module_hidden():
             process.start()
 
     def stream(self, request: Request[Reply], timeout: float = SETUP_SECONDS) -> Iterator[Reply]:
         if isinstance(request, RunScript) and self._setup is not None:
-            with LocalWorker(None, self._memory, self.slot) as bare:
+            with LocalWorker(None, self.memory, self.slot, start_method=_start_method(self._setup)) as bare:
                 yield from bare.stream(request, timeout)  # type: ignore[misc]
             return
         if self._process is None:
@@ -109,7 +121,10 @@ class LocalWorker(Worker):
             except (EOFError, OSError):
                 raise self._died() from None
             if isinstance(message, Done):
+                self._on_done(message)
                 return
+            if isinstance(message, DeviceSpoilt):
+                raise self._lost("error", DEVICE_SPOILT, "")
             if isinstance(message, BaseException):
                 raise message
             if isinstance(message, logging.LogRecord):
@@ -124,6 +139,14 @@ class LocalWorker(Worker):
                 checked = now
                 self._enforce_limits(now - since, timeout, printed)
 
+    def _on_done(self, done: Done) -> None:
+        if self._allowance is None:
+            # A device's context and libraries are no part of what the code under test may use.
+            self._allowance = self._usage.memory_info().rss if done.has_device else 0
+        if done.is_spoilt:
+            _log.info("replacing worker %d, because %s", self.slot, DEVICE_SPOILT)
+            self.stop()
+
     def _enforce_limits(self, waited: float, timeout: float, printed: int) -> None:
         """`printed` is how many bytes the worker had printed when it last replied."""
         self._raise_if_closed()
@@ -136,8 +159,10 @@ class LocalWorker(Worker):
         if waited > (max(timeout, SETUP_SECONDS) if self._heartbeat.phase == Phase.BATCH else timeout):
             raise self._lost("timeout", _TIMED_OUT, f"{timeout:g} s")
         with contextlib.suppress(psutil.Error):
-            if self._usage.memory_info().rss > self._memory:
-                raise self._lost("crash", MEMORY_LIMIT, f"{self._memory / 2**30:.3g} GiB")
+            if self._usage.memory_info().rss > self.memory + (
+                _LOADING_BYTES if self._allowance is None else self._allowance
+            ):
+                raise self._lost("crash", MEMORY_LIMIT, f"{self.memory / 2**30:.3g} GiB")
 
     def _died(self) -> WorkerLost:
         self._raise_if_closed()
@@ -193,6 +218,11 @@ def _how_it_ended(code: int | None) -> Cause:
     # Real-time signals have no names of their own.
     names = {each.value: each.name for each in signal.Signals}
     return _KILLED.of(signal=names.get(-code, f"signal {-code}"))
+
+
+def _start_method(setup: Setup | None) -> str:
+    """Metal cannot be used in a forked process."""
+    return "spawn" if setup and device_in(setup.backend) == "mps" else "forkserver"
 
 
 def _start_fork_server() -> None:

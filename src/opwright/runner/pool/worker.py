@@ -34,8 +34,10 @@ class WorkerLost(Exception):
 class Worker:
     """Its process starts with the first request. One thread uses it at a time, but any may call `interrupt`."""
 
-    def __init__(self, slot: int) -> None:
+    def __init__(self, slot: int, memory: int) -> None:
         self.slot = slot
+        #: The most bytes that its process may hold.
+        self.memory = memory
         self._closed = False
 
     def __enter__(self: _Self) -> _Self:

@@ -18,7 +18,8 @@ from typing import Any
 import psutil
 import torch
 
-from opwright.core.errors import describe
+from opwright._torch.random_state import preserving_random_state
+from opwright.core.errors import DeviceSpoilt, UsageError, describe
 from opwright.core.settings import Setup
 from opwright.execution.process_state import undoing_changes
 from opwright.runner.config import RunConfig
@@ -30,6 +31,7 @@ from opwright.worker.context import WorkerContext, load_context
 from opwright.worker.handlers import handle
 from opwright.worker.messages import Describe, Reply, Request, RunScript, UnloadableObjects
 
+_ISOLATE = "Define the code under test at the top level of a module to have it isolated"
 #: Objects for workers that have this process's memory, or a copy of it.
 _inherited: dict[int, object] = {}
 
@@ -56,10 +58,11 @@ class _Fork(multiprocessing.get_context("fork").Process):  # type: ignore[misc, 
 class ForkedWorker(LocalWorker):
     """A copy of the calling process, so it has whatever the caller has defined, registered or patched."""
 
-    process_type = _Fork
-
     def __init__(self, setup: Setup, memory: int, slot: int = 0) -> None:
         super().__init__(setup, memory + psutil.Process().memory_info().rss, slot)
+
+    def _new_process(self, **arguments: Any) -> Any:
+        return _Fork(**arguments)
 
     def _launch(self, process: Any) -> None:
         process.start()
@@ -69,20 +72,25 @@ class InProcessWorker(Worker):
     """The calling process itself. Nothing stops a crash or a hang."""
 
     def __init__(self, setup: Setup, memory: int, slot: int = 0) -> None:
-        super().__init__(slot)
-        self._setup, self._memory = setup, memory
+        super().__init__(slot, memory)
+        self._setup = setup
         self._context: WorkerContext | None = None
 
     def stream(self, request: Request[Reply], timeout: float = SETUP_SECONDS) -> Iterator[Reply]:
         if isinstance(request, RunScript):
-            with LocalWorker(None, self._memory) as bare:
+            with LocalWorker(None, self.memory) as bare:
                 yield from bare.stream(request, timeout)  # type: ignore[misc]
             return
-        with warnings.catch_warnings(), torch.random.fork_rng(devices=[]), undoing_changes():
+        with warnings.catch_warnings(), preserving_random_state(), undoing_changes():
             self._context = self._context or load_context(self._setup, self.slot)
-            for reply in handle(self._context, request):
-                self._raise_if_closed()
-                yield reply
+            try:
+                for reply in handle(self._context, request):
+                    self._raise_if_closed()
+                    yield reply
+            except DeviceSpoilt:
+                raise UsageError(
+                    f"an error has spoilt the device, and this process cannot be replaced. {_ISOLATE}"
+                ) from None
 
 
 def _can_fork(setup: Setup) -> bool:
@@ -121,7 +129,7 @@ def _start_pool(config: RunConfig, objects: tuple[object, ...], stack: ExitStack
         return _started(_with_objects(config, pickle.dumps(key), ForkedWorker), stack)
     warnings.warn(
         f"opwright is running in this process, where it cannot survive a crash or stop a hang, because {obstacle}."
-        " Define the code under test at the top level of a module to have it isolated.",
+        f" {_ISOLATE}.",
         stacklevel=1,
     )
     return _started(_with_objects(config, pickle.dumps(key), InProcessWorker), stack)

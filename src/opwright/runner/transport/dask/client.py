@@ -129,7 +129,7 @@ class _Cluster:
 
 class _RemoteWorker(Worker):
     def __init__(self, cluster: _Cluster, setup: Setup, limits: Limits, slot: int) -> None:
-        super().__init__(slot)
+        super().__init__(slot, limits.bytes())
         self._cluster, self._setup, self._limits, self._process_id = cluster, setup, limits, ""
 
     @property
@@ -187,6 +187,6 @@ def on_cluster(config: RunConfig, address: str | None, most_jobs: int | None) ->
 
         jobs = min(sum(threads.values()), most_jobs or sum(threads.values()))
         try:
-            yield replace(config, limits=replace(config.limits, jobs=jobs), make_worker=make_worker)
+            yield replace(config, limits=replace(config.limits, jobs=jobs, jobs_given=True), make_worker=make_worker)
         finally:
             cluster.close()
