@@ -18,7 +18,7 @@ import torch
 
 from opwright import catalog
 from opwright._torch.profiler import marked
-from opwright.backends.eager import watch_with_profiler
+from opwright.backends._device import watch_with_profiler
 from opwright.backends.torch_xla import TorchXla, fallbacks, import_torch_xla
 from opwright.checks._check import load_check
 from opwright.core.query import Query

@@ -1,7 +1,11 @@
+import fractions
+import functools
 import os
+import re
 
 import pytest
 import torch
+from helpers import run_script
 
 import opwright
 
@@ -35,3 +39,76 @@ def test_a_function_with_a_reference_and_examples():
 def test_bad_arguments_are_named(arguments, words):
     with pytest.raises(opwright.UsageError, match=words):
         opwright.check("tanh", **arguments)
+
+
+SCRIPT = """
+import functools, threading, torch, opwright
+import torch.nn.functional as F
+
+lock = threading.Lock()
+small = dict(checks="values", dtypes="float32", depth="quick")
+
+def layer(x, weight):
+    return F.gelu(F.linear(x, weight))
+
+def locked(x):
+    with lock:
+        return 1 / (1 + torch.exp(-x))
+
+example = torch.randn(4, 3), torch.randn(2, 3)
+opwright.check(layer, examples=[example], backend="compile:aot_eager", **small)
+opwright.check("sigmoid", impl=locked, **small)
+"""
+
+
+def test_functions_of_a_script_can_be_compiled_and_need_not_be_picklable(tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    done = run_script(tmp_path / "script.py")
+    assert done.returncode == 0, done.stderr
+
+
+def test_imports_are_loaded_in_the_worker(tmp_path):
+    plugin = tmp_path / "plugin.py"
+    plugin.write_text("import torch._dynamo\ntorch._dynamo.register_backend(lambda graph, _: graph, name='plugged')\n")
+    assert opwright.check("neg[x=3]", backend="compile:plugged", imports=plugin, **QUICK) is None
+    with pytest.raises(opwright.UsageError, match="takes modules, their names or their files"):
+        opwright.check("neg", imports=[3])
+
+
+def scaled_by(factor):
+    def decorate(function):
+        @functools.wraps(function)
+        def wrapper(x):
+            return function(x) * factor
+
+        return wrapper
+
+    return decorate
+
+
+@scaled_by(2)
+@scaled_by(3)
+def decorated(x):
+    return 1 / (1 + torch.exp(-x))
+
+
+def repro_of(impl):
+    with pytest.raises(AssertionError) as failure:
+        opwright.check("sigmoid[x=3,x.values=normal]", impl=impl, **QUICK)
+    return re.search(r"repro     (.*)", str(failure.value))[1]
+
+
+@pytest.mark.parametrize(
+    "impl",
+    [decorated, scaled_by(2)(torch.sigmoid), functools.partial(lambda x, by: torch.sigmoid(x) * by, by=2)],
+    ids=["stacked", "around torch", "partial"],
+)
+def test_a_wrapped_kernel_gets_a_script(impl):
+    assert repro_of(impl).startswith("python ")
+
+
+def test_a_failure_with_no_script_says_why():
+    factor = fractions.Fraction(2)
+    assert repro_of(lambda x: torch.sigmoid(x) * float(factor)) == (
+        "none: the code under test uses a Fraction, which has no literal form"
+    )

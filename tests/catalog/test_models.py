@@ -30,8 +30,8 @@ def recorded():
 
 
 def test_each_distinct_call_is_one_case_with_its_real_strides(recorded):
-    assert [result.modules for result in results_of(recorded["aten.tanh"])] == [("first.1", "second.1")]
-    assert [call.strides[0] for call in recorded["aten.batch_norm"].inputs.calls] == [(12, 1, 4)]
+    assert [result.modules for result in results_of(recorded["aten.tanh"])] == [("first.1",), ("second.1",)]
+    assert [call.strides[0] for (call,) in recorded["aten.batch_norm"].inputs.calls] == [(12, 1, 4)]
 
 
 def test_indices_masks_and_running_statistics_stay_valid(recorded):
@@ -84,7 +84,7 @@ def test_the_report_says_which_modules_fall_back(saved, tmp_path):
 def test_a_saved_model_is_green_on_the_cpu_with_its_backward(saved, tmp_path):
     run = cli("run", "--from-model", saved, "--backward", cwd=tmp_path)
     assert run.code == 0, run.stdout + run.stderr
-    assert ["first.1", "second.1"] in [sorted(r["modules"]) for r in run.results if r["op"] == "aten.tanh_backward"]
+    assert sorted(r["modules"] for r in run.results if r["op"] == "aten.tanh_backward") == [["first.1"], ["second.1"]]
 
 
 @pytest.mark.parametrize(
@@ -96,3 +96,23 @@ def test_a_damaged_file_gets_a_clear_error(saved, tmp_path, damage, words):
         archive.writestr("notes.txt", "hello")
     run = cli("run", "--from-model", damage, cwd=tmp_path)
     assert run.code == 2 and words in run.stderr and len(run.stderr.splitlines()) == 1
+
+
+class Saturating(opwright.Backend):
+    compiled = 0
+
+    def compile(self, fn, inputs):
+        Saturating.compiled += 1
+        return opwright.Compiled(lambda *tensors: fn(*(tensor.clamp(-100, 100) for tensor in tensors)))
+
+
+class Repeats(nn.Module):
+    def forward(self, x):
+        return x.sin(), x.clone().sin(), (x * 1000).sin()
+
+
+def test_each_calls_own_data_is_checked_by_one_compiled_function():
+    (sin,) = (op for op in opwright.from_model(Repeats(), torch.rand(8) + 1) if op.name == "aten.sin")
+    results = results_of(sin, backend=f"{__file__}:Saturating")
+    assert [(each.case, each.status) for each in results] == [("call=0", "pass"), ("call=0,call.values=1", "fail")]
+    assert Saturating.compiled == 1

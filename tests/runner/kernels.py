@@ -1,8 +1,10 @@
 """Kernels for `tanh` that misbehave on rows of 67 elements or more, each in its own way."""
 
 import ctypes
+import multiprocessing
 import os
 import random
+import signal
 import time
 
 import torch
@@ -37,6 +39,21 @@ def _hold_the_gil():
     ctypes.PyDLL(None).sleep(1000)
 
 
+def _die_and_leave_a_child():
+    # Python's own handlers do not run for a fork that C code makes.
+    if not ctypes.CDLL(None).fork():
+        ctypes.CDLL(None).sleep(1000)
+    ctypes.string_at(0)
+
+
+def _wait_for_a_crashed_child():
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        pool.apply(ctypes.string_at, [0])
+
+
+dies_and_leaves_a_child = _misbehaving(_die_and_leave_a_child)
+waits_for_a_crashed_child = _misbehaving(_wait_for_a_crashed_child)
+gets_a_real_time_signal = _misbehaving(lambda: os.kill(os.getpid(), signal.SIGRTMIN + 3))
 segfaults = _misbehaving(lambda: ctypes.string_at(0))
 aborts = _misbehaving(os.abort)
 exits = _misbehaving(lambda: os._exit(3))

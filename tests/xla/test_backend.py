@@ -1,9 +1,11 @@
 import copy
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -12,6 +14,7 @@ from torch.testing import assert_close
 
 from opwright import xla
 from opwright.xla import _crossing
+from opwright.xla._crossing import to_array, to_tensor
 
 X = torch.linspace(-2, 3, 24).view(2, 3, 4)
 
@@ -184,3 +187,19 @@ def test_without_jax_the_error_names_the_extra():
     script = "import sys; sys.modules['jax'] = None; import opwright.xla"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
     assert "opwright[xla]" in done.stderr
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.bool, torch.complex64])
+@pytest.mark.parametrize("shape", [(), (2, 3)])
+def test_a_result_on_an_accelerator_comes_back_without_jaxs_cpu_platform(monkeypatch, dtype, shape):
+    expected = torch.randn(shape).to(dtype)
+    array = to_array(expected, tuple(range(len(shape))), jax.devices()[0]).reshape(shape)
+
+    class OnAccelerator:
+        size, device = expected.numel(), SimpleNamespace(platform="gpu")
+
+        def __array__(self, dtype=None, copy=None):
+            return np.array(array)
+
+    monkeypatch.delattr(jax, "devices")
+    assert torch.equal(to_tensor(OnAccelerator(), tuple(range(len(shape))), dtype, set()), expected)

@@ -39,7 +39,7 @@ class Conditions:
 
 
 def fact_matches(fact: str, pattern: str) -> bool:
-    if pattern[0] in "<>=!~":
+    if pattern.startswith(tuple("<>=!~")):
         return fact[:1].isdigit() and SpecifierSet(pattern).contains(fact)
     # `cuda` stands for `cuda:0` too.
     return any(fnmatchcase(each.lower(), pattern.lower()) for each in (fact, fact.partition(":")[0]))

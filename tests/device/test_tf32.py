@@ -1,0 +1,75 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import results_of, statuses
+from judge.answers import tf32
+
+import opwright
+from opwright.backends._device import _tf32_products
+from opwright.backends.eager import Eager
+from opwright.execution.process_state import undoing_changes
+
+
+class AsOnCuda(Eager):
+    """The CPU, declaring the arithmetic that CUDA has with torch's default flags."""
+
+    def __init__(self):
+        super().__init__("cpu")
+        self.arithmetic = opwright.Arithmetic(tf32=frozenset({"conv", "rnn"}))
+
+
+class AllInTf32(AsOnCuda):
+    def __init__(self):
+        super().__init__()
+        self.arithmetic = opwright.Arithmetic(tf32=True)
+
+
+def outcomes(op, check, impl, backend):
+    backend = backend if backend == "cpu" else f"{__file__}:{backend}"
+    results = results_of(op, check, impl=impl, backend=backend, dtypes=["float32"], depth="standard")
+    return {each.case: each.status for each in results}
+
+
+def test_each_flag_governs_only_its_own_products(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_tf32_supported", lambda: True)
+    assert _tf32_products("cuda") == {"conv", "rnn"}
+    with undoing_changes():
+        torch.set_float32_matmul_precision("high")
+        assert _tf32_products("cuda") == {"matmul", "conv", "rnn"}
+
+
+class SlightlyWrongTanh(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return torch.tanh(x) * 1
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * 1.005 / ctx.saved_tensors[0].cosh() ** 2
+
+
+@pytest.mark.parametrize(
+    ("op", "check", "impl", "backend"),
+    [
+        ("tanh", "grad", SlightlyWrongTanh.apply, "AsOnCuda"),
+        ("tanh", "grad", SlightlyWrongTanh.apply, "AllInTf32"),
+        ("mm", "values", lambda a, b: torch.mm(a, b) * 1.005, "AsOnCuda"),
+    ],
+)
+def test_half_a_percent_is_caught_as_on_the_cpu(op, check, impl, backend):
+    on_cpu = outcomes(op, check, impl, "cpu")
+    assert outcomes(op, check, impl, backend) == on_cpu and list(on_cpu.values()).count("fail") > len(on_cpu) / 2
+
+
+def test_a_product_whose_own_flag_is_on_may_round_to_tf32():
+    def conv1d(x, weight, *args, **kwargs):
+        return F.conv1d(tf32(x.resolve_neg()), tf32(weight.resolve_neg()), *args, **kwargs)
+
+    def found(backend):
+        where = "x.values=normal|positive,weight.values=normal|positive"
+        return statuses(
+            results_of("conv1d", impl=conv1d, backend=backend, dtypes=["float32"], depth="standard", where=where)
+        )
+
+    assert found("cpu")["fail"] and found(f"{__file__}:AsOnCuda").keys() <= {"pass", "inconclusive"}
