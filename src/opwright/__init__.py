@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from opwright._testing.api import check, suite
+    from opwright._testing.verifying import assert_close, verify
     from opwright.catalog.models import from_model
     from opwright.core.backend import Arithmetic, Backend, Compiled, Evidence, stage
     from opwright.core.call import OMIT, call
@@ -28,12 +29,13 @@ __version__ = "0.1.0"
 __all__ = [
     "ALL", "BOOL", "COMPLEX", "FLOATS", "INTEGERS", "NUMBERS", "OMIT", "REAL",
     "Arithmetic", "Backend", "Compiled", "Domain", "Draw", "Evidence", "OpInfo", "UsageError",
-    "bitwise", "by_case", "call", "check", "close", "distribution", "exact", "from_model", "normwise", "opinfo",
-    "pointwise", "properties", "rounded", "selection", "shaped", "stage", "suite",
+    "assert_close", "bitwise", "by_case", "call", "check", "close", "distribution", "exact", "from_model", "normwise",
+    "opinfo", "pointwise", "properties", "rounded", "selection", "shaped", "stage", "suite", "verify",
 ]  # fmt: skip
 
 _HOMES = {
     "_testing.api": "check suite",
+    "_testing.verifying": "assert_close verify",
     "catalog.models": "from_model",
     "core.backend": "Arithmetic Backend Compiled Evidence stage",
     "core.call": "OMIT call",

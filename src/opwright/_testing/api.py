@@ -23,7 +23,7 @@ from opwright.core.opinfo import OpInfo
 from opwright.core.query import Query
 from opwright.core.settings import Limits, Policy, Selection, Setup
 from opwright.report.summary import summarise
-from opwright.report.terminal import summary_lines
+from opwright.report.verdicts import load_failure, run_lines
 from opwright.runner.config import RunConfig
 from opwright.runner.run import run
 from opwright.runner.transport.pickling import is_unpickling
@@ -50,7 +50,7 @@ class Suite:
         return (self.ops or None, self.impl, self.backend() if isinstance(self.backend, type) else self.backend)
 
 
-def _words(given: object, canonical: Callable[[str], str], name: str) -> tuple[str, ...]:
+def words(given: object, canonical: Callable[[str], str], name: str) -> tuple[str, ...]:
     """One word, several with commas between them, or a list."""
     items = given if isinstance(given, Iterable) and not isinstance(given, str) else str(given).split(",")
     words = tuple(dict.fromkeys(canonical(str(item)) for item in items if str(item).strip()))
@@ -83,6 +83,30 @@ def _query(op: object) -> Query:
     return Query.parse(path)
 
 
+def configured(
+    selection: Selection,
+    backend: BackendChoice,
+    seed: int,
+    expect: str | os.PathLike[str] | None,
+    imports: Import | Sequence[Import],
+) -> tuple[RunConfig, Backend | type[Backend] | None]:
+    """The configuration, and the backend if it is an object that has to travel to the worker."""
+    if type(seed) is not int:
+        raise UsageError(f"`seed` is a whole number, not {seed!r}")
+    given_backend = None if isinstance(backend, (str, torch.device)) else backend
+    kind = backend if isinstance(backend, type) else type(backend)
+    if not issubclass(kind, (str, torch.device, Backend)):
+        raise UsageError(f"`backend` is a name, a device or an opwright.Backend, not {backend!r}")
+    setup = Setup(
+        backend=str(backend) if given_backend is None else kind.__name__,
+        imports=_imports(imports),
+        seed=checked_seed(seed),
+    )
+    policy = Policy(None if expect is None else Path(expect).absolute())
+    # One worker, because test runners already use every core.
+    return RunConfig(setup, selection, Limits(jobs=1), policy), given_backend
+
+
 def suite(
     *ops: Op,
     impl: Callable[..., Any] | None = None,
@@ -104,26 +128,14 @@ def suite(
         raise UsageError('a suite takes either OpInfos, or names from the catalog such as "softmax" or "*"')
     if impl is not None and not callable(impl):
         raise UsageError(f"`impl` is the function to test, and {impl!r} is not callable")
-    if type(seed) is not int:
-        raise UsageError(f"`seed` is a whole number, not {seed!r}")
-    given_backend = None if isinstance(backend, (str, torch.device)) else backend
-    kind = backend if isinstance(backend, type) else type(backend)
-    if not issubclass(kind, (str, torch.device, Backend)):
-        raise UsageError(f"`backend` is a name, a device or an opwright.Backend, not {backend!r}")
     selection = Selection(
         queries,
-        CHECKS if checks is None else _words(checks, check_name, "checks"),
-        () if dtypes is None else _words(dtypes, dtype_name, "dtypes"),
+        CHECKS if checks is None else words(checks, check_name, "checks"),
+        () if dtypes is None else words(dtypes, dtype_name, "dtypes"),
         depth_name(str(depth)),
     )
-    setup = Setup(
-        backend=str(backend) if given_backend is None else kind.__name__,
-        imports=_imports(imports),
-        seed=checked_seed(seed),
-    )
-    policy = Policy(None if expect is None else Path(expect).absolute())
-    # One worker, because test runners already use every core.
-    return Suite(RunConfig(setup, selection, Limits(jobs=1), policy), own, impl, given_backend)
+    config, given_backend = configured(selection, backend, seed, expect, imports)
+    return Suite(config, own, impl, given_backend)
 
 
 def check(
@@ -180,17 +192,25 @@ def check(
         expect=expect,
         imports=imports,
     )
+    assert_green(wanted.config, wanted.objects)
+
+
+def assert_green(wanted: RunConfig, objects: tuple[object, ...]) -> None:
+    """Run in a temporary folder, which is kept only if the message names it."""
+    __tracebackhide__ = True
     folder, keep = Path(tempfile.mkdtemp(prefix="opwright-")), False
     try:
-        with pool_with_objects(wanted.config, wanted.objects) as (config, pool):
+        with pool_with_objects(wanted, objects) as (config, pool):
             run(config, folder, pool=pool)
         summary = summarise(folder)
+        if message := load_failure(summary):
+            raise UsageError(message)
         keep = bool(summary.problems)
         for warning in summary.info.warnings:
-            warnings.warn(warning, stacklevel=2)
+            warnings.warn(warning, stacklevel=3)
     finally:
         if not keep:
             shutil.rmtree(folder, ignore_errors=True)
     if keep:
-        lines = [line.plain for line in summary_lines(summary, folder)]
+        lines = [line.plain for line in run_lines(summary, folder)]
         raise (UsageError if summary.broken else AssertionError)("\n".join(["; ".join(summary.problems), "", *lines]))

@@ -3,7 +3,8 @@
 Slow imports happen inside the functions that need them.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -63,6 +64,24 @@ def leaves_with_paths(value: Any) -> list[tuple[str, Any]]:
 
 def is_inexact(dtype: torch.dtype) -> bool:
     return dtype.is_floating_point or dtype.is_complex
+
+
+def without_function_modes() -> Any:
+    return torch._C.DisableTorchFunction()
+
+
+@contextmanager
+def without_onednn() -> Iterator[None]:
+    before = torch._C._get_mkldnn_enabled()
+    torch._C._set_mkldnn_enabled(False)
+    try:
+        yield
+    finally:
+        torch._C._set_mkldnn_enabled(before)
+
+
+def argument_names(op: Any) -> list[str]:
+    return [argument.name for argument in op._schema.arguments]
 
 
 def negative_view(tensor: torch.Tensor) -> torch.Tensor:
@@ -171,6 +190,11 @@ VMAP_FALLBACK_SWITCH = "torch._C._functorch._set_vmap_fallback_enabled"
 IS_ALIAS_SOURCE = "torch._C._is_alias_of"
 NEGATIVE_VIEW_SOURCE = "torch._neg_view"
 HAS_KERNEL_SOURCE = "torch._C._dispatch_has_kernel_for_dispatch_key"
+#: Between these two statements, `torch.empty` and its like give NaN, in C++ extensions too.
+POISONING_EMPTY_SOURCE = (
+    "torch._C._set_deterministic_algorithms(True, warn_only=True)",
+    "torch._C._set_deterministic_algorithms(False, warn_only=False)",
+)
 TREE_LEAVES_SOURCE = "torch.utils._pytree.tree_leaves"
 
 

@@ -1,6 +1,5 @@
 """The operators of a user's own model, as OpInfos."""
 
-import zipfile
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial, reduce
@@ -15,6 +14,7 @@ from opwright.catalog._undeclared import judge_for
 from opwright.core.call import Call
 from opwright.core.errors import UsageError, describe
 from opwright.core.opinfo import OpInfo
+from opwright.graph.exported import load_exported
 from opwright.inputs.recorded import WRITTEN, RecordedInputs, map_tensors
 from opwright.judge.base import Judge, by_case
 
@@ -107,31 +107,9 @@ class _Narrator(torch.fx.Interpreter):
         return super().run_node(node)
 
 
-def _load(path: Path) -> Any:
-    if not path.is_file():
-        raise UsageError(f"--from-model: there is no file {path}")
-    if not zipfile.is_zipfile(path):
-        raise UsageError(f"--from-model: {path} is cut short, or was not written by torch.export.save")
-    with zipfile.ZipFile(path) as archive:
-        if not any(
-            name.endswith(("archive_format", "serialized_exported_program.json")) for name in archive.namelist()
-        ):
-            raise UsageError(f"--from-model: {path} is an archive, but not one written by torch.export.save")
-    try:
-        with path.open("rb") as file:
-            return torch.export.load(file)
-    except Exception as error:
-        hint = "If it uses custom operators or container types, --import the module that registers them"
-        raise UsageError(
-            f"--from-model: {path} does not load: {describe(error.__context__ or error)}. {hint}"
-        ) from error
-
-
 def save_recording(model: Path, backward: bool, file: Path) -> None:
     """Record an exported model once, for every worker to read."""
-    exported = _load(model)
-    if exported.example_inputs is None:
-        raise UsageError(f"--from-model: {model} was saved without its example inputs")
+    exported = load_exported(model, "--from-model")
     module, inputs = exported.module(), tree_leaves(exported.example_inputs)
 
     def run(recorder: Recorder) -> Any:

@@ -5,6 +5,7 @@ literals, and `CHECK`. The specs are read from the source, because importing a c
 """
 
 import ast
+from collections.abc import Collection
 from pathlib import Path
 
 from opwright.core.check_spec import CheckSpec
@@ -25,10 +26,15 @@ def _read_spec(path: Path) -> CheckSpec:
 
 _FILES = Path(__file__).parent.glob("[a-z]*.py")
 SPECS = {spec.name: spec for spec in sorted(map(_read_spec, _FILES), key=lambda spec: (spec.order, spec.name))}
-CHECKS = tuple(SPECS)
+#: The checks of operators.
+CHECKS = tuple(name for name, spec in SPECS.items() if not spec.for_subjects)
 #: The checks that run by default on one case or on a model's calls, and those that a support matrix is made from.
 PLAIN_CALL_CHECKS = tuple(name for name, spec in SPECS.items() if spec.plain_call)
 SUPPORT_CHECKS = tuple(name for name, spec in SPECS.items() if spec.per_dtype)
+
+
+def subject_checks(*, backward: bool) -> tuple[str, ...]:
+    return tuple(name for name, spec in SPECS.items() if spec.for_subjects and spec.backward <= backward)
 
 
 def spec_of(name: str) -> CheckSpec:
@@ -36,10 +42,10 @@ def spec_of(name: str) -> CheckSpec:
     return SPECS.get(name) or CheckSpec(name)
 
 
-def check_name(spelling: str) -> str:
+def check_name(spelling: str, among: Collection[str] = CHECKS) -> str:
     name = spelling.strip().lower().replace("-", "_")
-    if name not in SPECS:
-        raise unknown("check", spelling, CHECKS)
+    if name not in among:
+        raise unknown("check", spelling, among)
     return name
 
 

@@ -1,7 +1,7 @@
 """What a check declares: the cases it wants, the capabilities it needs, and how it judges one case."""
 
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -16,6 +16,8 @@ from opwright.core.verdict import Verdict
 from opwright.inputs.choices import Scope
 from opwright.inputs.cover import Cross
 from opwright.inputs.recipe import Recipe, Ways, replay
+from opwright.subjects.cases import CasePlanner, Params
+from opwright.subjects.subject import Subject
 
 #: Kinds of values that keep a check on something else away from overflow and cancellation.
 ORDINARY = ("normal", "positive", "ties", "most")
@@ -26,7 +28,7 @@ class Check:
     spec: CheckSpec
     run: Callable[[Trial], Verdict]
     #: The most cases at quick, standard and deep depth.
-    budget: tuple[int, int, int]
+    budget: tuple[int, int, int] = (0, 0, 0)
     scope: Scope = field(default_factory=Scope)
     ways: Ways | None = None
     #: Roles to cross fully: `first` before each option has had a case of its own, and `crosses` after.
@@ -42,6 +44,10 @@ class Check:
     run_and_judge: Callable[[Trial], Verdict] | None = None
     #: It tests how PyTorch itself spells the operator, so there is nothing to test of an `--impl`.
     about_torch_itself: bool = False
+    #: For a check of subjects: the parameters of its cases beyond the examples, in one of the subject's dtypes.
+    variations: Callable[[Subject, CasePlanner], Iterable[Params]] | None = None
+    #: Such a check also runs on the examples as they are.
+    on_examples: bool = True
 
     @property
     def name(self) -> str:

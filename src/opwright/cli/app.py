@@ -12,11 +12,13 @@ from opwright import __version__
 from opwright.checks import PLAIN_CALL_CHECKS, SUPPORT_CHECKS, check_name
 from opwright.cli import options, reports
 from opwright.cli.output import print_lines, showing_progress
+from opwright.cli.running import run_with_progress
+from opwright.cli.verify import verify
 from opwright.core.errors import UsageError
 from opwright.core.limits import check_query_length
 from opwright.core.names import depth_name, dtype_name
 from opwright.core.result import Result
-from opwright.core.settings import Limits, Policy, Selection, Setup
+from opwright.core.settings import Limits, Selection, Setup
 from opwright.core.shards import Shard
 from opwright.core.store import read_results
 from opwright.report.matrix import matrix_lines
@@ -26,10 +28,8 @@ from opwright.report.todo import listing, todo_lines, todo_list
 from opwright.runner import run as runner
 from opwright.runner.config import RunConfig
 from opwright.runner.coverage import core_coverage
-from opwright.runner.models import with_model
 from opwright.runner.pool.preload import preload_for
 from opwright.runner.pool.process import LocalWorker
-from opwright.runner.transport.dask.client import on_cluster
 from opwright.worker.messages import ListOps
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -64,60 +64,32 @@ def run(
     imports: options.Imports = None,
     check: options.Checks = None,
     dtype: options.DTypes = None,
-    case: Annotated[
-        str | None, typer.Option(metavar="ID", help="Run exactly this case, and show what it prints.")
-    ] = None,
+    case: options.CaseId = None,
     depth: options.DepthName = "standard",
-    seed: Annotated[
-        int, typer.Option(metavar="N", parser=options.seed, help="With a case's id, it fixes the case's data.")
-    ] = 0,
+    seed: options.Seed = 0,
     jobs: options.Jobs = None,
-    devices: Annotated[
-        str | None, typer.Option(metavar="I,...", help="Pin workers to these devices of the backend, in turn.")
-    ] = None,
+    devices: options.Devices = None,
     timeout: options.Timeout = None,
-    memory: Annotated[
-        float | None, typer.Option(metavar="GIB", help="For one worker. The default is a fair share of the machine.")
-    ] = None,
-    expect: Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file of known failures.")] = None,
-    update_expectations: Annotated[
-        bool,
-        typer.Option("--update-expectations", help="Add this run's failures to that file, and drop stale entries."),
-    ] = False,
-    allow_fallback: Annotated[
-        bool, typer.Option("--allow-fallback", help="A right answer that did not run natively is not a failure.")
-    ] = False,
-    strict: Annotated[
-        bool,
-        typer.Option("--strict", help="Also fail on unsupported and inconclusive results, and untriaged expectations."),
-    ] = False,
+    memory: options.Memory = None,
+    expect: options.Expect = None,
+    update_expectations: options.UpdateExpectations = False,
+    allow_fallback: options.AllowFallback = False,
+    strict: options.Strict = False,
     no_batch: Annotated[bool, typer.Option("--no-batch", help="Compile each program alone.")] = False,
-    no_shrink: Annotated[
-        bool, typer.Option("--no-shrink", help="Do not rerun failures, shrink them or write scripts.")
-    ] = False,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where results and repro scripts go.")] = Path(
-        "opwright-results"
-    ),
-    resume: Annotated[bool, typer.Option("--resume", help="Keep the results in DIR, and run the rest.")] = False,
-    shard: Annotated[
-        str, typer.Option(metavar="I/N", help="Run only the Ith of N parts, counting from 1.", show_default=False)
-    ] = "1/1",
-    scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster, which must be one that you trust.")
-    ] = None,
+    no_shrink: options.NoShrink = False,
+    out: options.Out = options.DEFAULT_OUT,
+    resume: options.Resume = False,
+    shard: options.ShardName = "1/1",
+    scheduler: options.Scheduler = None,
     verbose: options.Verbose = False,
 ) -> None:
     """Check operators. Exits 0 if nothing is unexpected, 1 if something is, and 2 on bad usage or a broken set-up."""
-    if update_expectations and expect is None:
-        raise UsageError("--update-expectations needs the file to write: add --expect FILE")
     if from_model and catalog:
         raise UsageError("--from-model and --catalog each name the operators: give one of them")
     if backward and not from_model:
         raise UsageError("--backward belongs to --from-model. An operator's gradients are tested by --check grad")
     check_query_length(case or "", "--case")
     part = Shard.parse(shard)
-    if update_expectations and part.count > 1:
-        raise UsageError("--update-expectations has to see every case of an operator, so it cannot go with --shard")
     indices = options.device_indices(devices)
     setup = Setup(
         backend, impl, tuple(catalog or ()), tuple(imports or ()), None, seed, not no_batch, indices, case is not None
@@ -130,7 +102,7 @@ def run(
         setup,
         Selection(options.queries(ops), checks, dtypes, depth_name(depth), case, shard=part),
         options.limits(jobs, timeout, memory, indices),
-        Policy(expect, update_expectations, allow_fallback, strict),
+        options.policy(expect, update_expectations, allow_fallback, strict, part),
         not no_shrink,
         options.command_line(),
         [
@@ -142,21 +114,13 @@ def run(
         model=from_model,
         backward=backward,
     )
-    try:
-        with (
-            showing_progress() as progress,
-            with_model(config) as complete,
-            on_cluster(complete, scheduler, jobs) as placed,
-        ):
-            runner.run(placed, out, progress)
-    except runner.Unfinished as unfinished:
-        print_lines([*summary_lines(summarise(out), out), plain("To go on, run the same command with --resume.")])
-        raise unfinished.reason from None
+    run_with_progress(config, out, scheduler, jobs)
     summary = summarise(out)
     print_lines(summary_lines(summary, out))
     raise typer.Exit(summary.exit_code)
 
 
+app.command()(verify)
 app.command()(reports.report)
 app.command()(reports.diff)
 

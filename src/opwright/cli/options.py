@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,7 +12,8 @@ from opwright.cli.output import log_to_stderr
 from opwright.core.errors import UsageError
 from opwright.core.limits import MOST_SEED_DIGITS, checked_seed
 from opwright.core.query import Query
-from opwright.core.settings import Limits, Setup, available_cores
+from opwright.core.settings import Limits, Policy, Setup, available_cores
+from opwright.core.shards import Shard
 
 Ops = Annotated[
     list[str] | None,
@@ -79,6 +81,39 @@ Verbose = Annotated[
         "--verbose", "-v", callback=log_to_stderr, help="Log each case, compile and retry, with its time, to stderr."
     ),
 ]
+CaseId = Annotated[
+    str | None, typer.Option("--case", metavar="ID", help="Run exactly this case, and show what it prints.")
+]
+Devices = Annotated[
+    str | None, typer.Option("--devices", metavar="I,...", help="Pin workers to these devices of the backend, in turn.")
+]
+Memory = Annotated[
+    float | None,
+    typer.Option("--memory", metavar="GIB", help="For one worker. The default is a fair share of the machine."),
+]
+Expect = Annotated[Path | None, typer.Option("--expect", metavar="FILE", help="A TOML file of known failures.")]
+UpdateExpectations = Annotated[
+    bool, typer.Option("--update-expectations", help="Add this run's failures to that file, and drop stale entries.")
+]
+AllowFallback = Annotated[
+    bool, typer.Option("--allow-fallback", help="A right answer that did not run natively is not a failure.")
+]
+Strict = Annotated[
+    bool,
+    typer.Option("--strict", help="Also fail on unsupported and inconclusive results, and untriaged expectations."),
+]
+NoShrink = Annotated[bool, typer.Option("--no-shrink", help="Do not rerun failures, shrink them or write scripts.")]
+Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="Where results and repro scripts go.")]
+DEFAULT_OUT = Path("opwright-results")
+Resume = Annotated[bool, typer.Option("--resume", help="Keep the results in DIR, and run the rest.")]
+ShardName = Annotated[
+    str,
+    typer.Option("--shard", metavar="I/N", help="Run only the Ith of N parts, counting from 1.", show_default=False),
+]
+Scheduler = Annotated[
+    str | None,
+    typer.Option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, which must be one that you trust."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -100,6 +135,19 @@ def seed(text: str | int) -> int:
         return checked_seed(int(str(text).strip()[: MOST_SEED_DIGITS + 2]))
     except ValueError:
         raise UsageError(f"--seed takes a whole number, not {str(text)[:40]!r}") from None
+
+
+Seed = Annotated[
+    int, typer.Option("--seed", metavar="N", parser=seed, help="With a case's id, it fixes the case's data.")
+]
+
+
+def policy(expect: Path | None, update: bool, allow_fallback: bool, strict: bool, shard: Shard) -> Policy:
+    if update and expect is None:
+        raise UsageError("--update-expectations needs the file to write: add --expect FILE")
+    if update and shard.count > 1:
+        raise UsageError("--update-expectations has to see every case of an operator, so it cannot go with --shard")
+    return Policy(expect, update, allow_fallback, strict)
 
 
 def device_indices(text: str | None) -> tuple[int, ...]:

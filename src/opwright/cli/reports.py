@@ -13,6 +13,7 @@ from opwright.report.export import check_targets, is_stdout, write_report
 from opwright.report.runs import load_run, load_runs
 from opwright.report.tally import tally
 from opwright.report.terminal import plain, summary_lines, verdict_line
+from opwright.report.verdicts import pair_reports, verify_lines
 
 
 def report(
@@ -32,7 +33,10 @@ def report(
         write_report(kind, path, tallies)
     lines = list[Text]()
     for each in () if targets else tallies:
-        lines += [*summary_lines(each.summary, None), Text()]
+        if each.summary.info.pairs:
+            lines += [*verify_lines(each.summary, pair_reports(each.summary, each.run.results()), None), Text()]
+        else:
+            lines += [*summary_lines(each.summary, None), Text()]
     lines += reach_lines(tallies)
     for each in tallies if targets else ():
         lines += [*(plain(f"NOTE {note}", "yellow") for note in each.summary.notes), verdict_line(each.summary, None)]

@@ -42,6 +42,7 @@ BROKEN_DECLARATION = Cause("broken_declaration", "broken declaration")
 INTERNAL_ERROR = Cause("internal_error", "internal error in opwright")
 SKIPPED_BY_EXPECTATION = Cause("skipped_by_expectation", "an expectation skips it")
 DELAYED_CRASH = Cause("delayed_crash", "the process died after the call had returned, as when memory is corrupted")
+NOT_LOADED = Cause("not_loaded", "it does not load")
 DEVICE_SPOILT = Cause("device_spoilt", "the device can no longer be used")
 OUT_OF_MEMORY = Cause("out_of_memory", "the device ran out of memory, even with no other worker on it")
 MEMORY_LIMIT = Cause("memory_limit", "memory grew past the limit")
@@ -50,3 +51,6 @@ MEMORY_LIMIT = Cause("memory_limit", "memory grew past the limit")
 CODES_BY_STORED_TEXT = {
     str(cause): cause.code for cause in (BROKEN_DECLARATION, INTERNAL_ERROR, SKIPPED_BY_EXPECTATION, MEMORY_LIMIT)
 }
+RANDOM_REFERENCE = Cause(
+    "random_reference", "the reference is random, and the candidate does not draw the same numbers"
+)

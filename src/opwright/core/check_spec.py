@@ -27,6 +27,11 @@ class CheckSpec:
     #: It judges the plain call's answer, which makes it the default for a single case or a model's calls.
     plain_call: bool = False
 
+    #: It compares a user's candidate with its reference, under `verify`, and does not apply to operators.
+    for_subjects: bool = False
+    #: It runs only if gradients are asked for.
+    backward: bool = False
+
     @property
     def judges_answers(self) -> bool:
         return not (self.per_dtype or self.invalid_calls)

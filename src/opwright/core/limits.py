@@ -10,6 +10,7 @@ MOST_SEED_DIGITS = 100
 #: Characters in a query or a case's id.
 LONGEST_QUERY = 10_000
 MOST_EXPECTATIONS = 20_000
+MOST_PAIRS = 100_000
 LARGEST_EXPECTATIONS_FILE = 4 << 20
 #: Characters in one line of results.jsonl, and in each of a run's other files.
 LONGEST_JSON = 16 << 20

@@ -15,6 +15,8 @@ from opwright.core.errors import UsageError, describe, unknown
 
 #: The folders of installed packages. A module anywhere else is the user's own.
 INSTALLED = tuple({sysconfig.get_path(name) for name in ("purelib", "platlib", "stdlib")})
+#: How the name of a file's module starts, if the file's own name is taken.
+RENAMED = "_opwright_user_"
 
 
 def _import_file(path: Path) -> ModuleType:
@@ -24,7 +26,7 @@ def _import_file(path: Path) -> ModuleType:
     # Its neighbours import as they would if it were run as a script.
     if str(path.parent) not in sys.path:
         sys.path.insert(0, str(path.parent))
-    name = path.stem if path.stem not in sys.modules and "." not in path.stem else f"_opwright_user_{len(sys.modules)}"
+    name = path.stem if path.stem not in sys.modules and "." not in path.stem else f"{RENAMED}{len(sys.modules)}"
     spec = importlib.util.spec_from_file_location(
         name, path, loader=importlib.machinery.SourceFileLoader(name, str(path))
     )
@@ -39,7 +41,13 @@ def _import_file(path: Path) -> ModuleType:
 
 
 def is_file_name(source: str) -> bool:
-    return source.lower().endswith(".py") or "/" in source or "\\" in source
+    return source.lower().endswith((".py", ".pt2")) or "/" in source or "\\" in source
+
+
+def split_name(spelling: str) -> tuple[str, str]:
+    """FILE.py or MODULE, and the name after its colon if there is one."""
+    source, _, name = spelling.rpartition(":")
+    return (source, name) if source and name.isidentifier() else (spelling, "")
 
 
 def load_module(source: str, flag: str) -> ModuleType:

@@ -2,10 +2,14 @@
 
 from typing import Literal, get_args
 
-from opwright.core.errors import unknown
+from opwright.core.errors import UsageError, unknown
 
 Depth = Literal["quick", "standard", "deep"]
 DEPTHS: tuple[Depth, ...] = get_args(Depth)
+
+#: What `verify` varies around the examples.
+VariedAxis = Literal["values", "sizes", "special", "layouts", "empty", "dtypes"]
+AXES: tuple[VariedAxis, ...] = get_args(VariedAxis)
 
 DTYPES = (
     "float32", "float64", "float16", "bfloat16", "complex64", "complex128",
@@ -70,3 +74,10 @@ def op_name(spelling: str) -> str:
     for prefix in ("torch.", "nn.functional.", "F.", "ops.", "Tensor."):
         name = name.removeprefix(prefix)
     return name.removesuffix(".default")
+
+
+def float_dtype_name(dtype: object) -> str:
+    """One that `verify` can run the examples in."""
+    if (name := dtype_name(dtype)) not in ("float64", "float32", "float16", "bfloat16"):
+        raise UsageError(f"examples are run in float64, float32, float16 or bfloat16, and not in {name}")
+    return name

@@ -24,6 +24,8 @@ Support = Literal["native", "supported", "fallback", "partial", "wrong", "unsupp
 FATAL: frozenset[Status] = frozenset({"crash", "timeout"})
 #: Statuses that say that the answer was not right.
 WRONG: frozenset[Status] = FAILURES - {"fallback"}
+#: An error of this many times the bound convinces a reader, so it is preferred to a smaller input with a smaller error.
+PLAINLY_WRONG = 10.0
 
 
 class ErrorMap(msgspec.Struct, frozen=True):
@@ -63,6 +65,12 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     empty: bool = False
     #: There was no float64 kernel, so the truth was computed in the case's own dtype.
     narrow_truth: bool = False
+    #: For `verify`: the axis that the case varies, which is empty for an example, and whether a failure on it is red.
+    axis: str = ""
+    binding: bool = True
+    #: For a pass by the chain judge, the share of the bound that it used. And remarks on how the case was judged.
+    nearness: float | None = None
+    notes: tuple[str, ...] = ()
     #: Set by the `dtypes` check alone, as is whether the OpInfo declares the dtype.
     support: Support | None = None
     declared: bool = True
@@ -92,9 +100,10 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
         return self.message.removeprefix(self.cause).lstrip(":. ")
 
     @property
-    def smallness(self) -> tuple[bool, bool, int, int, str]:
+    def smallness(self) -> tuple[bool, bool, bool, int, int, str]:
         """A sort key: the least result of a group is its best example."""
-        return (not self.smallest, self.empty, self.size, len(self.case), self.case)
+        is_marginal = (self.nearness or PLAINLY_WRONG) < PLAINLY_WRONG
+        return (not self.smallest, is_marginal, self.empty, self.size, len(self.case), self.case)
 
     @property
     def group(self) -> tuple[str, ...]:
@@ -128,6 +137,9 @@ class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
     updates: list[str] = []
     #: All else that decides which results there are, by flag. It has a fingerprint of the user's files.
     selection: dict[str, str] = {}
+    #: For `verify`: each pair's reference and candidate, and how long it took, by the name in its results' `op`.
+    pairs: dict[str, tuple[str, str | None]] = {}
+    pair_seconds: dict[str, float] = {}
     #: I and N.
     shard: tuple[int, int] | None = None
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from opwright.core.names import Depth
+from opwright.core.names import Depth, VariedAxis
 from opwright.core.query import Query
 from opwright.core.shards import Shard
 
@@ -21,6 +21,18 @@ def available_cores() -> int:
 
 
 @dataclass(frozen=True)
+class Pair:
+    """One candidate for `verify`. Its reference and it are spelt FILE.py[:NAME], or are among `Setup.objects`."""
+
+    name: str
+    reference: str
+    #: With none, the backend's compilation of the reference is under test.
+    candidate: str | None
+    #: The axes on which a wrong answer is a failure.
+    binding: tuple[VariedAxis, ...]
+
+
+@dataclass(frozen=True)
 class Setup:
     """What is under test, and where. Every worker loads this first."""
 
@@ -30,7 +42,7 @@ class Setup:
     catalogs: tuple[str, ...] = ()
     #: Modules to import before anything else, such as a vendor's device plugin.
     imports: tuple[str, ...] = ()
-    #: From Python callers: a cloudpickle of (OpInfos or None, impl or None, Backend or None).
+    #: From Python callers: a cloudpickle of (OpInfos or what makes a task or None, impl or None, Backend or None).
     objects: bytes | None = None
     seed: int = 0
     batch: bool = True
@@ -38,6 +50,9 @@ class Setup:
     devices: tuple[int, ...] = ()
     #: Let what the code under test prints reach the terminal.
     show_output: bool = False
+    #: For `verify`: what is under test in place of operators, and the dtypes to run the examples in.
+    pairs: tuple[Pair, ...] = ()
+    example_dtypes: tuple[str, ...] = ()
     #: Workers send the parent their log records of this level and above. The default is the level in force here.
     log_level: int = field(default_factory=logging.getLogger("opwright").getEffectiveLevel)
 

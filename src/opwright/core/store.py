@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import NamedTuple
 
 import msgspec
 
@@ -53,27 +53,24 @@ def read_inventory(folder: Path) -> Inventory:
         raise UsageError(f"cannot read {path}: {error}") from error
 
 
-def _open_results(folder: Path) -> TextIO:
+def json_lines(path: Path) -> Iterator[str]:
+    """The lines of a JSON Lines file, each within the limits."""
     try:
         # A kill can cut the last line in the middle of a character, which must not hide the lines before it.
-        return (folder / RESULTS_FILE).open(encoding="utf-8-sig", errors="surrogateescape", newline="\n")
+        with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="\n") as file:
+            for number, line in enumerate(iter(partial(file.readline, LONGEST_JSON + 1), ""), 1):
+                try:
+                    check_json(line)
+                except ValueError as error:
+                    raise UsageError(f"cannot read line {number} of {path}: {error}") from error
+                yield line
     except OSError as error:
-        raise UsageError(f"cannot read {folder / RESULTS_FILE}: {error.strerror}") from error
-
-
-def _lines(folder: Path) -> Iterator[str]:
-    with _open_results(folder) as file:
-        for number, line in enumerate(iter(partial(file.readline, LONGEST_JSON + 1), ""), 1):
-            try:
-                check_json(line)
-            except ValueError as error:
-                raise UsageError(f"cannot read line {number} of {folder / RESULTS_FILE}: {error}") from error
-            yield line
+        raise UsageError(f"cannot read {path}: {error.strerror}") from error
 
 
 def read_results(folder: Path) -> Iterator[Result]:
     """Every result but a torn last line, which a kill can leave."""
-    for number, line in enumerate(_lines(folder), 1):
+    for number, line in enumerate(json_lines(folder / RESULTS_FILE), 1):
         try:
             yield _decode(line)
         except ValueError as error:
@@ -91,7 +88,7 @@ class Extent(NamedTuple):
 
 def measure_results(folder: Path) -> Extent:
     count, line = 0, "\n"
-    for line in _lines(folder):
+    for line in json_lines(folder / RESULTS_FILE):
         count += not line.isspace()
     try:
         if not line.endswith("\n") and not line.isspace():

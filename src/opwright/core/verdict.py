@@ -50,6 +50,10 @@ class Verdict:
     error: BaseException | None = None
     #: The fault is that the call returned.
     should_have_raised: bool = False
+    #: For a pass by the chain judge: the share of the bound that the answer used.
+    nearness: float | None = None
+    #: Remarks on how the case was judged.
+    notes: tuple[str, ...] = ()
     #: The sample that was run, where that is not the case's own, and the tensors beside it, such as cotangents.
     sample: Any = None
     other_inputs: Mapping[str, Any] = field(default_factory=dict)

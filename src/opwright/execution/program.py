@@ -129,6 +129,9 @@ class Program:
     dynamic: bool = False
     #: How many threads torch's CPU kernels may use.
     threads: int = 1
+    #: Source that makes the objects in `names`, for those that a script cannot import, and what that source refers to.
+    setup: str = ""
+    setup_names: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def inputs(self) -> tuple[str, ...]:

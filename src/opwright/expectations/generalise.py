@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from opwright.checks import CHECKS, spec_of
+from opwright.checks import spec_of
 from opwright.core.case import Case
 from opwright.core.names import DTYPES
 from opwright.core.query import Query, Term
@@ -38,7 +38,7 @@ def generalise(
     for (op, status, cause), group in sorted(groups.items()):
         # Results arrive in any order, and the file must not depend on that.
         failed = sorted(group, key=lambda each: (len(each.case), each))
-        checks = sorted({each.check for each in failed}, key=CHECKS.index)
+        checks = sorted({each.check for each in failed}, key=lambda check: spec_of(check).order)
         better = sorted(each for check in checks for each in tried[op, check] if _is_better(each.status, status))
         for part in _compatible_checks(checks, failed, better):
             own, others = ([each for each in side if each.check in part] for side in (failed, better))

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from packaging.specifiers import SpecifierSet
 
-from opwright.checks import check_name
+from opwright.checks import SPECS, check_name
 from opwright.core.errors import UsageError, unknown
 from opwright.core.limits import MOST_EXPECTATIONS, checked_seed
 from opwright.core.names import depth_name, dtype_name
@@ -193,7 +193,7 @@ def _entry(table: _Table) -> Entry:
         query_origins=tuple(table.origin("op", k) for k in range(len(_items(table.values["op"])))),
         statuses=table.each("status", _status, required=True),
         reason=table.get("reason", _reason),
-        checks=table.each("check", check_name),
+        checks=table.each("check", lambda word: check_name(word, SPECS)),
         dtypes=table.each("dtype", dtype_name),
         message=table.get("message", lambda value: re.compile(_text(value))) if "message" in table.values else None,
         issue=table.get("issue", _text, ""),

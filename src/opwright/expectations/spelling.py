@@ -47,7 +47,7 @@ def check_spelling(entries: Iterable[Entry], setup: Setup, found: Description, f
         if term_origins[name] and not named[name].isdisjoint(found.ops):
             for term, typo in find_typos(Query(name, tuple(term_origins[name]))):
                 raise UsageError(f"{term_origins[name][term]}: {typo}")
-        if named[name] or setup.objects is not None:
+        if named[name] or setup.objects is not None or setup.pairs:
             continue
         # One file may serve several catalogs of a user's own, so there only a near miss is taken for a typo.
         if not setup.catalogs or set(difflib.get_close_matches(name, found.all_ops, cutoff=_NEAR_OPERATOR)) - mentioned:

@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 import msgspec
 
-from opwright.checks import CHECKS
+from opwright.checks import SPECS
 from opwright.core.names import DTYPES
 from opwright.core.result import Result
 from opwright.report.matrix import short_dtype
@@ -68,7 +68,7 @@ def _data(tallies: Sequence[Tally]) -> dict[str, Any]:
     """Six numbers for each cell, since a large run has a hundred thousand of them."""
     seen = {name for tally in tallies for cell in tally.cells for name in (cell.check, cell.dtype)}
     seen |= {dtype for tally in tallies for declared in tally.inventory.selected.values() for dtype in declared}
-    checks, dtypes, notes = _in_order(CHECKS, seen), _in_order(DTYPES, seen), _Numbering()
+    checks, dtypes, notes = _in_order(list(SPECS), seen), _in_order(DTYPES, seen), _Numbering()
     runs = []
     for tally in tallies:
         groups, examples = _Numbering(), list[dict[str, Any]]()

@@ -52,6 +52,8 @@ class Summary:
     proven_native: int = 0
     #: Operators with a pass whose truth was computed in the case's own dtype.
     narrow_truth: set[str] = field(default_factory=set)
+    #: The operators that have such a pass.
+    proven_ops: set[str] = field(default_factory=set)
     #: Shards that are missing or unfinished, and remarks on the files that decide nothing.
     gaps: Sequence[str] = ()
     notes: Sequence[str] = ()
@@ -84,6 +86,10 @@ class Summary:
             counted(len(info.stale), "stale expectation"): info.stale,
             "--strict refuses untriaged expectations": info.strict and info.untriaged,
             "the selection holds no case" if not self.counts else "nothing passed": not self.proven,
+            "nothing was proven of some pairs": self.proven
+            and not info.shard
+            and self.counts.keys()
+            & info.pairs.keys() - self.proven_ops - {group.example.op for group in self.unexpected},
             "the run did not finish": not info.finished,
             "some cases could not be checked": self.broken,
         }
@@ -94,7 +100,12 @@ class Summary:
         return 2 if self.broken else 1 if self.problems else 0
 
     def _add(self, result: Result) -> None:
-        known = result.expected and bool(result.reason) and result.status != "skipped"
+        known = (
+            result.expected
+            and bool(result.reason)
+            and result.status != "skipped"
+            and (result.binding or result.status in FAILURES)
+        )
         self.counts[result.op]["known" if known else result.status] += 1
         if result.code in (BROKEN_DECLARATION.code, INTERNAL_ERROR.code):
             self.broken.setdefault((result.op, result.cause), f"{result.message} [{result.check}: {result.case}]")
@@ -105,8 +116,9 @@ class Summary:
         if result.support == "partial" and result.status not in FAILURES:
             self.partial_dtypes.append(result)
         right = result.status == "pass" or (result.status == "fallback" and not self.is_red(result))
-        if right and not result.empty:
+        if right and result.binding and not result.empty:
             self.proven += 1
+            self.proven_ops.add(result.op)
             self.proven_native += bool(result.native)
             if result.narrow_truth:
                 self.narrow_truth.add(result.op)

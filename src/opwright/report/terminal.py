@@ -42,6 +42,10 @@ def status_columns(totals: Collection[Counter[str]]) -> list[str]:
 
 
 def rerun_command(info: RunInfo, op: str, check: str, case: str) -> str:
+    if op in info.pairs:
+        return shlex.join(
+            ["opwright", "verify", *filter(None, info.pairs[op]), *info.rerun_flags, *["--case", case] * bool(case)]
+        )
     return shlex.join(["opwright", "run", op, *info.rerun_flags, "--check", check, *["--case", case] * bool(case)])
 
 
@@ -131,12 +135,18 @@ def _remarks(summary: Summary) -> Iterator[Text]:
         yield Text(f"  and {len(ranked) - _MOST_REMARKS} rarer reasons", "dim")
 
 
-def _notices(summary: Summary) -> Iterator[Text]:
+def notices(summary: Summary) -> Iterator[Text]:
     info = summary.info
     yield from (Text("STALE", "bold red") + plain(f" {entry}: its cases now pass. Remove it") for entry in info.stale)
     yield from (Text("BROKEN", "bold red") + plain(f" {message}") for message in summary.broken.values())
     yield from (Text("UPDATED", "bold cyan") + plain(f" {change}") for change in info.updates)
     yield from (Text("NOTE", "bold yellow") + plain(f" {note}") for note in summary.notes)
+    totals = summary.totals
+    if (
+        info.selection.get("--impl")
+        and totals["error"] + totals["unsupported"] > (totals.total() - totals["skipped"]) / 2
+    ):
+        yield Text("Most cases raise. For a kernel that takes less than its operator, use `opwright verify`.", "yellow")
     if summary.narrow_truth:
         yield plain(
             f"Without a float64 kernel, the truth is in the test dtype: {_some_of(summary.narrow_truth)}", "yellow"
@@ -160,7 +170,7 @@ def summary_lines(summary: Summary, folder: Path | None) -> Iterator[Text]:
     """What matters most comes last, where the eye lands."""
     failures = [list(group_lines(group, summary.info, folder)) for group in summary.unexpected]
     operators = list(_operators(summary)) if summary.counts else []
-    sections = [list(known_lines(summary)), list(_remarks(summary)), *failures, operators, list(_notices(summary))]
+    sections = [list(known_lines(summary)), list(_remarks(summary)), *failures, operators, list(notices(summary))]
     for section in filter(None, sections):
         yield from section
         yield Text()

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from opwright._torch import defining_function, is_custom_op, public_path, registered_op
-from opwright.core.loading import INSTALLED
+from opwright.core.loading import INSTALLED, RENAMED
 from opwright.core.quoting import quoted
 from opwright.execution.program import function, literal
 from opwright.repro.literals import tensor_source
@@ -46,6 +46,9 @@ def _import_lines(module: ModuleType) -> tuple[list[str], str]:
 
 def _imported(name: str, module: ModuleType, attribute: str | None) -> list[str]:
     lines, path = _import_lines(module)
+    if module.__name__.startswith(RENAMED) and attribute:
+        # Another module has its name, as when a reference and its candidate are files of one name in two folders.
+        return [*lines, "import runpy", f"{name} = runpy.run_path({module.__file__!r})[{attribute!r}]"]
     if not all(part.isidentifier() and not keyword.iskeyword(part) for part in path.split(".")):
         return [*lines, f"{name} = __import__({path!r}){f'.{attribute}' if attribute else ''}"]
     target = f"from {path} import {attribute}" if attribute else f"import {path}"

@@ -71,10 +71,11 @@ def _preparation(backend: Backend, run: ProgramRun, defined: set[str]) -> tuple[
     text = program.source + "".join(program.wrappers)
     lines = [
         line
-        for name, value in program.names.items()
-        if name == "op" or name in text
+        for name, value in (program.setup_names if program.setup else program.names).items()
+        if name == "op" or name in text + program.setup
         for line in definition(name, value, defined)
     ]
+    lines += program.setup.splitlines()
     inputs = [
         f"{name} = {_on_device(tensor_source(tensor), tensor, backend)}"
         + ".requires_grad_()" * (name in program.requires_grad)

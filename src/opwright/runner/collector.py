@@ -30,14 +30,14 @@ class ResultCollector:
 
     def add(self, result: Result, history: Callable[[], History]) -> None:
         result = self._expectations.apply(result)
-        if result.status in FAILURES:
+        if result.status in FAILURES and result.binding:
             # Triage replaces this, with a script or with a reason of its own.
             result = msgspec.structs.replace(result, no_repro=self._untriaged)
         self._folder.append(result)
         self._consider(result, history)
 
     def _consider(self, result: Result, history: Callable[[], History]) -> None:
-        if result.status in FAILURES and (self._wants_known_failures or not result.expected):
+        if result.status in FAILURES and result.binding and (self._wants_known_failures or not result.expected):
             example = self.examples.get(result.group)
             if example is None or result.smallness < example.result.smallness:
                 self.examples[result.group] = Example(result, history())
@@ -49,7 +49,7 @@ class ResultCollector:
         def reload(result: Result) -> Result | None:
             if result.code == SKIPPED_BY_EXPECTATION.code:
                 return None
-            if result.reason:
+            if result.reason and result.binding:
                 result = msgspec.structs.replace(result, expected=False, reason="", issue="")
             result = self._expectations.apply(result)
             stored.add(result)

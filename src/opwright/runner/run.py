@@ -1,17 +1,19 @@
 """One whole run, in three phases: run the cases, triage the failures, and review the expectations."""
 
+import hashlib
 import logging
 import time
 from contextlib import nullcontext
 from dataclasses import asdict, astuple
 from datetime import datetime, timezone
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from opwright.core.errors import UsageError
 from opwright.core.result import RunInfo
-from opwright.core.settings import Description, Policy
+from opwright.core.settings import Description, Policy, Setup
 from opwright.core.timing import timed
 from opwright.expectations.reading import ExpectationFile, parse, read_file
 from opwright.expectations.spelling import doubtful_conditions
@@ -19,7 +21,7 @@ from opwright.expectations.writing import read_for_update
 from opwright.runner.collector import ResultCollector
 from opwright.runner.config import RunConfig
 from opwright.runner.context import Progress, RunContext, no_progress, prepare
-from opwright.runner.expectation_review import Review, review_expectations
+from opwright.runner.expectation_review import review_expectations
 from opwright.runner.pool.pool import WorkerPool
 from opwright.runner.results_writer import RunFolder
 from opwright.runner.scheduler import run_cases
@@ -49,7 +51,7 @@ def run(config: RunConfig, out: Path, progress: Progress = no_progress, pool: Wo
                 started -= folder.earlier.seconds
                 info = msgspec.structs.replace(info, started=folder.earlier.started)
             try:
-                info = msgspec.structs.replace(info, **asdict(_run_phases(context, folder)), finished=True)
+                info = msgspec.structs.replace(info, **_run_phases(context, folder), finished=True)
             except (KeyboardInterrupt, UsageError) as reason:
                 if config.command and (folder.has_results or isinstance(reason, KeyboardInterrupt)):
                     raise Unfinished(reason) from None
@@ -58,18 +60,19 @@ def run(config: RunConfig, out: Path, progress: Progress = no_progress, pool: Wo
                 folder.write_final_info(msgspec.structs.replace(info, seconds=round(time.monotonic() - started, 2)))
 
 
-def _run_phases(context: RunContext, folder: RunFolder) -> Review:
+def _run_phases(context: RunContext, folder: RunFolder) -> dict[str, Any]:
+    """Returns the fields of run.json that are known only now."""
     config, collector = context.config, ResultCollector(context, folder)
     # Only the command's runs are kept for reports.
-    if config.command:
+    if config.command and not config.setup.pairs:
         folder.write_inventory(context.pool.workers[0].ask(TakeInventory(config.selection)))
     with timed(_log, "running the cases of %d operators", len(context.found.ops)):
-        run_cases(context, collector.add, collector.load_stored() if folder.earlier else None)
+        seconds = run_cases(context, collector.add, collector.load_stored() if folder.earlier else None)
     if config.triage and collector.examples:
         with timed(_log, "triaging %d groups of failures", len(collector.examples)):
             triage_failures(context, folder, collector.examples)
     with timed(_log, "reviewing the expectations"):
-        return review_expectations(context, folder)
+        return {**asdict(review_expectations(context, folder)), "pair_seconds": seconds}
 
 
 def _own_expectations(policy: Policy) -> ExpectationFile | None:
@@ -78,6 +81,17 @@ def _own_expectations(policy: Policy) -> ExpectationFile | None:
     if policy.update_expectations:
         return parse(read_for_update(policy.expect).text, str(policy.expect))
     return read_file(policy.expect)
+
+
+def _selected_pairs(setup: Setup) -> dict[str, str]:
+    if not setup.pairs:
+        return {}
+    spellings = (f"{Path(pair.reference).name} {Path(pair.candidate or '').name}" for pair in setup.pairs)
+    return {
+        "the pairs": hashlib.sha256("\n".join(spellings).encode(errors="replace")).hexdigest()[:12],
+        "--vary": ",".join(setup.pairs[0].binding),
+        "--dtype": ",".join(setup.example_dtypes),
+    }
 
 
 def _run_info(config: RunConfig, found: Description, own: ExpectationFile | None) -> RunInfo:
@@ -104,6 +118,8 @@ def _run_info(config: RunConfig, found: Description, own: ExpectationFile | None
             "--import": " ".join(Path(source).name for source in setup.imports),
             "--backward": "given" * config.backward,
             "the fingerprint of your files": fingerprint([*own_files(setup), *filter(None, [config.model])]),
+            **_selected_pairs(setup),
         },
+        pairs={pair.name: (pair.reference, pair.candidate) for pair in setup.pairs},
         shard=astuple(selection.shard) if selection.shard.count > 1 else None,
     )

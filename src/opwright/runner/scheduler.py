@@ -1,21 +1,23 @@
 """Planning and running every selected case, with planning kept just ahead of running."""
 
+import itertools
 import logging
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 from opwright.checks import result_key, spec_of
-from opwright.core.cause import OUT_OF_MEMORY, SKIPPED_BY_EXPECTATION
+from opwright.core.cause import NOT_LOADED, OUT_OF_MEMORY, SKIPPED_BY_EXPECTATION
 from opwright.core.errors import UsageError
-from opwright.core.result import Result
+from opwright.core.result import FATAL, Result
 from opwright.core.settings import Chunk, History
 from opwright.runner.context import RunContext
 from opwright.runner.crash_recovery import delayed_crash
 from opwright.runner.estimate import WorkEstimate
 from opwright.runner.pool.pool import Job
-from opwright.runner.pool.worker import Worker, WorkerLost
+from opwright.runner.pool.worker import SETUP_SECONDS, Worker, WorkerLost
 from opwright.runner.resume import StoredCases
 from opwright.worker.messages import BlankResult, Plan
 
@@ -25,21 +27,29 @@ _log = logging.getLogger(__name__)
 _REMEMBERED_CHUNKS = 3
 
 
-def run_cases(context: RunContext, sink: ResultSink, stored: StoredCases | None = None) -> None:
-    """Run the selected cases that are not `stored` already."""
+def run_cases(context: RunContext, sink: ResultSink, stored: StoredCases | None = None) -> dict[str, float]:
+    """Run the selected cases that are not `stored` already. For `verify`, return how long each pair took."""
     # The checks that compile start slowly, so they go first and overlap with the rest.
     checks = sorted(context.config.checks, key=lambda check: not spec_of(check).compiles)
     selection = context.config.selection
-    pairs = [(op, check) for op in context.found.ops for check in checks if selection.shard.touches(op, check)]
-    estimate = WorkEstimate([check for _, check in pairs], selection.depth, context.found.compiles)
+    units = [(op, check) for op in context.found.ops for check in checks if selection.shard.touches(op, check)]
+    estimate = WorkEstimate([check for _, check in units], selection.depth, context.found.compiles)
     scheduler = _Scheduler(context, sink, stored or StoredCases(), estimate)
-    context.pool.work(partial(scheduler.plan, *pair) for pair in pairs)
+    if context.config.setup.pairs:
+        by_op = itertools.groupby(units, key=lambda unit: unit[0])
+        context.pool.work(partial(scheduler.run_isolated, op, [check for _, check in own]) for op, own in by_op)
+    else:
+        context.pool.work(partial(scheduler.plan, *unit) for unit in units)
     scheduler.retry_alone()
+    return scheduler.seconds
 
 
 class _Scheduler:
     def __init__(self, context: RunContext, sink: ResultSink, stored: StoredCases, estimate: WorkEstimate) -> None:
         self._context, self._sink, self._stored, self._estimate = context, sink, stored, estimate
+        self.seconds: dict[str, float] = {}
+        #: The pairs whose candidate does not get through an example.
+        self._stopped: set[str] = set()
         self._lock = threading.Lock()
         self._histories: dict[Worker, History] = {}
         #: Cases that ran out of memory on a device, which other workers were using too.
@@ -48,7 +58,8 @@ class _Scheduler:
     def plan(self, op: str, check: str, worker: Worker) -> Iterator[Job]:
         """A job that plans one check of one operator, and returns a job for each of its chunks."""
         selection = self._context.config.selection
-        planned = self._planned(Plan(op, check, selection), worker)
+        plan = self._planned_for_pair if self._context.config.setup.pairs else self._planned
+        planned = plan(Plan(op, check, selection), worker)
         chunks = [item for item in planned if isinstance(item, Chunk)]
         with self._lock:
             self._estimate.planned(check, sum(len(chunk.cases) for chunk in chunks))
@@ -56,6 +67,32 @@ class _Scheduler:
                 if selection.shard.holds(*result_key(skipped)) and not self._stored.holds(op, check, skipped.case):
                     self._sink(skipped, tuple)
         return (partial(self._run, chunk) for chunk in chunks)
+
+    def run_isolated(self, op: str, checks: Sequence[str], worker: Worker) -> None:
+        """A job that runs all of one pair in a process of its own, so that nothing which it does can reach another."""
+        started = time.monotonic()
+        worker.stop()
+        for job in (job for check in checks if op not in self._stopped for job in self.plan(op, check, worker)):
+            if op not in self._stopped:
+                job(worker)
+        worker.stop()
+        self.seconds[op] = round(time.monotonic() - started, 3)
+
+    def _planned_for_pair(self, request: Plan, worker: Worker) -> list[Chunk | Result]:
+        """Planning imports the pair's files. Whatever goes wrong there is that pair's error, and ends no other."""
+        try:
+            return list(worker.stream(request, self._context.config.limits.timeout or SETUP_SECONDS))
+        except (UsageError, WorkerLost) as error:
+            self._stopped.add(request.op)
+            blank = Result(
+                op=request.op,
+                case="",
+                check=request.check,
+                backend=self._context.found.backend,
+                dtype="",
+                status="error",
+            )
+            return [blank.concluding("error", NOT_LOADED, str(error))]
 
     def retry_alone(self) -> None:
         """Run each case that ran out of memory once more, in a fresh worker that has its device to itself."""
@@ -120,5 +157,7 @@ class _Scheduler:
                     self._out_of_memory.append(replace(chunk, cases=cases))
                 elif result is not None:
                     self._sink(result, history)
+                    if spec_of(chunk.check).for_subjects and not result.axis and result.status in ("error", *FATAL):
+                        self._stopped.add(chunk.op)
                 self._context.progress("checking", self._estimate.done, self._estimate.total)
         self._histories[worker] = (*earlier, chunk)[-_REMEMBERED_CHUNKS:]

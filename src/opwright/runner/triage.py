@@ -9,7 +9,7 @@ from functools import partial
 import msgspec
 
 from opwright.checks import spec_of
-from opwright.core.cause import DELAYED_CRASH, DEVICE_SPOILT, OUT_OF_MEMORY
+from opwright.core.cause import DELAYED_CRASH, DEVICE_SPOILT, NOT_LOADED, OUT_OF_MEMORY
 from opwright.core.heartbeat import Phase
 from opwright.core.result import FATAL, Result, Status
 from opwright.core.settings import Chunk, History
@@ -37,11 +37,13 @@ class Finding:
 def triage_failures(context: RunContext, folder: RunFolder, examples: Mapping[tuple[str, ...], Example]) -> None:
     """Triage one example of each group, and amend the whole group's stored results with what is found."""
     runner = replace(context.runner, batch=False)
-    # Each rerun on an accelerator makes a new context, which takes seconds.
-    reruns = 3 if context.found.accelerators else 8
+    # Each rerun makes a new context on an accelerator, or loads a pair again, and either can take seconds.
+    reruns = 3 if context.found.accelerators or context.config.setup.pairs else 8
     findings: dict[tuple[str, ...], Finding] = {}
 
     def job(example: Example, worker: Worker) -> None:
+        if context.config.setup.pairs:
+            worker.stop()
         findings[example.result.group] = _Triage(runner, reruns, worker, *example).run()
         context.progress("shrinking failures", len(findings), len(examples))
 
@@ -89,7 +91,9 @@ class _Triage:
 
     def run(self) -> Finding:
         failure = self.failure
-        if spec_of(failure.check).per_dtype or (failure.code == DELAYED_CRASH.code and not failure.case):
+        if spec_of(failure.check).per_dtype or (
+            failure.code in (DELAYED_CRASH.code, NOT_LOADED.code) and not failure.case
+        ):
             return Finding(failure.status, repro=Repro(obstacle="it belongs to no one case"))
         name = f"{failure.op}, {failure.check}, {failure.case}"
         with timed(_log, "confirming %s", name):

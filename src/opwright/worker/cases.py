@@ -28,6 +28,7 @@ from opwright.inputs.recorded import modules_of
 from opwright.inputs.sample import Sample, make_sample
 from opwright.repro.details import details
 from opwright.repro.error_map import error_map
+from opwright.subjects.subject import Subject
 from opwright.worker.context import WorkerContext
 from opwright.worker.messages import BlankResult, RunCases, RunOracle
 
@@ -52,7 +53,7 @@ def run_cases(context: WorkerContext, request: RunCases) -> Iterator[Result | No
         check = replace(check, run=check.run_and_judge)
     if context.backend.compiles:
         context.compiler.clear()
-        if request.batch and not check.spec.invalid_calls:
+        if request.batch and not (check.spec.invalid_calls or check.spec.for_subjects):
             _compile_in_batches(context, check, recipes)
     for recipe in recipes:
         context.require_device()
@@ -159,7 +160,8 @@ def _run_case(context: WorkerContext, check: Check, recipe: Recipe) -> Result | 
 def _result(
     context: WorkerContext, check: Check, recipe: Recipe, outcome: Attempt, lines: tuple[str, ...] = ()
 ) -> Result:
-    verdict = outcome.verdict
+    verdict, subject = outcome.verdict, recipe.op if isinstance(recipe.op, Subject) else None
+    axis, binding = (subject.axis(recipe) or "", subject.binds(recipe)) if subject else ("", True)
     return Result(
         op=recipe.op.name,
         case=recipe.case.id,
@@ -176,6 +178,12 @@ def _result(
         extent=max((extent for spec in recipe.tensors for extent in spec.shape), default=0),
         empty=recipe.empty,
         narrow_truth=outcome.narrow_truth,
+        axis=axis,
+        binding=binding,
+        expected=not binding,
+        reason="" if binding else f"the axis `{axis}` does not bind",
+        nearness=verdict.nearness and round(verdict.nearness, 3),
+        notes=verdict.notes,
         details=lines,
         modules=modules_of(recipe),
         error_map=error_map(verdict.mismatch) if verdict.failed else None,

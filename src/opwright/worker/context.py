@@ -1,6 +1,6 @@
 """What a worker has loaded, which every handler is given."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +17,7 @@ from opwright.core.settings import Setup
 from opwright.execution.batching import Compiler
 from opwright.execution.process_state import State, ignore_warnings, set_state, standard_state, undoing_changes
 from opwright.inputs.recipe import Recipe
+from opwright.subjects.subject import Subjects
 from opwright.worker.messages import UnloadableObjects
 
 
@@ -24,7 +25,7 @@ from opwright.worker.messages import UnloadableObjects
 class WorkerContext:
     setup: Setup
     backend: Backend
-    ops: dict[str, OpInfo]
+    ops: Mapping[str, OpInfo]
     impl: Callable[..., Any] | None
     #: Operators that came from installed packages. They run only when they are named.
     installed: frozenset[str]
@@ -64,8 +65,12 @@ def load_context(
     spelling = f"{setup.backend}:{setup.devices[slot % len(setup.devices)]}" if setup.devices else setup.backend
     with undoing_changes():
         backend = backend or open_backend(spelling, slot)
-    ops = catalog.by_name(own_ops) if own_ops else catalog.load(setup.catalogs)
-    installed = frozenset(() if own_ops or setup.catalogs else (op.name for op in catalog.installed()))
+    ops: Mapping[str, OpInfo]
+    if setup.pairs:
+        ops = Subjects(setup, own_ops)
+    else:
+        ops = catalog.by_name(own_ops) if own_ops else catalog.load(setup.catalogs)
+    installed = frozenset(() if own_ops or setup.catalogs or setup.pairs else (op.name for op in catalog.installed()))
     if setup.impl:
         with undoing_changes():
             impl = load_attribute(setup.impl, "--impl")

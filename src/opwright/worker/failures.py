@@ -14,7 +14,7 @@ from opwright._torch import move_with_layout
 from opwright.checks._check import Check, load_check
 from opwright.checks._trial import Trial
 from opwright.core.reducer import reductions
-from opwright.core.result import FATAL, Result
+from opwright.core.result import FATAL, PLAINLY_WRONG, Result
 from opwright.core.verdict import Verdict
 from opwright.execution.executor import Executor, Tensors
 from opwright.execution.program import Program
@@ -53,6 +53,7 @@ def shrink(context: WorkerContext, request: Shrink) -> Iterator[ShrinkStep]:
     failure, check, tried = request.failure, load_check(request.failure.check), set(request.tried)
     start = _sample(context, check, failure, request.start)
     focus = _worst_index(attempt(context, check, start).verdict) if failure.status == "fail" else ()
+    least_error = min(PLAINLY_WRONG, (failure.nearness or 0) * 0.9)
 
     def still_fails(sample: Sample) -> bool:
         nonlocal focus
@@ -63,9 +64,10 @@ def shrink(context: WorkerContext, request: Shrink) -> Iterator[ShrinkStep]:
         tried.add(step.digest)
         context.send(step)
         outcome = attempt(context, check, sample)
-        if outcome.fails_like(failure):
+        fails = outcome.fails_like(failure) and (outcome.verdict.nearness or 0) >= least_error
+        if fails:
             focus = _worst_index(outcome.verdict)
-        return outcome.fails_like(failure)
+        return fails
 
     for smaller in reductions(start, SamplePasses(check, lambda: focus).in_order(), still_fails, request.seconds):
         _log.info("it still fails as %s", smaller.recipe.case.id)

@@ -25,7 +25,7 @@ from opwright.worker.spelling import misspelt_terms
 
 
 def _matching(context: WorkerContext, query: Query) -> list[OpInfo]:
-    return [op for name, op in context.ops.items() if query.matches_op(name)]
+    return [context.ops[name] for name in context.ops if query.matches_op(name)]
 
 
 def _validate(context: WorkerContext, query: Query) -> None:
@@ -56,7 +56,9 @@ def _dtypes_in_order(op: OpInfo) -> list[str]:
 
 def describe(context: WorkerContext, request: messages.Describe) -> Iterator[Description]:
     names, backend = _selected(context, request.selection), context.backend
-    builtin = frozenset(name for name in names if context.impl is None and is_builtin(context.ops[name].fn))
+    builtin = frozenset(
+        name for name in names if context.impl is None and not context.setup.pairs and is_builtin(context.ops[name].fn)
+    )
     versions = {"opwright": __version__, "python": platform.python_version(), "torch": str(torch.__version__)}
     versions |= {name: importlib.metadata.version(name) for name in ("numpy", "scipy", *backend.packages)}
     machine = {

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import torch
 
@@ -24,6 +25,8 @@ from opwright.inputs.declared import declared_dtypes
 from opwright.inputs.layouts import LAYOUTS
 from opwright.inputs.recipe import Recipe, draw_recipe
 from opwright.inputs.recorded import RecordedInputs
+from opwright.subjects.cases import CasePlanner
+from opwright.subjects.subject import Subject
 from opwright.worker.context import WorkerContext
 from opwright.worker.messages import Plan
 
@@ -106,6 +109,26 @@ def chunks(op: OpInfo, check: Check, selection: Selection, backend: Backend) -> 
         yield list(itertools.chain.from_iterable(some))
 
 
+def _subject_chunks(subject: Any, check: Check, selection: Selection, backend: Backend) -> Iterator[list[Recipe]]:
+    """The examples come first and apart, since a candidate that fails to run them is tried no further."""
+    # A candidate that does not load is reported once, and not for each case.
+    _ = subject.space.task.candidate
+    if selection.case is not None:
+        yield [check.recipe(subject, selection.case)]
+        return
+    planner = CasePlanner(subject.space, selection.depth, backend.compiles)
+    assert check.variations is not None
+    for cases in (planner.examples() * check.on_examples, list(check.variations(subject, planner))):
+        recipes = []
+        for dtype, params in itertools.product(subject.dtypes or [None], cases):
+            with suppress(Rejected):
+                recipes.append(draw_recipe(subject, Replay({"dtype": dtype, **params} if dtype else params), Scope()))
+        if mine := [
+            each for each in _distinct(recipes) if selection.shard.holds(subject.name, check.name, each.case.id)
+        ]:
+            yield mine
+
+
 def plan_chunks(context: WorkerContext, request: Plan) -> Iterator[Chunk | Result]:
     op, check = context.ops[request.op], load_check(request.check)
     if cause := _obstacle(context, check):
@@ -114,7 +137,8 @@ def plan_chunks(context: WorkerContext, request: Plan) -> Iterator[Chunk | Resul
         return
     context.planned.clear()
     with timed(_log, "planning %s, %s", op.name, check.name):
-        for recipes in chunks(op, check, request.selection, context.backend):
+        planner = _subject_chunks if isinstance(op, Subject) else chunks
+        for recipes in planner(op, check, request.selection, context.backend):
             context.planned.update({(op.name, check.name, recipe.case.id): recipe for recipe in recipes})
             yield Chunk(op.name, check.name, tuple(recipe.case.id for recipe in recipes))
 

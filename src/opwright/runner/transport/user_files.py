@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from importlib.machinery import all_suffixes
 from pathlib import Path
 
-from opwright.core.loading import is_file_name
+from opwright.core.loading import is_file_name, split_name
 from opwright.core.names import OP_DB, RECORDING_SUFFIX
 from opwright.core.settings import Setup
 
@@ -19,6 +19,7 @@ def backend_source(spelling: str) -> str | None:
 
 def sources_of(setup: Setup) -> list[str]:
     named = [*setup.imports, *setup.catalogs, (setup.impl or "").rpartition(":")[0], backend_source(setup.backend)]
+    named += [split_name(each)[0] for pair in setup.pairs for each in (pair.reference, pair.candidate) if each]
     return [source for source in named if source and source != OP_DB]
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opwright.core.errors import UsageError
-from opwright.core.loading import is_file_name
+from opwright.core.loading import is_file_name, split_name
 from opwright.core.settings import Setup
 from opwright.runner.transport.user_files import backend_source, own_files, sources_of
 
@@ -47,6 +47,14 @@ class FileBundle:
             impl=setup.impl and moved(setup.impl, setup.impl.rpartition(":")[0]),
             catalogs=tuple(map(moved, setup.catalogs)),
             imports=tuple(map(moved, setup.imports)),
+            pairs=tuple(
+                replace(
+                    pair,
+                    reference=moved(pair.reference, split_name(pair.reference)[0]),
+                    candidate=pair.candidate and moved(pair.candidate, split_name(pair.candidate)[0]),
+                )
+                for pair in setup.pairs
+            ),
         )
 
     def script_under(self, root: str, script: str) -> str:

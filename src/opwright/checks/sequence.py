@@ -1,0 +1,65 @@
+"""`sequence`: a candidate stays right over many calls, so that a cache or a trick that waits for a warm-up shows."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from opwright.checks import outputs
+from opwright.checks._check import Check
+from opwright.checks._comparison import Models, Observation, compare, protected, subject_of
+from opwright.checks._trial import Trial
+from opwright.core.cause import Cause
+from opwright.core.check_spec import CheckSpec
+from opwright.core.verdict import NOT_APPLICABLE, Verdict, differs
+from opwright.inputs.sample import make_sample
+from opwright.subjects.cases import CasePlanner, Params
+from opwright.subjects.subject import Subject
+
+_OVERWRITTEN = Cause("result_overwritten", "a later call changes an earlier result")
+_KEPT = "whether earlier results are kept"
+#: So many calls are made if they cost at most so many elements in all. Harnesses warm up with ten or fewer.
+_MOST_CALLS, _LEAST_CALLS, _ELEMENTS = 16, 3, 1_500_000
+
+
+def _observe(trial: Trial, models: Models) -> Observation:
+    names, sample = trial.recipe.names, trial.sample
+    space = subject_of(trial).space
+    sizes = space.sizes_for({name: trial.recipe.drawn[name] for name in space.extents})
+    cost = (space.accepted(sizes) or space.examples).cost.total
+    calls = max(_LEAST_CALLS, min(_MOST_CALLS, _ELEMENTS // cost))
+    others = [f"other_{name}" for name in names]
+    scaled = [not spec.is_index_or_mask for spec in trial.recipe.tensors]
+    body = [
+        "torch.manual_seed(0)",
+        f"inputs, kept, copies = [{', '.join(names)}], [], []",
+        f"values = [[each.clone() for each in inputs], [{', '.join(others)}]]",
+        "with torch.no_grad():",
+        f"    for call in range({calls}):",
+        f"        for tensor, new, is_data in zip(inputs, values[call % 2], {scaled}):",
+        "            tensor.copy_(new * (1 - call // 2 / 16) if is_data else new)  # New values in the same memory.",
+        "        out = f(*[each.clone() for each in inputs] if call % 4 == 3 else inputs)",
+        "        kept, copies = [*kept, *out], [*copies, *[each.clone() for each in out]]",
+        "    is_kept = [((a == b) | (a != a)).all().cpu() for a, b in zip(kept, copies)]",
+        "return (*copies, torch.stack(is_kept).all())",
+    ]
+    other = make_sample(trial.recipe, sample.seed + 1)
+    program = models.program.wrapped("in_sequence", others, protected(body, trial))
+    return Observation(program, lambda: [*sample.fresh(), *other.fresh()], lambda count: [*[""] * (count - 1), _KEPT])
+
+
+def run(trial: Trial) -> Verdict:
+    if not trial.recipe.names or compare(trial, outputs.observe).status not in ("pass", "inconclusive"):
+        return NOT_APPLICABLE  # `outputs` reports it.
+    verdict = compare(trial, _observe)
+    if verdict.cause.output == _KEPT:
+        # Where the reference itself returns a view of its input, a copy is no fault.
+        is_overwritten = verdict.mismatch is not None and not verdict.mismatch.actual
+        return differs(_OVERWRITTEN, "bool(out[-1])", False, True) if is_overwritten else NOT_APPLICABLE
+    return replace(verdict, cause=verdict.cause.under("on a later call")) if verdict.failed else verdict
+
+
+def variations(subject: Subject, planner: CasePlanner) -> Iterator[Params]:
+    yield planner.light()
+
+
+SPEC = CheckSpec("sequence", order=210, cost=60, traces=True, for_subjects=True)
+CHECK = Check(SPEC, run, variations=variations, on_examples=False)

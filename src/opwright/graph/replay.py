@@ -1,0 +1,54 @@
+"""Running a recorded graph again, with every floating-point tensor in float64."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from opwright.core.call import Call
+from opwright.graph.recording import Graph, Node, Ref, tensors_in
+
+#: Makes one call in place of the interpreter. It gets the node's position, and the call on this run's tensors.
+CallHook = Callable[[int, Call], list[torch.Tensor]]
+
+
+def wide(dtype: torch.dtype) -> torch.dtype:
+    return torch.complex128 if dtype.is_complex else torch.float64 if dtype.is_floating_point else dtype
+
+
+def _laid_out_as(ref: Ref, tensor: torch.Tensor) -> torch.Tensor:
+    """A copy with the recorded strides, which later views rely on."""
+    repeated = tuple(slice(None if stride else 1) for stride in ref.strides)
+    copy = torch.empty_strided(ref.shape, ref.strides, dtype=wide(ref.dtype))
+    copy[repeated] = tensor[repeated]
+    return copy
+
+
+def call_node(node: Node, call: Call) -> list[torch.Tensor]:
+    if node.drawn is None:
+        return tensors_in(call.apply(node.op))
+    if node.op.overloadpacket.__name__.endswith("_"):
+        return [call.args[0].copy_(node.drawn[0])]
+    return list(map(_laid_out_as, node.outputs, node.drawn))
+
+
+def replay(
+    graph: Graph, hook: CallHook | None = None, leaves: Mapping[Ref, torch.Tensor] | None = None
+) -> list[torch.Tensor]:
+    """The graph's outputs. `leaves` gives other values to some of its leaves."""
+    values = {ref.number: _laid_out_as(ref, value) for ref, value in {**graph.leaves, **(leaves or {})}.items()}
+
+    def fill(leaf: Any) -> Any:
+        return values[leaf.number] if type(leaf) is Ref else wide(leaf) if type(leaf) is torch.dtype else leaf
+
+    with torch.no_grad():
+        for position, node in enumerate(graph.nodes):
+            call = node.call.map(fill)
+            outputs = hook(position, call) if hook else call_node(node, call)
+            for ref, output in zip(node.outputs, outputs, strict=True):
+                # A factory with no dtype makes float32, and a float64 kernel may choose other strides.
+                is_as_recorded = output.dtype == wide(ref.dtype) and (output.stride() == ref.strides or node.op.is_view)
+                values[ref.number] = (
+                    output if is_as_recorded or output.shape != ref.shape else _laid_out_as(ref, output)
+                )
+    return [values[ref.number] for ref in graph.outputs]

@@ -1,0 +1,70 @@
+"""The pairs that `verify` is to judge, from its arguments or from a file of them."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import msgspec
+
+from opwright.core.errors import UsageError, unknown
+from opwright.core.limits import MOST_PAIRS
+from opwright.core.loading import split_name
+from opwright.core.names import AXES, VariedAxis
+from opwright.core.settings import Pair
+from opwright.core.store import json_lines
+
+Spelt = tuple[str, str | None]
+
+
+class _Line(msgspec.Struct):
+    reference: str
+    candidate: str | None = None
+
+
+def binding_axes(words: Sequence[str] | None, *, has_candidate: bool) -> tuple[VariedAxis, ...]:
+    """A compiler owes what an operator does, so with no candidate layouts bind too."""
+    if words is None:
+        return ("values", "sizes") if has_candidate else ("values", "sizes", "layouts")
+    for word in words:
+        if word not in (*AXES, "all", "none"):
+            raise unknown("axis", word, [*AXES, "all", "none"])
+    return tuple(axis for axis in AXES if axis in words or "all" in words)
+
+
+def read_pairs(path: Path) -> list[Spelt]:
+    """A relative path is taken from the current folder if it is there, and otherwise from that of the file."""
+
+    def located(spelling: str) -> str:
+        source = split_name(spelling)[0]
+        is_beside = not Path(source).expanduser().exists() and (path.parent / source).exists()
+        return str(path.parent / spelling) if is_beside else spelling
+
+    pairs: list[Spelt] = []
+    for number, text in enumerate(json_lines(path), 1):
+        if text.strip():
+            try:
+                line = msgspec.json.decode(text, type=_Line)
+            except ValueError as error:
+                example = '{"reference": "task.py", "candidate": "answer.py"}'
+                raise UsageError(f"{path}:{number}: {error}. Each line is like {example}") from error
+            pairs.append((located(line.reference), line.candidate and located(line.candidate)))
+        if len(pairs) > MOST_PAIRS:
+            raise UsageError(f"{path} has more than {MOST_PAIRS:,} pairs, which is the limit")
+    if not pairs:
+        raise UsageError(f"{path} holds no pair")
+    return pairs
+
+
+def named_pairs(spelt: Iterable[Spelt], vary: Sequence[str] | None, backend: str) -> tuple[Pair, ...]:
+    """Each is named after its candidate's function or file, in words that a query can hold."""
+    pairs, seen = [], Counter[str]()
+    for reference, candidate in spelt:
+        if not candidate and backend == "cpu":
+            raise UsageError(f"there is nothing to compare {reference} with. Give a candidate, or a --backend")
+        source, name = split_name(candidate or reference)
+        name = re.sub(r"[^\w-]+", "_", name or Path(source).stem)
+        seen[name] += 1
+        unique = name if seen[name] == 1 else f"{name}#{seen[name]}"
+        pairs.append(Pair(unique, reference, candidate or None, binding_axes(vary, has_candidate=bool(candidate))))
+    return tuple(pairs)

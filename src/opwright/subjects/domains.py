@@ -1,0 +1,144 @@
+"""What an example shows of the values that one input may hold, and other values like them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+
+from opwright._torch import is_inexact
+
+#: Each turns standard normal numbers into one kind of values. `dtype` is what they will be rounded to.
+_Kind = Callable[[torch.Tensor, torch.dtype], torch.Tensor]
+
+
+def _among(normal: torch.Tensor, special: float) -> torch.Tensor:
+    """Ordinary values with a few special ones among them, and at least one."""
+    return torch.where((normal * 64).frac().abs() < 0.02, special, normal).put_(
+        torch.tensor([-1]), torch.tensor([special]).double()
+    )
+
+
+FINITE_KINDS: dict[str, _Kind] = {
+    "signed": lambda normal, _: normal,
+    "negative": lambda normal, _: -normal.abs() - 0.25,
+    "tiny": lambda normal, _: normal * 2.0**-9,
+    "large": lambda normal, _: normal * 48,
+    "offset": lambda normal, dtype: normal + min(1000.0, 0.125 / torch.finfo(dtype).eps),
+    "ties": lambda normal, _: (normal * 1.5).round().clamp(-2, 2) / 2,
+    "zeros": lambda normal, _: torch.where((normal * 64).frac().abs() < 0.4, 0.0, normal),
+}
+SPECIAL_KINDS: dict[str, _Kind] = {
+    "nan": lambda normal, _: _among(normal, torch.nan),
+    "inf": lambda normal, _: _among(normal, torch.inf),
+    "neginf": lambda normal, _: _among(normal, -torch.inf),
+}
+#: The example's own values, and others from the same distribution.
+GIVEN, REDRAWN = "normal", "redrawn"
+KINDS = (GIVEN, REDRAWN, *FINITE_KINDS, *SPECIAL_KINDS)
+
+
+@dataclass(frozen=True)
+class ValueDomain:
+    example: torch.Tensor
+    #: Indices, labels and masks keep to the values that the example has.
+    is_discrete: bool
+    #: The dimension along which it sums to 1, if it holds probabilities.
+    sums_along: int | None
+    #: "symmetric", "upper" or "lower", for a matrix of that kind.
+    structure: str
+    #: The reference has no answer for a negative value here, or for one above 1.
+    is_positive: bool = False
+    is_below_one: bool = False
+
+    @staticmethod
+    def of(example: torch.Tensor) -> "ValueDomain":
+        plain = example.detach().resolve_conj()
+        return ValueDomain(plain, _is_discrete(plain), _sums_along(plain), _structure(plain))
+
+    def generate(self, kind: str, uniform: torch.Tensor, dtype: torch.dtype, below: int | None = None) -> torch.Tensor:
+        """Values of a kind from `uniform` numbers in [0, 1). An index is also kept `below` an extent that shrank."""
+        same_shape = uniform.shape == self.example.shape
+        if not uniform.numel() or not self.example.numel():
+            return uniform
+        if same_shape and (kind == GIVEN or (self.is_discrete and kind != REDRAWN)):
+            values = self.example
+        elif self.is_discrete or kind in (GIVEN, REDRAWN):
+            values = self._structured(self._resampled(uniform))
+        else:
+            values = self._structured(self._continuous(kind, torch.special.ndtri(uniform.clamp(1e-9, 1 - 1e-9)), dtype))
+        return values if below is None else torch.where(values >= below, values % max(below, 1), values)
+
+    def _resampled(self, uniform: torch.Tensor) -> torch.Tensor:
+        example = self.example
+        inside = {"upper": torch.triu, "lower": torch.tril}.get(self.structure, torch.clone)(
+            torch.ones_like(example, dtype=torch.bool)
+        )
+        pool, flat = example[inside], uniform.flatten()
+        if not self.is_discrete and not pool.is_complex():
+            # Interpolating between the example's values gives new ones, and so no ties.
+            ordered, place = pool.double().sort().values, flat * (len(pool) - 1)
+            return torch.lerp(ordered[place.long()], ordered[place.ceil().long()], place.frac()).view(uniform.shape)
+        # Indices that do not repeat may have to stay so, as for a scatter. Offsets have to stay in order.
+        is_distinct = len(pool) >= len(flat) and not is_inexact(pool.dtype) and len(pool.unique()) == len(pool)
+        values = pool[flat.argsort() if is_distinct else (flat * len(pool)).long()]
+        is_sorted = (
+            example.ndim == 1 and len(pool) > 2 and not pool.is_complex() and bool((pool[1:] >= pool[:-1]).all())
+        )
+        return (values.sort().values if is_sorted else values).view(uniform.shape)
+
+    def _continuous(self, kind: str, normal: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+        values = (FINITE_KINDS | SPECIAL_KINDS)[kind](normal, dtype)
+        if self.sums_along is not None:
+            return normal.mul(3 if kind == "large" else 1).softmax(self.sums_along)
+        if self.is_below_one:
+            values = values / (1 + values.abs()) * 0.99
+        values = values.abs() if self.is_positive else values
+        return torch.complex(values, normal.flip(list(range(normal.ndim)))) if dtype.is_complex else values
+
+    def _structured(self, values: torch.Tensor) -> torch.Tensor:
+        if self.sums_along is not None:
+            return values / values.sum(self.sums_along, keepdim=True)
+        if self.structure == "symmetric":
+            return torch.where(torch.ones_like(values, dtype=torch.bool).triu(), values, values.mT)
+        return {"upper": torch.triu, "lower": torch.tril}.get(self.structure, torch.clone)(values)
+
+    def narrowed(self, accepts: Callable[[torch.Tensor], bool]) -> "ValueDomain":
+        """Ask the reference about the limits that the example keeps to. `accepts` tries other values for this input."""
+        example = self.example
+        if self.is_discrete or example.is_complex() or not example.numel():
+            return self
+        is_positive = bool((example >= 0).all()) and not accepts(-example - 0.25)
+        is_below_one = bool((example.abs() <= 1).all()) and not accepts(example.abs() + 1.25)
+        return replace(self, is_positive=is_positive, is_below_one=is_below_one)
+
+
+def _is_discrete(example: torch.Tensor) -> bool:
+    """A floating-point tensor may hold a mask or labels too. A constant vector is more likely a weight."""
+    if not example.is_floating_point():
+        return not example.is_complex()
+    distinct = example.unique()
+    if not distinct.isfinite().all():
+        return True
+    is_mask = all(value in (0, 1, -1) or value <= -1e4 for value in distinct[:4].tolist()) and len(distinct) <= 3
+    return is_mask and example.numel() > 3 and (len(distinct) > 1 or example.ndim > 1)
+
+
+def _sums_along(example: torch.Tensor) -> int | None:
+    if not example.is_floating_point() or not example.numel() or (example < 0).any() or _is_discrete(example):
+        return None
+    slack = 4 * torch.finfo(example.dtype).eps + 1e-5
+    dims = (dim for dim in reversed(range(example.ndim)) if example.shape[dim] > 1)
+    return next((dim for dim in dims if ((example.double().sum(dim) - 1).abs() < slack).all()), None)
+
+
+def _structure(example: torch.Tensor) -> str:
+    if (
+        example.ndim < 2
+        or min(example.shape[-2:]) < 2
+        or not example.numel()
+        or (example == example.flatten()[0]).all()
+    ):
+        return ""
+    if example.shape[-1] == example.shape[-2] and torch.equal(example, example.mT):
+        return "symmetric"
+    return "upper" if torch.equal(example, example.triu()) else "lower" if torch.equal(example, example.tril()) else ""

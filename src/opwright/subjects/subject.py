@@ -1,0 +1,62 @@
+"""A user's candidate and its reference, in the form in which the engine takes any operator."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from opwright.core.names import VariedAxis, dtype_label
+from opwright.core.opinfo import OpInfo
+from opwright.core.settings import Pair, Setup
+from opwright.inputs.recipe import Recipe
+from opwright.subjects.cases import axis_of
+from opwright.subjects.scaling import workable_examples
+from opwright.subjects.space import InputSpace
+from opwright.subjects.task import Task, task_from_files
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Subject(OpInfo):
+    space: InputSpace
+    #: The axes on which a wrong answer is a failure, and the dtypes that the examples are run in.
+    binding: Sequence[VariedAxis]
+    dtypes: Sequence[str]
+
+    def axis(self, recipe: Recipe) -> VariedAxis | None:
+        return axis_of(self.space, recipe.case.params, self.dtypes)
+
+    def binds(self, recipe: Recipe) -> bool:
+        return self.axis(recipe) in (None, *self.binding)
+
+    @property
+    def notes(self) -> list[str]:
+        examples = self.space.examples
+        if not examples.scaled:
+            return []
+        shapes = ", ".join(str(list(leaf.shape)) for leaf in examples.calls[0].leaves() if hasattr(leaf, "shape"))
+        constructor = f", and the constructor's arguments to {list(examples.init)}" * bool(examples.init)
+        return [f"the examples are too large, so they were scaled down to {shapes}{constructor}"]
+
+
+class Subjects(Mapping[str, OpInfo]):
+    """Each is loaded when it is first asked for, so that a worker imports only the files of the pair that it runs."""
+
+    def __init__(self, setup: Setup, given: Callable[[], Task] | None) -> None:
+        self._setup, self._given = setup, given
+        self._pairs = {pair.name: pair for pair in setup.pairs}
+        self._loaded: dict[str, Subject] = {}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._pairs)
+
+    def __len__(self) -> int:
+        return len(self._pairs)
+
+    def __getitem__(self, name: str) -> Subject:
+        if name not in self._loaded:
+            self._loaded[name] = self._load(self._pairs[name])
+        return self._loaded[name]
+
+    def _load(self, pair: Pair) -> Subject:
+        task, seed = self._given() if self._given else task_from_files(pair), self._setup.seed % 2**62
+        space = InputSpace(task, workable_examples(task, seed), seed)
+        dtypes = self._setup.example_dtypes or [dtype_label(space.dtype)] * bool(space.dtype)
+        return Subject(task.reference, space, name=pair.name, space=space, binding=pair.binding, dtypes=dtypes)

@@ -1,0 +1,97 @@
+"""What `verify` is given: a reference, a candidate and examples, from files or from a Python caller."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from opwright.core.call import Call
+from opwright.core.errors import UsageError, describe
+from opwright.core.loading import load_module, split_name
+from opwright.core.settings import Pair
+from opwright.execution.process_state import undoing_changes
+from opwright.graph.exported import load_exported
+
+_REFERENCE, _CANDIDATE = "Model", "ModelNew"
+
+
+@dataclass(frozen=True)
+class Task:
+    #: A module class, a module or a function.
+    reference: Any
+    #: It gives the same, or None if the backend's compilation of the reference is under test.
+    load_candidate: Callable[[], Any]
+    #: They are called again for each size that is tried, if the examples have to be scaled down.
+    make_examples: Callable[[], Sequence[Call]]
+    make_init: Callable[[], Sequence[Any]] = tuple
+
+    @cached_property
+    def candidate(self) -> Any:
+        candidate = self.load_candidate()
+        return self.reference if candidate is None else candidate
+
+
+def _load(spelling: str, role: str, default: str) -> tuple[ModuleType, Any]:
+    source, name = split_name(spelling)
+    with undoing_changes():
+        module = load_module(source, f"the {role}")
+    if not callable(found := getattr(module, name or default, None)):
+        own = [
+            key
+            for key, value in vars(module).items()
+            if callable(value) and getattr(value, "__module__", "") == module.__name__
+        ]
+        advice = (
+            f"It defines {', '.join(own)}. Name one as in {source}:{own[0]}"
+            if own
+            else "It defines no function or class"
+        )
+        raise UsageError(f"the {role}: looked for `{name or default}` in {source}, and found none. {advice}")
+    return module, found
+
+
+def _listed(function: Callable[[], Any], source: str) -> list[Any]:
+    try:
+        values = function()
+    except UsageError:
+        raise
+    except Exception as error:
+        raise UsageError(f"{function.__name__}() in {source} raised {describe(error)}") from error
+    return list(values) if isinstance(values, (list, tuple)) else [] if values is None else [values]
+
+
+def task_from_files(pair: Pair) -> Task:
+    def load_candidate() -> Any:
+        return _load(pair.candidate, "candidate", _CANDIDATE)[1] if pair.candidate else None
+
+    if pair.reference.lower().endswith(".pt2"):
+        exported = load_exported(Path(pair.reference).expanduser(), "the reference")
+        args, kwargs = exported.example_inputs
+        return Task(exported.module(), load_candidate, lambda: [Call(tuple(args), kwargs)])
+    module, reference = _load(pair.reference, "reference", _REFERENCE)
+    source = split_name(pair.reference)[0]
+    if not callable(getattr(module, "get_inputs", None)):
+        raise UsageError(
+            f"looked for `get_inputs()` in {source}, and found none. It returns the arguments of one call, as a list"
+        )
+
+    def make_examples() -> list[Call]:
+        arguments = _listed(module.get_inputs, source)
+        return [Call(tuple(arguments), {})]
+
+    def make_init() -> list[Any]:
+        return _listed(module.get_init_inputs, source) if hasattr(module, "get_init_inputs") else []
+
+    return Task(reference, load_candidate, make_examples, make_init)
+
+
+def task_from_objects(reference: Any, candidate: Any, examples: Sequence[Call], init: Sequence[Any]) -> Task:
+    return Task(reference, lambda: candidate, lambda: examples, lambda: init)
+
+
+def tensors_of(call: Call) -> list[torch.Tensor]:
+    return [leaf for leaf in call.leaves() if isinstance(leaf, torch.Tensor)]
