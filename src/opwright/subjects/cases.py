@@ -107,7 +107,7 @@ class CasePlanner:
     def _accepted_multiple(self, name: str, size: int) -> int:
         """An extent may have to be a multiple of a number of groups or heads. Each of those is then ragged instead."""
         multiples = (size * factor for factor in (1, 2, 4, 8, 16) if size * factor <= 256)
-        return next((each for each in multiples if self._cost({name: each}) is not None), size)
+        return next((each for each in multiples if self._cost({**self._light, name: each}) is not None), size)
 
     def sizes(self) -> Iterator[Params]:
         extents, more = self._space.extents, {VALUES: "signed"}
