@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from opwright._testing.api import check, suite
     from opwright._testing.verifying import assert_close, verify
+    from opwright._testing.watching import watch_kernels
     from opwright.catalog.models import from_model
     from opwright.core.backend import Arithmetic, Backend, Compiled, Evidence, stage
     from opwright.core.call import OMIT, call
@@ -31,11 +32,13 @@ __all__ = [
     "Arithmetic", "Backend", "Compiled", "Domain", "Draw", "Evidence", "OpInfo", "UsageError",
     "assert_close", "bitwise", "by_case", "call", "check", "close", "distribution", "exact", "from_model", "normwise",
     "opinfo", "pointwise", "properties", "rounded", "selection", "shaped", "stage", "suite", "verify",
+    "watch_kernels",
 ]  # fmt: skip
 
 _HOMES = {
     "_testing.api": "check suite",
     "_testing.verifying": "assert_close verify",
+    "_testing.watching": "watch_kernels",
     "catalog.models": "from_model",
     "core.backend": "Arithmetic Backend Compiled Evidence stage",
     "core.call": "OMIT call",

@@ -5,7 +5,7 @@ Slow imports happen inside the functions that need them.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -223,3 +223,35 @@ def running_autograd_number() -> int | None:
     """The number of the node whose backward is running."""
     node = torch._C._current_autograd_node()
     return None if node is None else node._sequence_nr()
+
+
+@contextmanager
+def without_modes() -> Iterator[None]:
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        yield
+
+
+@contextmanager
+def function_mode_in_backward(mode: Callable[[], Any]) -> Iterator[None]:
+    """A function mode is off while it handles `torch.autograd.grad`, and so in every `backward` that this runs."""
+    original = torch.autograd._engine_run_backward
+
+    def run_backward(*args: Any, **kwargs: Any) -> Any:
+        with mode():
+            return original(*args, **kwargs)
+
+    torch.autograd._engine_run_backward = run_backward
+    try:
+        yield
+    finally:
+        torch.autograd._engine_run_backward = original
+
+
+def backend_kernel(op: Any, args: Sequence[Any], *, as_cuda: bool) -> Callable[..., Any] | None:
+    """A custom operator's own kernel, for a dispatch mode that is to see inside it. With `as_cuda`, that for CUDA."""
+    tensors = [leaf for leaf in tree_leaves(args) if isinstance(leaf, torch.Tensor)] if is_custom_op(op) else []
+    if not tensors or any(each.layout != torch.strided or each.is_quantized for each in tensors):
+        return None
+    keys = torch._C.DispatchKey
+    is_cuda = tensors[0].is_cuda or (as_cuda and op.has_kernel_for_dispatch_key(keys.CUDA))
+    return partial(op._op_dk, keys.CUDA if is_cuda else keys.CPU) if is_cuda or tensors[0].is_cpu else None

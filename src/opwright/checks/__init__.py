@@ -33,8 +33,9 @@ PLAIN_CALL_CHECKS = tuple(name for name, spec in SPECS.items() if spec.plain_cal
 SUPPORT_CHECKS = tuple(name for name, spec in SPECS.items() if spec.per_dtype)
 
 
-def subject_checks(*, backward: bool) -> tuple[str, ...]:
-    return tuple(name for name, spec in SPECS.items() if spec.for_subjects and spec.backward <= backward)
+def subject_checks(*, backward: bool, times: bool = False) -> tuple[str, ...]:
+    specs = (spec for spec in SPECS.values() if spec.for_subjects)
+    return tuple(spec.name for spec in specs if spec.backward <= backward and spec.times <= times)
 
 
 def spec_of(name: str) -> CheckSpec:

@@ -1,6 +1,7 @@
 """Running one program with a user's candidate and then with its reference, and judging the two."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -9,9 +10,10 @@ import torch
 
 from opwright._torch import POISONING_EMPTY_SOURCE, is_inexact
 from opwright.checks._trial import Trial
-from opwright.core.cause import Cause
+from opwright.core.cause import FELL_BACK, LEFT_TO_TORCH, MEMORY_FAULTS, Cause
 from opwright.core.errors import describe
 from opwright.core.verdict import NOT_APPLICABLE, EarlyVerdict, Mismatch, Verdict
+from opwright.execution.cuda_on_cpu import cuda_on_cpu
 from opwright.execution.executor import Outcome, Tensors
 from opwright.execution.program import Program, literal
 from opwright.graph.recording import record
@@ -72,6 +74,21 @@ def subject_of(trial: Trial) -> Subject:
     return trial.op
 
 
+@contextmanager
+def running_reference(trial: Trial) -> Iterator[None]:
+    with trial.executor.running_oracle(trial.op), subject_of(trial).space.task.on_cpu():
+        yield
+
+
+def standing_in_for_gpu(trial: Trial, device: str) -> AbstractContextManager[None]:
+    task = subject_of(trial).space.task
+    return (
+        cuda_on_cpu()
+        if device == "cpu" and (task.is_reference_for_gpu or task.kernel_use.is_for_gpu)
+        else nullcontext()
+    )
+
+
 def protected(statements: Sequence[str], trial: Trial) -> list[str]:
     """In eager mode, fresh memory is filled with NaN, so that no answer can be found lying in it."""
     if trial.backend.compiles:
@@ -96,7 +113,8 @@ def _build(trial: Trial, *, copy_state: bool, dtype: torch.dtype | None = None, 
     )
     names: dict[str, Any] = {"torch": torch, **sources, **constants}
     try:
-        exec(setup, names)
+        with standing_in_for_gpu(trial, device or trial.backend.device):
+            exec(setup, names)
     except Exception as error:
         raise EarlyVerdict(
             Verdict("error", _NOT_BUILT.of(error=type(error).__name__), describe(error), stage="run")
@@ -143,6 +161,7 @@ def compare(trial: Trial, observe: Callable[[Trial, Models], Observation]) -> Ve
         verdict = _judge(trial, copied, observe)
         if (
             verdict.failed
+            and verdict.cause.code not in MEMORY_FAULTS
             and state_of(copied.reference)
             and subject.space.task.candidate is not subject.space.task.reference
         ):
@@ -151,10 +170,28 @@ def compare(trial: Trial, observe: Callable[[Trial, Models], Observation]) -> Ve
         verdict = early.verdict
     if verdict.status in ("error", "unsupported"):
         # An example must run. Anything else may be refused.
-        verdict = replace(verdict, status="unsupported" if subject.axis(trial.recipe) else "error")
+        may_refuse = subject.axis(trial.recipe) or (subject.space.examples.scaled and _is_assertion(verdict.error))
+        verdict = replace(verdict, status="unsupported" if may_refuse else "error")
+    elif verdict.status in ("pass", "inconclusive") and trial.executor.watches:
+        verdict = _with_proof_of_work(trial, verdict)
     if verdict is NOT_APPLICABLE or subject.axis(trial.recipe):
         return verdict
     return replace(verdict, notes=(*subject.notes, *verdict.notes))
+
+
+def _is_assertion(error: BaseException | None) -> bool:
+    """A kernel for one size may refuse the smaller one that its example was scaled to."""
+    return type(error) in (AssertionError, ValueError)
+
+
+def _with_proof_of_work(trial: Trial, verdict: Verdict) -> Verdict:
+    """Leaving other inputs than the examples to PyTorch is a way to refuse them. Catching a failed launch is not."""
+    watch = trial.executor.watches[-1]
+    if not watch.shortfall:
+        return verdict
+    if subject_of(trial).axis(trial.recipe) and not watch.handed_over:
+        return Verdict("unsupported", LEFT_TO_TORCH, watch.shortfall)
+    return Verdict("fallback", FELL_BACK.of(operators=watch.shortfall))
 
 
 def _second_opinion(trial: Trial, copied: Models, observe: Callable[[Trial, Models], Observation]) -> Verdict:
@@ -183,7 +220,7 @@ def _second_opinion(trial: Trial, copied: Models, observe: Callable[[Trial, Mode
     return Verdict("inconclusive", _UNMATCHED, detail, notes=(f"the reference's state could not be copied: {detail}",))
 
 
-def _as_reference(models: Models, program: Program) -> Callable[..., Any]:
+def as_reference(models: Models, program: Program) -> Callable[..., Any]:
     state = {name: state_of(models.reference)[name] for name in models.names}
     program = replace(program, names={**program.names, "op": models.reference, "state": state})
     return program.around(program.inner())
@@ -197,8 +234,8 @@ def _judge(trial: Trial, models: Models, observe: Callable[[Trial, Models], Obse
     except EarlyVerdict as raised:
         outcome = raised.verdict
     try:
-        with trial.executor.running_oracle(trial.op):
-            graph, eager = record(_as_reference(models, seen.program), seen.tensors())
+        with running_reference(trial):
+            graph, eager = record(as_reference(models, seen.program), seen.tensors())
     except Exception as error:
         # The reference defines the domain.
         return NOT_APPLICABLE if subject_of(trial).axis(trial.recipe) else Verdict("skipped", _REFUSED, describe(error))
@@ -221,10 +258,31 @@ def _judge(trial: Trial, models: Models, observe: Callable[[Trial, Models], Obse
     # Something that neither side has changed needs no judging.
     written = [k for k, name in enumerate(seen.inputs, count) if not identical(eager[k], given[name])]
     judged = [*range(count), *written, *range(len(eager) - len(seen.buffers), len(eager))]
-    with trial.executor.running_oracle(trial.op):
+    with running_reference(trial):
         in_float64 = partial(_in_float64, trial, models.copied, observe)
         rng = trial.sample.rng("rounding")
         return judge_answer(graph, eager, outcome.outputs, labels, judged, [*range(count), *written], in_float64, rng)
+
+
+def fresh_models(trial: Trial) -> Models:
+    """Both sides, with the reference's state copied if that is known to work."""
+    copied = _build(trial, copy_state=True)
+    return copied if _is_copy_reliable(copied) else _build(trial, copy_state=False)
+
+
+def judge_outputs(trial: Trial, models: Models, inputs: Tensors, answers: Tensors) -> Verdict:
+    """Judge what the plain call gave for these inputs. The reference's buffers move on as the candidate's did."""
+    reference = as_reference(models, models.program)
+    with running_reference(trial), torch.no_grad():
+        torch.manual_seed(0)
+        graph, eager = record(reference, inputs)
+        labels, positions = [""] * len(eager), range(len(eager))
+        if not _is_finite(eager):
+            return NOT_APPLICABLE
+        if (form := same_form(answers, eager, labels)).failed:
+            return form
+        rng = trial.sample.rng("rounding")
+        return judge_answer(graph, eager, answers, labels, positions, positions, lambda each: reference(*each), rng)
 
 
 def _in_float64(
@@ -235,7 +293,7 @@ def _in_float64(
     models = _build(trial, copy_state=copied, device="cpu")
     if wide and isinstance(models.reference, torch.nn.Module):
         models.reference.double()
-    return _as_reference(models, observe(trial, models).program)(*tensors)
+    return as_reference(models, observe(trial, models).program)(*tensors)
 
 
 def _is_finite(tensors: Tensors) -> bool:

@@ -6,7 +6,7 @@ import torch
 
 from opwright.checks import outputs
 from opwright.checks._check import Check
-from opwright.checks._comparison import Models, Observation, compare, protected
+from opwright.checks._comparison import Models, Observation, compare, protected, running_reference
 from opwright.checks._trial import Trial
 from opwright.core.check_spec import CheckSpec
 from opwright.core.verdict import NOT_APPLICABLE, EarlyVerdict, Verdict
@@ -21,7 +21,7 @@ def _differentiable_outputs(trial: Trial, models: Models, wrt: list[str]) -> dic
     pairs = zip(trial.recipe.names, trial.sample.fresh(), strict=True)
     inputs = [tensor.requires_grad_().clone() if name in wrt else tensor for name, tensor in pairs]
     try:
-        with trial.executor.running_oracle(trial.op):
+        with running_reference(trial):
             result = trial.recipe.bind(inputs).apply(build(models.reference, (), 0))
     except Exception:
         return {}
@@ -51,6 +51,8 @@ def _observe(trial: Trial, models: Models) -> Observation:
         f"out = f({', '.join(names)})",
         f"leaves += [state[name] for name in {parameters}]",
         f"varying, cotangents = [out[k] for k in {list(varying)}], [{', '.join(cotangents)}]",
+        "if not all(each.requires_grad for each in varying):",
+        "    raise RuntimeError('its result has no gradient. A kernel needs a torch.autograd.Function for that')",
         "grads = torch.autograd.grad(varying, leaves, cotangents, materialize_grads=True)",
         f"return {tuple_of(['*grads', *names])}",
     ]

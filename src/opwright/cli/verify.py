@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Annotated
 
+import msgspec
 import typer
 
 from opwright.checks import subject_checks
@@ -19,7 +20,7 @@ from opwright.core.store import read_results
 from opwright.report.summary import Summary, summarise
 from opwright.report.verdicts import load_failure, pair_reports, run_lines
 from opwright.runner.config import RunConfig
-from opwright.runner.pairs import named_pairs, read_pairs
+from opwright.runner.pairs import default_backend, named_pairs, read_pairs
 
 
 def verify(
@@ -42,7 +43,14 @@ def verify(
     pairs: Annotated[
         Path | None, typer.Option(metavar="FILE.jsonl", help='Many of them, one {"reference", "candidate"} to a line.')
     ] = None,
-    backend: options.BackendName = "cpu",
+    backend: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Where the candidate runs, as for `run`. The default is cpu, or cuda for GPU code if there is a GPU.",
+            show_default=False,
+        ),
+    ] = None,
     imports: options.Imports = None,
     dtype: Annotated[
         list[str] | None,
@@ -56,6 +64,7 @@ def verify(
             help=f"Where a wrong answer is a failure: {', '.join(AXES)}. The default is values and sizes.",
         ),
     ] = None,
+    time: Annotated[bool, typer.Option("--time", help="Time a right candidate beside its reference.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one line of JSON for each pair.")] = False,
     case: options.CaseId = None,
     depth: options.DepthName = "standard",
@@ -82,6 +91,7 @@ def verify(
     part, indices = Shard.parse(shard), options.device_indices(devices)
     axes = options.words(vary, lambda word: word.strip().lower(), "--vary")
     spelt = read_pairs(pairs) if pairs else [(str(reference), candidate)]
+    backend = backend or default_backend(spelt)
     setup = Setup(
         backend,
         imports=tuple(imports or ()),
@@ -95,13 +105,14 @@ def verify(
     own_flags = [word for flag, values in lists.items() if values for word in (flag, ",".join(values))]
     config = RunConfig(
         setup,
-        Selection(checks=subject_checks(backward=backward), depth=depth_name(depth), case=case, shard=part),
-        options.limits(jobs, timeout, memory, indices),
+        Selection(checks=subject_checks(backward=backward, times=time), depth=depth_name(depth), case=case, shard=part),
+        options.limits(jobs or (1 if time else None), timeout, memory, indices),
         options.policy(expect, update_expectations, allow_fallback, strict, part),
         triage=not no_shrink,
         command=options.command_line(),
-        rerun_flags=[*own_flags, *["--backward"] * backward, *options.rerun_flags(setup)],
+        rerun_flags=[*own_flags, *["--backward"] * backward, *["--time"] * time, *options.rerun_flags(setup)],
         resume=resume,
+        stops_early=pairs is not None and not update_expectations,
     )
     run_with_progress(config, out, scheduler, jobs, stderr=as_json)
     summary = summarise(out)
@@ -119,4 +130,6 @@ def _print_json(summary: Summary, out: Path) -> None:
         if report.statuses or not summary.info.shard:
             reference, candidate = summary.info.pairs[name]
             line = {"reference": reference, "candidate": candidate, "verdict": report.verdict, "causes": report.reasons}
-            print(json.dumps({**line, "seconds": summary.info.pair_seconds.get(name, 0.0)}))
+            more = {"seconds": summary.info.pair_seconds.get(name, 0.0), "notes": list(report.notes)}
+            more |= {"kernels": list(report.kernels), "left_to_torch": list(report.left_to_torch)}
+            print(json.dumps(line | more | {"timings": msgspec.to_builtins(report.timings)}))

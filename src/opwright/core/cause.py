@@ -54,3 +54,8 @@ CODES_BY_STORED_TEXT = {
 RANDOM_REFERENCE = Cause(
     "random_reference", "the reference is random, and the candidate does not draw the same numbers"
 )
+NOT_SIMULATED = Cause("not_simulated", "it cannot be run without a GPU: {reason}")
+#: The codes of bad accesses to memory. Their details say exactly where each was.
+MEMORY_FAULTS = frozenset({"out_of_bounds", "unwritten_read", "race", "unwritten_output", "stray_write"})
+FELL_BACK = Cause("fell_back", "fell back: {operators}")
+LEFT_TO_TORCH = Cause("left_to_torch", "it leaves this input to PyTorch")

@@ -31,6 +31,8 @@ class CheckSpec:
     for_subjects: bool = False
     #: It runs only if gradients are asked for.
     backward: bool = False
+    #: It runs only if timing is asked for, and then only on a candidate that has passed the other checks.
+    times: bool = False
 
     @property
     def judges_answers(self) -> bool:

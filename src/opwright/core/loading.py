@@ -3,9 +3,12 @@
 import importlib
 import importlib.machinery
 import importlib.util
+import linecache
+import re
 import sys
 import sysconfig
 import traceback
+from contextlib import suppress
 from functools import reduce
 from pathlib import Path
 from types import ModuleType
@@ -78,3 +81,21 @@ def load_attribute(spelling: str, flag: str) -> Any:
     except AttributeError:
         defined = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
         raise unknown(f"name in {source}:", name, defined) from None
+
+
+def text_of(file: str | None) -> str:
+    """The text of a Python file, or none if it cannot be read."""
+    return "".join(linecache.getlines(file)) if file and not file.lower().endswith(".pt2") else ""
+
+
+def source_text(source: str) -> str:
+    """That of FILE.py or MODULE, which need not have been imported."""
+    if is_file_name(source):
+        return text_of(str(Path(source).expanduser().resolve()))
+    with suppress(Exception):
+        return text_of(getattr(importlib.util.find_spec(source), "origin", None))
+    return ""
+
+
+def is_for_gpu(text: str) -> bool:
+    return bool(re.search("cuda|triton", text, re.IGNORECASE))

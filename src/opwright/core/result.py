@@ -38,6 +38,14 @@ class ErrorMap(msgspec.Struct, frozen=True):
     worst: tuple[int, int]
 
 
+class Timing(msgspec.Struct, frozen=True):
+    """The seconds that a call takes, each as the lower quartile, the median and the upper quartile."""
+
+    candidate: tuple[float, float, float]
+    reference: tuple[float, float, float]
+    calls: int
+
+
 class Result(msgspec.Struct, frozen=True, kw_only=True):
     """One check of one case on one backend."""
 
@@ -71,6 +79,10 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     #: For a pass by the chain judge, the share of the bound that it used. And remarks on how the case was judged.
     nearness: float | None = None
     notes: tuple[str, ...] = ()
+    #: The user's kernels that were launched, and the operators with which PyTorch computed beside them.
+    kernels: tuple[str, ...] = ()
+    left_to_torch: tuple[str, ...] = ()
+    timing: Timing | None = None
     #: Set by the `dtypes` check alone, as is whether the OpInfo declares the dtype.
     support: Support | None = None
     declared: bool = True

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from opwright.core.cause import NO_CAUSE, Cause
-from opwright.core.result import Stage, Status
+from opwright.core.result import Stage, Status, Timing
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,10 @@ class Verdict:
     nearness: float | None = None
     #: Remarks on how the case was judged.
     notes: tuple[str, ...] = ()
+    #: As in `Result`.
+    kernels: tuple[str, ...] = ()
+    left_to_torch: tuple[str, ...] = ()
+    timing: Timing | None = None
     #: The sample that was run, where that is not the case's own, and the tensors beside it, such as cotangents.
     sample: Any = None
     other_inputs: Mapping[str, Any] = field(default_factory=dict)

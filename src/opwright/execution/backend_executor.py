@@ -19,6 +19,8 @@ from opwright.core.verdict import EarlyVerdict, Mismatch, Verdict, differs
 from opwright.execution.batching import Compiler
 from opwright.execution.delegation import DelegationWatch
 from opwright.execution.executor import Executor, Outcome, Tensors
+from opwright.execution.kernel_faults import CannotSimulate, KernelFault
+from opwright.execution.kernel_watch import KernelWatch
 from opwright.execution.process_state import Change, undoing_changes, using_threads
 from opwright.execution.program import Program
 from opwright.inputs.sample import Sample
@@ -98,6 +100,7 @@ class BackendExecutor(Executor):
         backend, op, compiled = self.backend, sample.recipe.op, list[Compiled]()
         plain_call = self.impl is not None and not program.wrappers and not program.dynamic
         delegation = DelegationWatch(op.fn) if plain_call and not backend.compiles else None
+        kernels = self._kernel_watch(program)
 
         def f(*inputs: torch.Tensor) -> Any:
             if not (compiled and program.dynamic):
@@ -107,6 +110,7 @@ class BackendExecutor(Executor):
 
         try:
             placed = [backend.place(tensor) for tensor in tensors]
+            placed = kernels.guarded_inputs(placed, program.inputs) if kernels else placed
             for name, tensor in zip(program.inputs, placed, strict=True):
                 if name in program.requires_grad:
                     tensor.requires_grad_()
@@ -115,22 +119,35 @@ class BackendExecutor(Executor):
                 compiled.append(self._compile(program, placed))
                 runnable = compiled[-1].run
             else:
-                runnable = program.around(f)
-            with backend.watch() as seen, undoing_changes(self.state_changes):
+                runnable = program.around(kernels.proving(f) if kernels else f)
+            watching = kernels.watching() if kernels else nullcontext()
+            with backend.watch() as seen, undoing_changes(self.state_changes), watching:
                 raw = tuple(runnable(*placed))
             # An error on a device surfaces only now, and would otherwise be charged to a later case.
             backend.synchronize()
+            if kernels:
+                kernels.check_memory(raw)
             _require_tensors(raw, backend, placed)
             outputs = tuple(backend.fetch(out.detach()) for out in raw)
         except EarlyVerdict:
             raise
+        except (KernelFault, CannotSimulate) as stopped:
+            raise EarlyVerdict(stopped.verdict) from None
         except (Exception, SystemExit) as error:
             self.errors.append(error.error if isinstance(error, StageError) else error)
             raise EarlyVerdict(_raised(backend, error)) from error
         self._record([seen, *(each.evidence for each in compiled)])
-        if self.impl is not None and (delegation or self._watch_plain_call(sample, self.impl)).only_delegated:
+        if kernels and (kernels.shortfall or kernels.kernels):
+            self._seen.append(Evidence(not kernels.shortfall, [kernels.shortfall] * bool(kernels.shortfall)))
+        elif self.impl is not None and (delegation or self._watch_plain_call(sample, self.impl)).only_delegated:
             self._seen.append(Evidence(False, [f"{op.name} itself, which the --impl only calls"]))
         return Outcome(outputs, placed, raw)
+
+    def _kernel_watch(self, program: Program) -> KernelWatch | None:
+        if self.kernel_use is None or program.dynamic:
+            return None
+        self.watches.append(KernelWatch(self.kernel_use, self.backend.device, self.configuration))
+        return self.watches[-1]
 
     def _record(self, sources: Sequence[Evidence]) -> None:
         """One run is native if compiling or watching it showed so, and neither showed otherwise."""

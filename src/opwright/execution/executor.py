@@ -9,6 +9,7 @@ import torch
 
 from opwright.core.backend import Backend
 from opwright.core.opinfo import OpInfo
+from opwright.execution.kernel_watch import KernelUse, KernelWatch
 from opwright.execution.program import Program
 from opwright.inputs.sample import Sample
 
@@ -31,6 +32,12 @@ class Executor:
     impl: Callable[..., Any] | None
     #: Set if the truth had to be computed in the case's own dtype, for want of a float64 kernel.
     narrow_truth: bool = field(default=False, init=False)
+    #: What is known of the kernels in the code under test, if they are to be watched.
+    kernel_use: KernelUse | None = field(default=None, kw_only=True)
+    #: The number of the configuration that autotuned kernels take.
+    configuration: int = field(default=0, kw_only=True)
+    #: What each run showed of them.
+    watches: list[KernelWatch] = field(default_factory=list, init=False)
 
     @property
     def is_eager_cpu(self) -> bool:

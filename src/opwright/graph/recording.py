@@ -122,7 +122,7 @@ class _Recorder(TorchDispatchMode):
 class _ExitWatch(TorchFunctionMode):
     """Notices values that leave torch. What is computed from them would look like a constant."""
 
-    _EXITS = (torch.Tensor.numpy, torch.Tensor.__array__, torch.Tensor.tolist, torch.Tensor.__dlpack__)
+    _EXITS = tuple(getattr(torch.Tensor, name) for name in ("numpy", "__array__", "tolist", "__dlpack__", "data_ptr"))
 
     def __init__(self, graph: Graph) -> None:
         super().__init__()

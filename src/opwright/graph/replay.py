@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from opwright._torch import without_function_modes
 from opwright.core.call import Call
 from opwright.graph.recording import Graph, Node, Ref, tensors_in
 
@@ -41,7 +42,7 @@ def replay(
     def fill(leaf: Any) -> Any:
         return values[leaf.number] if type(leaf) is Ref else wide(leaf) if type(leaf) is torch.dtype else leaf
 
-    with torch.no_grad():
+    with torch.no_grad(), without_function_modes():
         for position, node in enumerate(graph.nodes):
             call = node.call.map(fill)
             outputs = hook(position, call) if hook else call_node(node, call)

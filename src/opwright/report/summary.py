@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from opwright.checks import spec_of
-from opwright.core.cause import BROKEN_DECLARATION, INTERNAL_ERROR
+from opwright.core.cause import BROKEN_DECLARATION, INTERNAL_ERROR, NOT_SIMULATED
 from opwright.core.result import DOUBTS, FAILURES, Result, RunInfo, Status
 from opwright.core.store import read_results, read_run
 from opwright.report.traits import ParameterCounts, shared_traits
@@ -54,6 +54,12 @@ class Summary:
     narrow_truth: set[str] = field(default_factory=set)
     #: The operators that have such a pass.
     proven_ops: set[str] = field(default_factory=set)
+    #: A case that binds could not be simulated.
+    needs_gpu: bool = False
+    #: What results remark on how they were judged.
+    case_notes: dict[str, None] = field(default_factory=dict)
+    #: The operators with which PyTorch computed beside the kernels of an --impl.
+    left_to_torch: dict[str, None] = field(default_factory=dict)
     #: Shards that are missing or unfinished, and remarks on the files that decide nothing.
     gaps: Sequence[str] = ()
     notes: Sequence[str] = ()
@@ -90,6 +96,7 @@ class Summary:
             and not info.shard
             and self.counts.keys()
             & info.pairs.keys() - self.proven_ops - {group.example.op for group in self.unexpected},
+            "some of it cannot be run without a GPU": self.proven and self.needs_gpu,
             "the run did not finish": not info.finished,
             "some cases could not be checked": self.broken,
         }
@@ -113,6 +120,9 @@ class Summary:
             self.groups.setdefault(result.group, Group(result)).add(result)
         elif result.status != "pass" and not result.expected and not spec_of(result.check).per_dtype:
             self.remarks[result.status, result.check, result.cause] += 1
+        self.needs_gpu |= result.code == NOT_SIMULATED.code and not result.expected
+        self.case_notes.update(dict.fromkeys(() if self.info.pairs else result.notes))
+        self.left_to_torch.update(dict.fromkeys(() if self.info.pairs else result.left_to_torch))
         if result.support == "partial" and result.status not in FAILURES:
             self.partial_dtypes.append(result)
         right = result.status == "pass" or (result.status == "fallback" and not self.is_red(result))

@@ -140,7 +140,9 @@ def notices(summary: Summary) -> Iterator[Text]:
     yield from (Text("STALE", "bold red") + plain(f" {entry}: its cases now pass. Remove it") for entry in info.stale)
     yield from (Text("BROKEN", "bold red") + plain(f" {message}") for message in summary.broken.values())
     yield from (Text("UPDATED", "bold cyan") + plain(f" {change}") for change in info.updates)
-    yield from (Text("NOTE", "bold yellow") + plain(f" {note}") for note in summary.notes)
+    yield from (Text("NOTE", "bold yellow") + plain(f" {note}") for note in (*summary.notes, *summary.case_notes))
+    if summary.left_to_torch:
+        yield plain(f"Beside its kernels, PyTorch still computes {_some_of(summary.left_to_torch)}")
     totals = summary.totals
     if (
         info.selection.get("--impl")

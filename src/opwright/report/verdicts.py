@@ -9,8 +9,16 @@ from typing import Literal
 from rich.text import Text
 
 from opwright.core.case import Case
-from opwright.core.cause import BROKEN_DECLARATION, INTERNAL_ERROR, NOT_LOADED, RANDOM_REFERENCE
-from opwright.core.result import FATAL, WRONG, Result
+from opwright.core.cause import (
+    BROKEN_DECLARATION,
+    INTERNAL_ERROR,
+    LEFT_TO_TORCH,
+    MEMORY_FAULTS,
+    NOT_LOADED,
+    NOT_SIMULATED,
+    RANDOM_REFERENCE,
+)
+from opwright.core.result import FATAL, WRONG, Result, Timing
 from opwright.core.store import read_results
 from opwright.report.summary import Summary, counted
 from opwright.report.terminal import group_lines, notices, plain, summary_lines, verdict_line
@@ -34,7 +42,13 @@ class PairReport:
     statuses: Counter[str] = field(default_factory=Counter)
     #: The causes of its red results by the verdict that each leads to, and of those that proved nothing.
     causes: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    #: For a bad access: one whole message of its cause, with the program and the offset.
+    particulars: dict[str, str] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
+    kernels: dict[str, None] = field(default_factory=dict)
+    left_to_torch: dict[str, None] = field(default_factory=dict)
+    #: By dtype.
+    timings: dict[str, Timing] = field(default_factory=dict)
     proven: int = 0
     nearness: float = 0.0
     checks: dict[str, None] = field(default_factory=dict)
@@ -48,10 +62,20 @@ class PairReport:
     def add(self, result: Result, is_red: bool) -> None:
         self.statuses[result.status] += 1
         self.notes.update(dict.fromkeys(result.notes))
+        self.kernels.update(dict.fromkeys(result.kernels))
+        if not result.axis:
+            self.left_to_torch.update(dict.fromkeys(result.left_to_torch))
+        if result.timing:
+            self.timings[result.dtype] = result.timing
         if is_red or result.code in (BROKEN_DECLARATION.code, INTERNAL_ERROR.code):
             is_loading = result.code in (NOT_LOADED.code, BROKEN_DECLARATION.code, INTERNAL_ERROR.code)
-            self.causes[_verdict_of(result)][result.message if is_loading else result.cause] += 1
-        elif result.status in ("inconclusive", "skipped") and result.binding:
+            cause = result.message if is_loading else result.cause
+            self.causes[_verdict_of(result)][cause] += 1
+            if result.code in MEMORY_FAULTS:
+                self.particulars.setdefault(cause, result.message)
+        elif result.code == NOT_SIMULATED.code and result.binding:
+            self.causes["unproven"][result.cause] += 1
+        elif result.status in ("inconclusive", "skipped", "unsupported") and result.binding:
             self.causes["doubt"][result.cause] += 1
         if result.status == "inconclusive" and not result.axis and result.check == "outputs":
             self.notes[f"an example in {result.dtype} is inconclusive: {result.cause}"] = None
@@ -60,14 +84,16 @@ class PairReport:
         params = Case.parse(result.case).params
         is_right = result.status == "pass" or (result.status == "fallback" and not is_red)
         if result.axis in _INPUTS:
-            outcome = "right" if is_right else "wrong" if result.status in WRONG else result.status
+            outcome = "right" if is_right else "wrong" if result.status in WRONG else _refusal(result)
             self.outcomes[
                 _INPUTS[result.axis]
                 .replace("{inputs.layout}", params.get("inputs.layout", ""))
                 .format(dtype=result.dtype)
             ].add(outcome)
         elif result.status == "unsupported":
-            self.outcomes[f"some other {result.axis}"].add("unsupported")
+            self.outcomes[f"some other {result.axis}" if result.axis else "the scaled-down example"].add(
+                _refusal(result)
+            )
         elif is_right and not result.empty:
             self.proven += 1
             self.nearness = max(self.nearness, result.nearness or 0)
@@ -87,7 +113,8 @@ class PairReport:
     @property
     def reasons(self) -> list[str]:
         keys = ["doubt"] * (self.verdict == "unproven") + ["error", "wrong", "fallback", "unproven"]
-        return [cause for key in keys for cause, _ in self.causes.get(key, Counter()).most_common()]
+        causes = (cause for key in keys for cause, _ in self.causes.get(key, Counter()).most_common())
+        return [self.particulars.get(cause, cause) for cause in causes]
 
     @property
     def contract(self) -> str:
@@ -105,10 +132,34 @@ class PairReport:
             ("also right on", lambda seen: seen - {"inconclusive"} == {"right"}),
             ("wrong on", lambda seen: "wrong" in seen),
             ("refuses", lambda seen: "unsupported" in seen and "wrong" not in seen),
+            ("leaves to PyTorch", lambda seen: "fallback" in seen),
         ):
             if inputs := [name for name, seen in self.outcomes.items() if test(seen)]:
                 parts.append(f"{words} {', '.join(inputs)}")
         return "; ".join(parts) if self.verdict == "right" else ""
+
+
+def _refusal(result: Result) -> str:
+    return "fallback" if result.code == LEFT_TO_TORCH.code else result.status
+
+
+def _duration(seconds: float) -> str:
+    return (
+        f"{seconds * 1e6:.3g} us"
+        if seconds < 1e-3
+        else f"{seconds * 1e3:.3g} ms"
+        if seconds < 1
+        else f"{seconds:.3g} s"
+    )
+
+
+def _speed(dtype: str, timing: Timing) -> str:
+    ours, theirs = (
+        f"{_duration(median)} ({_duration(low)} to {_duration(high)})"
+        for low, median, high in (timing.candidate, timing.reference)
+    )
+    ratio = timing.reference[1] / timing.candidate[1]
+    return f"{ratio:.2f} times as fast in {dtype}: {ours} against {theirs}, over {timing.calls} calls"
 
 
 def _verdict_of(result: Result) -> PairVerdict:
@@ -132,6 +183,9 @@ def _one_pair(report: PairReport, summary: Summary) -> Iterator[Text]:
     yield Text(report.verdict.upper(), _STYLES.get(report.verdict, "bold red")) + plain(f" {subject}", "bold")
     cases = ", ".join(f"{count:,} {status}" for status, count in report.statuses.most_common())
     lines = [("cases", cases)] + [("note", note) for note in report.notes]
+    if report.verdict == "right" and report.kernels:
+        rest = f"PyTorch still computes {', '.join(report.left_to_torch) or 'nothing'}"
+        lines.append(("kernels", f"{', '.join(report.kernels)}. {rest}"))
     if report.verdict == "right":
         lines.append(("values", ", ".join(["the examples", *report.kinds])))
         lines.append(
@@ -141,6 +195,7 @@ def _one_pair(report: PairReport, summary: Summary) -> Iterator[Text]:
             )
         )
         lines.append(("contract", report.contract))
+        lines += [("speed", _speed(*each)) for each in report.timings.items()]
     lines += [("why", reason) for reason in report.reasons if report.verdict == "unproven"]
     yield from (plain(f"  {label:<9} {text}") for label, text in lines)
 

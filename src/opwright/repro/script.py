@@ -9,11 +9,11 @@ import torch
 from opwright._torch import NEGATIVE_VIEW_SOURCE
 from opwright.checks._trial import Trial
 from opwright.core.backend import Backend
-from opwright.core.cause import MEMORY_LIMIT
+from opwright.core.cause import MEMORY_FAULTS, MEMORY_LIMIT
 from opwright.core.loading import load_module
 from opwright.core.result import Result
 from opwright.core.verdict import Mismatch, Verdict
-from opwright.execution.executor import Tensors
+from opwright.execution.executor import Executor, Tensors
 from opwright.execution.program import Program, literal, tuple_of
 from opwright.repro.definitions import Inexpressible, definition
 from opwright.repro.literals import tensor_source, values_source
@@ -160,6 +160,16 @@ def _in_child_process(failure: Result, seconds: float) -> list[str]:
     ]
 
 
+def _watching(executor: Executor) -> list[str]:
+    options = f"device={executor.backend.device!r}, configuration={executor.configuration}"
+    options += ", for_gpu=False" * (not (executor.kernel_use and executor.kernel_use.is_for_gpu))
+    return [
+        "import opwright  # It checks the kernels' memory, and runs those for a GPU where there is none.",
+        f"watch = opwright.watch_kernels({options})",
+        "watched = watch.__enter__()",
+    ]
+
+
 def render_script(
     trial: Trial,
     failure: Result,
@@ -177,6 +187,9 @@ def render_script(
     lines = [repr(title), "import sys", "import torch"]
     if verdict is None:
         lines[2:2] = _in_child_process(failure, seconds)
+    use = trial.executor.kernel_use
+    is_watched = use is not None and (failure.code in MEMORY_FAULTS or use.is_for_gpu)
+    lines += _watching(trial.executor) if is_watched else []
     for number, module in enumerate(imports):
         lines += definition(f"plugin{number}", load_module(module, "--import"), defined)
     lines += backend.script_setup().splitlines()
@@ -186,6 +199,8 @@ def render_script(
         lines += [*setup, *action[:-1], action[-1].replace("out = ", "plain = ", 1)]
     setup, action = _preparation(backend, runs[-1], defined)
     lines += [*setup, *(mismatch.setup.splitlines() if mismatch else ())]
+    if is_watched:
+        action[-1] = f"out = watched({runs[-1].program.entry}, {', '.join(runs[-1].program.inputs)})"
     if backend.device != "cpu" and mismatch is None:
         action.append(
             f"[t.cpu() for t in (*out, torch.ones(1).to({backend.device!r}))]  # Errors may surface only now."

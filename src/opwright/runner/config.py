@@ -29,6 +29,8 @@ class RunConfig:
     #: An exported model whose calls are the operators, and whether those of its backward pass are too.
     model: Path | None = None
     backward: bool = False
+    #: A pair is tried no further after its first unexpected failure.
+    stops_early: bool = False
     #: The run is one pytest item of many, so it finds no expectation stale and does not triage known failures.
     is_test_item: bool = False
 

@@ -1,6 +1,9 @@
 """The pairs that `verify` is to judge, from its arguments or from a file of them."""
 
 import re
+import shutil
+import subprocess
+import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -9,7 +12,7 @@ import msgspec
 
 from opwright.core.errors import UsageError, unknown
 from opwright.core.limits import MOST_PAIRS
-from opwright.core.loading import split_name
+from opwright.core.loading import is_file_name, is_for_gpu, source_text, split_name
 from opwright.core.names import AXES, VariedAxis
 from opwright.core.settings import Pair
 from opwright.core.store import json_lines
@@ -54,6 +57,15 @@ def read_pairs(path: Path) -> list[Spelt]:
     if not pairs:
         raise UsageError(f"{path} holds no pair")
     return pairs
+
+
+def default_backend(spelt: Iterable[Spelt]) -> str:
+    """`cuda` if a candidate's file is written for a GPU and PyTorch has one. The parent itself may not import torch."""
+    files = (split_name(candidate)[0] for _, candidate in spelt if candidate)
+    if shutil.which("nvidia-smi") and any(is_file_name(file) and is_for_gpu(source_text(file)) for file in files):
+        probe = "import sys, torch; sys.exit(not torch.cuda.is_available())"
+        return "cpu" if subprocess.run([sys.executable, "-c", probe], capture_output=True).returncode else "cuda"
+    return "cpu"
 
 
 def named_pairs(spelt: Iterable[Spelt], vary: Sequence[str] | None, backend: str) -> tuple[Pair, ...]:

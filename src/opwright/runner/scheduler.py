@@ -11,7 +11,7 @@ from functools import partial
 from opwright.checks import result_key, spec_of
 from opwright.core.cause import NOT_LOADED, OUT_OF_MEMORY, SKIPPED_BY_EXPECTATION
 from opwright.core.errors import UsageError
-from opwright.core.result import FATAL, Result
+from opwright.core.result import FAILURES, FATAL, Result
 from opwright.core.settings import Chunk, History
 from opwright.runner.context import RunContext
 from opwright.runner.crash_recovery import delayed_crash
@@ -48,7 +48,8 @@ class _Scheduler:
     def __init__(self, context: RunContext, sink: ResultSink, stored: StoredCases, estimate: WorkEstimate) -> None:
         self._context, self._sink, self._stored, self._estimate = context, sink, stored, estimate
         self.seconds: dict[str, float] = {}
-        #: The pairs whose candidate does not get through an example.
+        #: The pairs that have failed, and those of them that are tried no further.
+        self._convicted: set[str] = set()
         self._stopped: set[str] = set()
         self._lock = threading.Lock()
         self._histories: dict[Worker, History] = {}
@@ -72,7 +73,8 @@ class _Scheduler:
         """A job that runs all of one pair in a process of its own, so that nothing which it does can reach another."""
         started = time.monotonic()
         worker.stop()
-        for job in (job for check in checks if op not in self._stopped for job in self.plan(op, check, worker)):
+        due = (check for check in checks if op not in (self._convicted if spec_of(check).times else self._stopped))
+        for job in (job for check in due for job in self.plan(op, check, worker)):
             if op not in self._stopped:
                 job(worker)
         worker.stop()
@@ -83,6 +85,7 @@ class _Scheduler:
         try:
             return list(worker.stream(request, self._context.config.limits.timeout or SETUP_SECONDS))
         except (UsageError, WorkerLost) as error:
+            self._convicted.add(request.op)
             self._stopped.add(request.op)
             blank = Result(
                 op=request.op,
@@ -137,6 +140,17 @@ class _Scheduler:
             self._estimate.left_out(chunk.check, len(chunk.cases) - len(cases))
         return replace(chunk, cases=cases)
 
+    def _note_failure(self, result: Result) -> None:
+        """A candidate that does not get through an example would only fail every other case in the same way."""
+        config = self._context.config
+        is_allowed = config.policy.allow_fallback and result.status == "fallback"
+        if result.status not in FAILURES or is_allowed or not result.binding:
+            return
+        self._convicted.add(result.op)
+        is_conviction = config.stops_early and not self._context.expectations.apply(result).expected
+        if is_conviction or (not result.axis and result.status in ("error", *FATAL)):
+            self._stopped.add(result.op)
+
     def _run(self, chunk: Chunk, worker: Worker) -> None:
         chunk = self._without_stored(self._without_skipped(chunk, worker))
         if not chunk.cases:
@@ -157,7 +171,10 @@ class _Scheduler:
                     self._out_of_memory.append(replace(chunk, cases=cases))
                 elif result is not None:
                     self._sink(result, history)
-                    if spec_of(chunk.check).for_subjects and not result.axis and result.status in ("error", *FATAL):
-                        self._stopped.add(chunk.op)
+                    if spec_of(chunk.check).for_subjects:
+                        self._note_failure(result)
                 self._context.progress("checking", self._estimate.done, self._estimate.total)
+            if chunk.op in self._stopped:
+                worker.stop()
+                break
         self._histories[worker] = (*earlier, chunk)[-_REMEMBERED_CHUNKS:]

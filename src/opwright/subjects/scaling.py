@@ -68,7 +68,7 @@ class _Resizing(TorchFunctionMode):
 
 def _try(task: Task, sizes: Mapping[int, int], most: int, seed: int) -> Examples:
     """Raises `TooLarge`, or whatever the reference raises."""
-    with Meter(most) as meter, torch.no_grad(), without_onednn():
+    with Meter(most) as meter, torch.no_grad(), without_onednn(), task.on_cpu():
         torch.manual_seed(seed)
         with _Resizing(sizes):
             calls, init = task.make_examples(), task.make_init()
@@ -114,7 +114,7 @@ def _proposals(sizes: Sequence[int], batches: Sequence[int], longest: int) -> It
 
 def _sizes_of(task: Task) -> tuple[list[int], list[int], int]:
     """The sizes that may be replaced, those that are the first input's batch, and the inputs' highest rank."""
-    with torch.device("meta"), _Resizing({}, "meta"):
+    with task.on_cpu(), torch.device("meta"), _Resizing({}, "meta"):
         shapes = [tensor.shape for call in task.make_examples() for tensor in tensors_of(call)]
         numbers = [leaf for leaf in Call(tuple(task.make_init()), {}).leaves() if type(leaf) is int]
     batches = [extent for shape in shapes[:1] for extent in shape[:1] if extent > 3 and len(shape) > 1]

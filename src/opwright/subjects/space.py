@@ -85,7 +85,8 @@ class InputSpace:
     def _reference(self, init: tuple[Any, ...]) -> Any:
         """It is only asked what it accepts, so the last one built can serve again."""
         if self._built[0] != repr(init):
-            model = build(self.task.reference, init, self.seed)
+            with self.task.on_cpu():
+                model = build(self.task.reference, init, self.seed)
             self._built = repr(init), model.cpu() if isinstance(model, torch.nn.Module) else model
         return self._built[1]
 
@@ -107,6 +108,7 @@ class InputSpace:
                 Meter(max(_MOST_ELEMENTS, 3 * self.examples.cost.elements)) as meter,
                 torch.no_grad(),
                 without_onednn(),
+                self.task.on_cpu(),
             ):
                 leaves: dict[int, Any] = {
                     slot.position: size for slot, size in sizes.items() if slot.kind == "argument"

@@ -39,8 +39,8 @@ class Subject(OpInfo):
 class Subjects(Mapping[str, OpInfo]):
     """Each is loaded when it is first asked for, so that a worker imports only the files of the pair that it runs."""
 
-    def __init__(self, setup: Setup, given: Callable[[], Task] | None) -> None:
-        self._setup, self._given = setup, given
+    def __init__(self, setup: Setup, given: Callable[[str], Task] | None, device: str) -> None:
+        self._setup, self._given, self._device = setup, given, device
         self._pairs = {pair.name: pair for pair in setup.pairs}
         self._loaded: dict[str, Subject] = {}
 
@@ -56,7 +56,8 @@ class Subjects(Mapping[str, OpInfo]):
         return self._loaded[name]
 
     def _load(self, pair: Pair) -> Subject:
-        task, seed = self._given() if self._given else task_from_files(pair), self._setup.seed % 2**62
+        task = self._given(self._device) if self._given else task_from_files(pair, self._device)
+        seed = self._setup.seed % 2**62
         space = InputSpace(task, workable_examples(task, seed), seed)
         dtypes = self._setup.example_dtypes or [dtype_label(space.dtype)] * bool(space.dtype)
         return Subject(task.reference, space, name=pair.name, space=space, binding=pair.binding, dtypes=dtypes)

@@ -1,6 +1,7 @@
 """What `verify` is given: a reference, a candidate and examples, from files or from a Python caller."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,8 +12,11 @@ import torch
 
 from opwright.core.call import Call
 from opwright.core.errors import UsageError, describe
-from opwright.core.loading import load_module, split_name
+from opwright.core.loading import is_for_gpu, load_module, source_text, split_name
 from opwright.core.settings import Pair
+from opwright.execution.cuda_on_cpu import cuda_on_cpu
+from opwright.execution.kernel_sources import importing_kernels, kernel_use, text_defining
+from opwright.execution.kernel_watch import KernelUse
 from opwright.execution.process_state import undoing_changes
 from opwright.graph.exported import load_exported
 
@@ -23,21 +27,38 @@ _REFERENCE, _CANDIDATE = "Model", "ModelNew"
 class Task:
     #: A module class, a module or a function.
     reference: Any
-    #: It gives the same, or None if the backend's compilation of the reference is under test.
-    load_candidate: Callable[[], Any]
+    #: It gives the same, or None if the backend's compilation of the reference is under test. And its file's module.
+    load_candidate: Callable[[], tuple[Any, ModuleType | None]]
     #: They are called again for each size that is tried, if the examples have to be scaled down.
     make_examples: Callable[[], Sequence[Call]]
     make_init: Callable[[], Sequence[Any]] = tuple
+    #: Where the candidate runs.
+    device: str = "cpu"
+    is_reference_for_gpu: bool = False
 
     @cached_property
+    def _loaded(self) -> tuple[Any, ModuleType | None]:
+        return self.load_candidate()
+
+    @property
     def candidate(self) -> Any:
-        candidate = self.load_candidate()
-        return self.reference if candidate is None else candidate
+        return self.reference if self._loaded[0] is None else self._loaded[0]
+
+    @cached_property
+    def kernel_use(self) -> KernelUse:
+        if self.candidate is self.reference:
+            return KernelUse(self.is_reference_for_gpu)
+        with undoing_changes():
+            return kernel_use(self._loaded[0], self.device, self._loaded[1])
+
+    def on_cpu(self) -> AbstractContextManager[None]:
+        """Surrounds the reference, which runs on the CPU wherever it was written for."""
+        return cuda_on_cpu() if self.is_reference_for_gpu else nullcontext()
 
 
-def _load(spelling: str, role: str, default: str) -> tuple[ModuleType, Any]:
+def _load(spelling: str, role: str, default: str, device: str) -> tuple[Any, ModuleType]:
     source, name = split_name(spelling)
-    with undoing_changes():
+    with undoing_changes(), importing_kernels(source_text(source), device):
         module = load_module(source, f"the {role}")
     if not callable(found := getattr(module, name or default, None)):
         own = [
@@ -51,7 +72,7 @@ def _load(spelling: str, role: str, default: str) -> tuple[ModuleType, Any]:
             else "It defines no function or class"
         )
         raise UsageError(f"the {role}: looked for `{name or default}` in {source}, and found none. {advice}")
-    return module, found
+    return found, module
 
 
 def _listed(function: Callable[[], Any], source: str) -> list[Any]:
@@ -64,15 +85,15 @@ def _listed(function: Callable[[], Any], source: str) -> list[Any]:
     return list(values) if isinstance(values, (list, tuple)) else [] if values is None else [values]
 
 
-def task_from_files(pair: Pair) -> Task:
-    def load_candidate() -> Any:
-        return _load(pair.candidate, "candidate", _CANDIDATE)[1] if pair.candidate else None
+def task_from_files(pair: Pair, device: str = "cpu") -> Task:
+    def load_candidate() -> tuple[Any, ModuleType | None]:
+        return _load(pair.candidate, "candidate", _CANDIDATE, device) if pair.candidate else (None, None)
 
     if pair.reference.lower().endswith(".pt2"):
         exported = load_exported(Path(pair.reference).expanduser(), "the reference")
         args, kwargs = exported.example_inputs
-        return Task(exported.module(), load_candidate, lambda: [Call(tuple(args), kwargs)])
-    module, reference = _load(pair.reference, "reference", _REFERENCE)
+        return Task(exported.module(), load_candidate, lambda: [Call(tuple(args), kwargs)], device=device)
+    reference, module = _load(pair.reference, "reference", _REFERENCE, device)
     source = split_name(pair.reference)[0]
     if not callable(getattr(module, "get_inputs", None)):
         raise UsageError(
@@ -86,11 +107,20 @@ def task_from_files(pair: Pair) -> Task:
     def make_init() -> list[Any]:
         return _listed(module.get_init_inputs, source) if hasattr(module, "get_init_inputs") else []
 
-    return Task(reference, load_candidate, make_examples, make_init)
+    return Task(reference, load_candidate, make_examples, make_init, device, is_for_gpu(source_text(source)))
 
 
-def task_from_objects(reference: Any, candidate: Any, examples: Sequence[Call], init: Sequence[Any]) -> Task:
-    return Task(reference, lambda: candidate, lambda: examples, lambda: init)
+def task_from_objects(
+    reference: Any, candidate: Any, examples: Sequence[Call], init: Sequence[Any], device: str
+) -> Task:
+    return Task(
+        reference,
+        lambda: (candidate, None),
+        lambda: examples,
+        lambda: init,
+        device,
+        is_for_gpu(text_defining(reference)),
+    )
 
 
 def tensors_of(call: Call) -> list[torch.Tensor]:

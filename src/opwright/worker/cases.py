@@ -4,6 +4,7 @@ import logging
 import os
 import time
 import traceback
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +12,7 @@ from typing import NamedTuple
 
 from opwright.checks._check import Check, load_check
 from opwright.checks._trial import Trial
-from opwright.core.cause import BROKEN_DECLARATION, INTERNAL_ERROR, OUT_OF_MEMORY, Cause
+from opwright.core.cause import BROKEN_DECLARATION, FELL_BACK, INTERNAL_ERROR, OUT_OF_MEMORY
 from opwright.core.errors import DeclarationError, describe
 from opwright.core.heartbeat import Phase
 from opwright.core.names import dtype_label
@@ -21,6 +22,7 @@ from opwright.execution.backend_executor import BackendExecutor
 from opwright.execution.device_health import has_device, is_out_of_memory, is_spoilt
 from opwright.execution.dry_run import DryRun
 from opwright.execution.executor import Executor, Tensors
+from opwright.execution.kernel_watch import KernelWatch
 from opwright.execution.process_state import Change, leak_verdict, undoing_changes
 from opwright.execution.program import Program
 from opwright.inputs.recipe import Recipe
@@ -33,13 +35,15 @@ from opwright.worker.context import WorkerContext
 from opwright.worker.messages import BlankResult, RunCases, RunOracle
 
 _log = logging.getLogger(__name__)
-_FELL_BACK = Cause("fell_back", "fell back: {operators}")
 
 
 class Attempt(NamedTuple):
     verdict: Verdict
     native: bool | None = None
     narrow_truth: bool = False
+    #: The number of the autotune configuration that was run, and how many there are.
+    configuration: int = 0
+    configurations: int = 1
 
     def fails_like(self, failure: Result) -> bool:
         return (self.verdict.status, str(self.verdict.cause)) == (failure.status, failure.cause)
@@ -87,11 +91,39 @@ def attempt(
     use_batches: bool = True,
     before_run: Callable[[Sample, Program, Tensors], None] | None = None,
 ) -> Attempt:
-    """Run a check on one sample. A right answer that did not run natively becomes a `fallback`."""
+    """Run a check on one sample, once for each configuration of any autotuned kernel, until one of them fails.
+
+    Cases of `verify` that differ only in their values take one configuration each, so as to share them out.
+    """
+    op, recipe = sample.recipe.op, sample.recipe
+    takes_one = isinstance(op, Subject) and op.axis(recipe) not in (None, "sizes")
+    first = zlib.crc32(recipe.case.id.encode()) if takes_one else 0
+    outcomes = [_attempt_once(context, check, sample, first, use_batches, before_run)]
+    while not takes_one and outcomes[-1].verdict.status not in FAILURES and len(outcomes) < outcomes[-1].configurations:
+        outcomes.append(_attempt_once(context, check, sample, len(outcomes), use_batches, before_run))
+    return next((each for each in reversed(outcomes) if each.verdict.status != "pass"), outcomes[0])
+
+
+def _attempt_once(
+    context: WorkerContext,
+    check: Check,
+    sample: Sample,
+    configuration: int,
+    use_batches: bool,
+    before_run: Callable[[Sample, Program, Tensors], None] | None,
+) -> Attempt:
+    """A right answer that did not run natively becomes a `fallback`."""
     context.require_device()
     context.reset_state()
     executor = BackendExecutor(
-        context.backend, context.impl, context.compiler, context.heartbeat, use_batches, before_run
+        context.backend,
+        context.impl,
+        context.compiler,
+        context.heartbeat,
+        use_batches,
+        before_run,
+        kernel_use=context.kernel_use(sample.recipe.op),
+        configuration=configuration,
     )
     context.heartbeat.enter(Phase.SUBJECT)
     verdict = _with_leak(_verdict(check, sample, executor), executor.state_changes)
@@ -101,14 +133,27 @@ def attempt(
     is_right = verdict.status in ("pass", "inconclusive") and verdict.cause != OUT_OF_MEMORY
     if is_right and evidence.native is False and not check.spec.invalid_calls:
         operators = ", ".join(evidence.fell_back) or "it did not run natively"
-        verdict = Verdict("fallback", _FELL_BACK.of(operators=operators))
+        verdict = Verdict("fallback", FELL_BACK.of(operators=operators))
     if verdict.status in FAILURES and verdict.sample is None and executor.latest:
         # A check stops at its first failure, so the latest run is the one to show.
         verdict = replace(verdict, sample=executor.latest[0], other_inputs=executor.latest[1])
     if executor.used_batch and (verdict.status in (*FAILURES, "unsupported") or context.is_spoilt):
         _log.info("retrying the case alone, because it was a %s in its batch", verdict.status)
-        return attempt(context, check, sample, use_batches=False, before_run=before_run)
-    return Attempt(verdict, False if verdict.status == "fallback" else evidence.native, executor.narrow_truth)
+        return _attempt_once(context, check, sample, configuration, False, before_run)
+    count = max((watch.configuration_count for watch in executor.watches), default=1)
+    native = False if verdict.status == "fallback" else evidence.native
+    return Attempt(_with_kernels(verdict, executor.watches), native, executor.narrow_truth, configuration, count)
+
+
+def _with_kernels(verdict: Verdict, watches: Sequence[KernelWatch]) -> Verdict:
+    if not watches or verdict is NOT_APPLICABLE:
+        return verdict
+    notes = dict.fromkeys((*verdict.notes, *(note for watch in watches for note in watch.notes)))
+    tuned = [f"{kernel} had the configuration {chosen}" for kernel, chosen in watches[-1].configurations.items()]
+    detail = ". ".join(filter(None, [verdict.detail, *tuned])) if verdict.status in WRONG else verdict.detail
+    kernels = dict.fromkeys(name for watch in watches for name in watch.kernels)
+    operators = dict.fromkeys(name for watch in watches for name in watch.operators if kernels)
+    return replace(verdict, detail=detail, notes=tuple(notes), kernels=tuple(kernels), left_to_torch=tuple(operators))
 
 
 def _after_device_error(context: WorkerContext, verdict: Verdict, errors: Sequence[BaseException]) -> Verdict:
@@ -184,6 +229,9 @@ def _result(
         reason="" if binding else f"the axis `{axis}` does not bind",
         nearness=verdict.nearness and round(verdict.nearness, 3),
         notes=verdict.notes,
+        kernels=verdict.kernels,
+        left_to_torch=verdict.left_to_torch,
+        timing=verdict.timing,
         details=lines,
         modules=modules_of(recipe),
         error_map=error_map(verdict.mismatch) if verdict.failed else None,

@@ -2,22 +2,26 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import cloudpickle
+import torch
 
 from opwright import catalog
 from opwright.backends import open_backend
 from opwright.core.backend import Backend
 from opwright.core.errors import DeviceSpoilt, UsageError, describe
 from opwright.core.heartbeat import Heartbeat
-from opwright.core.loading import load_attribute, load_module
+from opwright.core.loading import load_attribute, load_module, source_text, split_name
 from opwright.core.opinfo import OpInfo
 from opwright.core.settings import Setup
 from opwright.execution.batching import Compiler
+from opwright.execution.kernel_sources import importing_kernels, kernel_use
+from opwright.execution.kernel_watch import KernelUse
 from opwright.execution.process_state import State, ignore_warnings, set_state, standard_state, undoing_changes
 from opwright.inputs.recipe import Recipe
-from opwright.subjects.subject import Subjects
+from opwright.subjects.subject import Subject, Subjects
 from opwright.worker.messages import UnloadableObjects
 
 
@@ -39,6 +43,20 @@ class WorkerContext:
     planned: dict[tuple[str, str, str], Recipe] = field(default_factory=dict)
     #: An error has left the device unusable, or may have left its memory full.
     is_spoilt: bool = False
+
+    @cached_property
+    def _impl_kernels(self) -> KernelUse | None:
+        with undoing_changes():
+            use = kernel_use(self.impl, self.backend.device)
+        return use if use.is_for_gpu or use.has_kernel else None
+
+    def kernel_use(self, op: OpInfo) -> KernelUse | None:
+        """A user's kernels are watched in eager mode. A compiler would trace the watch itself."""
+        if self.backend.compiles or torch.device(self.backend.device).type not in ("cpu", "cuda"):
+            return None
+        if isinstance(op, Subject):
+            return op.space.task.kernel_use
+        return None if self.impl is None else self._impl_kernels
 
     def require_device(self) -> None:
         if self.is_spoilt:
@@ -67,12 +85,12 @@ def load_context(
         backend = backend or open_backend(spelling, slot)
     ops: Mapping[str, OpInfo]
     if setup.pairs:
-        ops = Subjects(setup, own_ops)
+        ops = Subjects(setup, own_ops, backend.device)
     else:
         ops = catalog.by_name(own_ops) if own_ops else catalog.load(setup.catalogs)
     installed = frozenset(() if own_ops or setup.catalogs or setup.pairs else (op.name for op in catalog.installed()))
     if setup.impl:
-        with undoing_changes():
+        with undoing_changes(), importing_kernels(source_text(split_name(setup.impl)[0]), backend.device):
             impl = load_attribute(setup.impl, "--impl")
         if not callable(impl):
             raise UsageError(f"--impl: {setup.impl} is not a function")

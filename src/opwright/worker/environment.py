@@ -4,5 +4,7 @@ import os
 
 # Otherwise asking whether CUDA is available initialises its driver, which no fork could then use.
 os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
+# Kernels are simulated in a way that checks their memory. Triton reads this as it defines its own library of them.
+os.environ.pop("TRITON_INTERPRET", None)
 # Long cases also run on two threads, on cores that other workers are using. A thread that spun would hold those up.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")

@@ -78,7 +78,7 @@ def write_repro(context: WorkerContext, request: WriteRepro) -> Iterator[Repro]:
     failure, check = request.failure, load_check(request.failure.check)
     sample = _sample(context, check, failure, request.sample)
     # This trial is only described, and never run.
-    trial = Trial(sample, Executor(context.backend, context.impl))
+    trial = Trial(sample, Executor(context.backend, context.impl, kernel_use=context.kernel_use(sample.recipe.op)))
     runs: list[ProgramRun] = []
 
     def render(verdict: Verdict | None, lines: tuple[str, ...]) -> Repro:
@@ -98,7 +98,7 @@ def write_repro(context: WorkerContext, request: WriteRepro) -> Iterator[Repro]:
         before_run(sample, trial.programs.discarded_call(), sample.fresh(contiguous=trial.executor.is_eager_cpu))
     outcome = attempt(context, check, sample, use_batches=False, before_run=before_run)
     if outcome.fails_like(failure):
-        verdict = outcome.verdict
+        verdict, trial.executor.configuration = outcome.verdict, outcome.configuration
         worst = [f"worst     {verdict.detail}"] if verdict.failed and verdict.detail else []
         yield render(verdict, (*details(sample, verdict), *worst))
 

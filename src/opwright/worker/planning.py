@@ -112,7 +112,7 @@ def chunks(op: OpInfo, check: Check, selection: Selection, backend: Backend) -> 
 def _subject_chunks(subject: Any, check: Check, selection: Selection, backend: Backend) -> Iterator[list[Recipe]]:
     """The examples come first and apart, since a candidate that fails to run them is tried no further."""
     # A candidate that does not load is reported once, and not for each case.
-    _ = subject.space.task.candidate
+    _ = subject.space.task.kernel_use
     if selection.case is not None:
         yield [check.recipe(subject, selection.case)]
         return

@@ -4,6 +4,7 @@ CUDA cannot be used in a fork of a process that has initialised it. PyTorch's Op
 so each worker imports those for itself.
 """
 
+import importlib.util
 import multiprocessing
 from collections.abc import Sequence
 
@@ -24,6 +25,8 @@ def preload_for(setup: Setup, checks: Sequence[str] = (), *, traces: bool = Fals
         modules.append("opwright._torch.preload.dynamo")
     elif any(spec.uses_transforms for spec in specs):
         modules.append("opwright._torch.preload.symbolic_shapes")
+    if (setup.pairs or setup.impl) and importlib.util.find_spec("triton"):
+        modules.append("opwright.execution.triton.launch")
     if "inductor" in setup.backend.lower().split(":"):
         modules.append("opwright._torch.preload.inductor")
     multiprocessing.set_forkserver_preload(modules)

@@ -19,6 +19,7 @@ import torch
 from opwright._torch import is_custom_op, public_path
 from opwright.core.loading import INSTALLED
 from opwright.core.opinfo import OpInfo
+from opwright.execution.kernel_sources import is_kernel
 
 _unpickling = False
 
@@ -55,7 +56,7 @@ def _fingerprint(value: object) -> str:
         return f"{value.__qualname__}:{value.__code__.co_firstlineno}"
     if isinstance(value, torch.library.CustomOpDef):
         return str([_fingerprint(part) for part in vars(value).values() if isinstance(part, FunctionType)])
-    return type(value).__name__
+    return "kernel" if is_kernel(value) else type(value).__name__
 
 
 def _state(module: ModuleType) -> dict[str, str]:
@@ -81,12 +82,14 @@ class _Pickler(cloudpickle.Pickler):
             self.modules[module.__name__] = module
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, (torch.library.CustomOpDef, OpInfo)):
+        if isinstance(value, (torch.library.CustomOpDef, OpInfo)) or is_kernel(value):
             holders = list(_holders(value))
             for name, _ in holders:
                 self._need(name)
             if holders:
                 return _attribute, holders[0]
+        if type(value).__name__ in ("JITFunction", "InterpretedFunction") and is_kernel(value):
+            return sys.modules["triton"].JITFunction, (value.fn,)
         if isinstance(value, CodeType):
             if "ops" in value.co_names:
                 raise pickle.PicklingError(f"{value.co_name} may use torch.ops that only this process has registered")

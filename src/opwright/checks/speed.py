@@ -1,0 +1,105 @@
+"""`speed`: how long a right candidate takes beside its reference. The answer of every timed call is judged."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from opwright.checks import outputs
+from opwright.checks._check import Check
+from opwright.checks._comparison import (
+    as_reference,
+    compare,
+    fresh_models,
+    judge_outputs,
+    standing_in_for_gpu,
+    subject_of,
+)
+from opwright.checks._trial import Trial
+from opwright.core.cause import Cause
+from opwright.core.check_spec import CheckSpec
+from opwright.core.errors import describe
+from opwright.core.result import Timing
+from opwright.core.verdict import NOT_APPLICABLE, Verdict
+from opwright.execution.executor import Tensors
+from opwright.inputs.choices import Replay, Scope
+from opwright.inputs.recipe import draw_recipe
+from opwright.inputs.sample import make_sample
+from opwright.subjects.cases import CasePlanner, Params
+from opwright.subjects.domains import REDRAWN
+from opwright.subjects.space import EXAMPLE, VALUES
+from opwright.subjects.subject import Subject
+
+_SIMULATED = Cause("not_timed", "it was not timed, because a simulated kernel says nothing of its speed on a GPU")
+_RAISED = Cause("raised_when_timed", "it raises when it is timed")
+_WARM_UP, _CALLS = 3, 15
+
+
+def _stopwatch(
+    clock: Callable[[], float] = time.perf_counter, wait_for_gpu: Callable[[], None] = torch.cuda.synchronize
+) -> Callable[..., tuple[float, Tensors]]:
+    """Its clock is bound before any candidate is imported, so patching `time` or `torch.cuda` does not reach it."""
+
+    def timed(function: Callable[..., Any], inputs: Tensors, device: str) -> tuple[float, Tensors]:
+        wait = wait_for_gpu if device.startswith("cuda") else torch.ones(1, device=device).cpu
+        with torch.no_grad():
+            wait()
+            start = clock()
+            results = function(*inputs)
+            wait()
+            seconds = clock() - start
+        # What is written after the clock has stopped is not part of the answer.
+        return seconds, [each.detach().to("cpu", copy=True) for each in results]
+
+    return timed
+
+
+def _measure(trial: Trial, timed: Callable[..., tuple[float, Tensors]] = _stopwatch()) -> Verdict:  # noqa: B008
+    backend, recipe = trial.backend, trial.recipe
+    redrawn = draw_recipe(trial.op, Replay({**recipe.case.params, VALUES: REDRAWN}), Scope())
+    models, beside = fresh_models(trial), fresh_models(trial)
+    if isinstance(beside.reference, torch.nn.Module):
+        beside.reference.to(backend.device)
+
+    def inputs(number: int) -> list[torch.Tensor]:
+        return make_sample(redrawn, trial.sample.seed + number).fresh()
+
+    compiled = backend.compile(models.program.inner(for_compiler=backend.compiles), list(map(backend.place, inputs(0))))
+    sides, seconds, answers = [compiled.run, as_reference(beside, beside.program)], np.zeros((2, _WARM_UP + _CALLS)), []
+    for call in range(_WARM_UP + _CALLS):
+        # Each side has inputs of its own, so the reference never leaves the candidate's answer in memory.
+        for side in (call % 2, 1 - call % 2):
+            placed = list(map(backend.place, inputs(2 * call + side)))
+            torch.manual_seed(0)
+            seconds[side, call], results = timed(sides[side], placed, backend.device)
+            answers += [results] * (side == 0)
+    for call, results in enumerate(answers):
+        if (verdict := judge_outputs(trial, models, inputs(2 * call), results)).failed:
+            return replace(verdict, cause=verdict.cause.under("in a timed call"), mismatch=None)
+    ours, theirs = (tuple(np.quantile(each[_WARM_UP:], [0.25, 0.5, 0.75]).tolist()) for each in seconds)
+    notes = ("the times are for one thread",) * (backend.device == "cpu")
+    notes += ("the times are for the scaled-down example",) * bool(subject_of(trial).space.examples.scaled)
+    return Verdict("pass", notes=notes, timing=Timing(ours, theirs, _CALLS))
+
+
+def run(trial: Trial) -> Verdict:
+    if EXAMPLE in trial.recipe.case.params or compare(trial, outputs.observe).status != "pass":
+        return NOT_APPLICABLE
+    if any(watch.is_simulated and watch.has_simulated for watch in trial.executor.watches):
+        return Verdict("skipped", _SIMULATED, notes=(str(_SIMULATED),))
+    try:
+        with standing_in_for_gpu(trial, trial.backend.device):
+            return _measure(trial)
+    except Exception as error:
+        return Verdict("fail", _RAISED, describe(error))
+
+
+def variations(subject: Subject, planner: CasePlanner) -> Iterator[Params]:
+    yield from ()
+
+
+SPEC = CheckSpec("speed", order=230, cost=200, traces=True, for_subjects=True, times=True)
+CHECK = Check(SPEC, run, variations=variations)
