@@ -15,7 +15,9 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections import Counter
+from contextlib import redirect_stdout
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -40,8 +42,9 @@ def allclose_convicts(row):
     from opwright.execution.kernel_faults import KernelFault
     from opwright.subjects.pairing import flatten
 
+    warnings.simplefilter("ignore")
     try:
-        with opwright.watch_kernels():
+        with redirect_stdout(None), opwright.watch_kernels():
             task, answer = runpy.run_path(row["task"]), runpy.run_path(row["answer"])
             results = []
             for model in (task["Model"], answer["ModelNew"]):
@@ -61,7 +64,7 @@ def ttsem(python, row):
     printed = subprocess.run(command, capture_output=True, text=True, check=False).stdout
     after = os.times()
     seconds = after.children_user + after.children_system - before.children_user - before.children_system
-    return json.loads(printed[printed.index("{") :])["verdict"], seconds
+    return json.loads(printed[printed.index("{") :])["full"]["verdict"], seconds
 
 
 def main():
@@ -97,9 +100,7 @@ def main():
     context.set_forkserver_preload(["opwright.execution.triton.launch"])
     with context.Pool(1, maxtasksperchild=1) as pool:
         found = Counter(pool.map(allclose_convicts, rows, chunksize=1))
-    print(
-        f"allclose convicts {found[True]}. Another {found[None]} make a bad access, so their values are a matter of luck"
-    )
+    print(f"allclose convicts {found[True]}. Another {found[None]} make a bad access, so their values are luck")
     if options.ttsem:
         judged = [ttsem(options.ttsem, row) for row in rows]
         print(
@@ -110,9 +111,7 @@ def main():
             if verdict != "verified" and row["verdict"] == "right":
                 print(f"  ttsem alone: {Path(row['answer']).stem} is {verdict}")
         times = [each[1] for each in judged]
-        print(
-            f"ttsem takes {statistics.median(times):.2f} CPU s an answer at the median, and {statistics.mean(times):.2f} on average"
-        )
+        print(f"ttsem takes {statistics.median(times):.2f} CPU s at the median, mean {statistics.mean(times):.2f}")
 
 
 if __name__ == "__main__":

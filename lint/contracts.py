@@ -44,14 +44,15 @@ class PrivateTorchNames(_ListingContract):
         source = Path(str(self.source))
         trees = {path: ast.parse(path.read_bytes()) for path in sorted(source.rglob("*.py"))}
         trees = {path: tree for path, tree in trees.items() if not path.is_relative_to(source / str(self.allowed))}
-        ours = {name for tree in trees.values() for name in _defined_names(tree)} | _NAMED_TUPLE_METHODS
+        ours = {name for tree in trees.values() for name in _defined_names(tree)} | _NOT_TORCHS
         for path, tree in trees.items():
             for node in ast.walk(tree):
                 if name := _private_name(node, ours):
                     yield f"{path}:{node.lineno}: {name} is private to torch. Use it through {self.allowed}/"
 
 
-_NAMED_TUPLE_METHODS = {"_replace", "_asdict", "_fields"}
+#: Those of named tuples, of `sys` and of Triton.
+_NOT_TORCHS = {"_replace", "_asdict", "_fields", "_getframe", "_pack_args", "_bench"}
 #: An operator such as `torch.ops.aten._softmax` is part of ATen's schema, whatever its name.
 _PRIVATE_PATH = re.compile(r"\btorch(?!\.ops\.)(\.\w+)*?\._[A-Za-z]\w*")
 _OPERATOR_NAMESPACE = re.compile(r"(torch\.ops\.\w+|_?aten)", re.IGNORECASE)

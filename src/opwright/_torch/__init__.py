@@ -254,4 +254,8 @@ def backend_kernel(op: Any, args: Sequence[Any], *, as_cuda: bool) -> Callable[.
         return None
     keys = torch._C.DispatchKey
     is_cuda = tensors[0].is_cuda or (as_cuda and op.has_kernel_for_dispatch_key(keys.CUDA))
-    return partial(op._op_dk, keys.CUDA if is_cuda else keys.CPU) if is_cuda or tensors[0].is_cpu else None
+    key = keys.CUDA if is_cuda else keys.CPU
+    has_kernel = torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), key.name)
+    if not (has_kernel and (is_cuda or tensors[0].is_cpu)):
+        return None
+    return partial(torch.library.get_kernel(op, key).call_boxed, torch._C.DispatchKeySet(key))

@@ -249,19 +249,20 @@ def _judge(trial: Trial, models: Models, observe: Callable[[Trial, Models], Obse
     labels = [*seen.labels(count), *(f"the updated {name}" for name in (*seen.inputs, *seen.buffers))]
     if (form := _same_form(outcome, eager, labels, count)).failed:
         return form
-    for k, name in enumerate(seen.inputs, count):
-        if identical(eager[k], given[name]) and not identical(outcome.outputs[k], given[name]):
-            actual, expected = to_array(outcome.outputs[k]), to_array(given[name])
-            return wrong_elements(
-                f"out[{k}]", actual, expected, ~same(actual, expected), cause=_WRITES_INPUT.of(name=name)
-            )
     # Something that neither side has changed needs no judging.
     written = [k for k, name in enumerate(seen.inputs, count) if not identical(eager[k], given[name])]
     judged = [*range(count), *written, *range(len(eager) - len(seen.buffers), len(eager))]
     with running_reference(trial):
         in_float64 = partial(_in_float64, trial, models.copied, observe)
         rng = trial.sample.rng("rounding")
-        return judge_answer(graph, eager, outcome.outputs, labels, judged, [*range(count), *written], in_float64, rng)
+        results = [*range(count), *written]
+        verdict = judge_answer(graph, eager, outcome.outputs, labels, judged, results, in_float64, rng)
+    for k, name in () if verdict.failed else enumerate(seen.inputs, count):
+        if k not in written and not identical(outcome.outputs[k], given[name]):
+            actual, expected = to_array(outcome.outputs[k]), to_array(given[name])
+            cause = _WRITES_INPUT.of(name=name)
+            return wrong_elements(f"out[{k}]", actual, expected, ~same(actual, expected), cause=cause)
+    return verdict
 
 
 def fresh_models(trial: Trial) -> Models:

@@ -28,6 +28,13 @@ def _differentiable_outputs(trial: Trial, models: Models, wrt: list[str]) -> dic
     return {k: out for k, out in enumerate(flatten(result).values()) if out.requires_grad}
 
 
+def _copy_source(trial: Trial, name: str, leaf: str) -> str:
+    """`clone` would close the gaps of a layout that has some."""
+    tensor = trial.sample.fresh()[trial.recipe.names.index(name)]
+    has_gaps = tensor.clone().stride() != tensor.stride() and 0 not in tensor.stride()
+    return f"{name}.new_empty_strided({name}.shape, {name}.stride()).copy_({leaf})" if has_gaps else f"{leaf}.clone()"
+
+
 def _observe(trial: Trial, models: Models) -> Observation:
     names, parameters = trial.recipe.names, models.named(parameters=True)
     wrt = [spec.name for spec in trial.recipe.tensors if not spec.is_index_or_mask]
@@ -47,7 +54,7 @@ def _observe(trial: Trial, models: Models) -> Observation:
         "torch.manual_seed(0)",
         f"leaves = [each.detach().requires_grad_() for each in [{', '.join(wrt)}]]",
         # Autograd forbids writing to a leaf.
-        *(f"{name} = leaves[{k}].clone()" for k, name in enumerate(wrt)),
+        *(f"{name} = {_copy_source(trial, name, f'leaves[{k}]')}" for k, name in enumerate(wrt)),
         f"out = f({', '.join(names)})",
         f"leaves += [state[name] for name in {parameters}]",
         f"varying, cotangents = [out[k] for k in {list(varying)}], [{', '.join(cotangents)}]",
@@ -74,6 +81,7 @@ def run(trial: Trial) -> Verdict:
 def variations(subject: Subject, planner: CasePlanner) -> Iterator[Params]:
     yield from planner.values(smooth=True) if "values" in subject.binding else ()
     yield from planner.sizes() if "sizes" in subject.binding else ()
+    yield from planner.layouts(subject.binding)
 
 
 SPEC = CheckSpec("gradients", order=220, cost=60, traces=True, for_subjects=True, backward=True)

@@ -1,5 +1,6 @@
 """Guard zones around tensors, and poison in memory that nothing has written. They work for any kernel on any device."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakSet
@@ -63,7 +64,12 @@ class Allocations:
         return id(tensor.untyped_storage()) in self._guarded
 
     def containing(self, address: int) -> torch.UntypedStorage | None:
-        return next((each for each in self.seen if 0 <= address - each.data_ptr() < each.nbytes()), None)
+        """The storage that holds an address, or else one in whose guard zone it lies."""
+        inside = (each for each in self.seen if 0 <= address - each.data_ptr() < each.nbytes())
+        near = (
+            each.storage for each in self._guarded.values() if 0 <= address - each.whole.data_ptr() < len(each.whole)
+        )
+        return next(itertools.chain(inside, near), None)
 
     def unwritten_bytes(self, storage: torch.UntypedStorage, data: np.ndarray) -> np.ndarray | None:
         """`data` holds the storage's bytes. The simulator clears the bytes that it writes."""

@@ -69,7 +69,7 @@ def _take_over_extensions(device: str) -> None:
 
         return wrapper
 
-    cpp_extension.load, cpp_extension.load_inline = map(watched, (cpp_extension.load, cpp_extension.load_inline))
+    cpp_extension.load, cpp_extension.load_inline = watched(cpp_extension.load), watched(cpp_extension.load_inline)
 
 
 def take_over_triton(device: str) -> None:

@@ -7,6 +7,8 @@ Each error is drawn uniformly, up to an amplitude:
 - A node that sums moves its inputs and its outputs by the error of a running sum in float32 as well.
 - An activation is commonly written as a difference, such as `1 + erf(x)`, so its error is absolute and not relative.
 - A normalisation rounds the mean that it subtracts, which moves all of a row's elements in the same direction.
+- In a program that takes and returns a half type, a matrix product may round its operands to that type, as fused
+  attention does for tensor cores, even where the reference has widened them.
 - A node that picks an element by its value may pick any of those that are equal.
 """
 
@@ -121,6 +123,8 @@ class RoundingModel:
         self._errors: list[_Errors | None] = []
         #: The tensors that no node has rounded yet.
         self._unrounded = {ref.number for ref in graph.leaves}
+        #: Half an ulp of the coarsest dtype that the program both takes and returns.
+        self._nominal = min(max(map(_half_ulp, refs), default=0.0) for refs in (graph.leaves, graph.outputs))
         self.truth = replay(graph, self._measure)
 
     def _measure(self, position: int, call: Call) -> list[torch.Tensor]:
@@ -150,8 +154,13 @@ class RoundingModel:
         # A copy of what the node writes to would take the write in place of the tensor itself.
         written = Call(tuple(written_arguments(node.op, node.call.args, node.call.kwargs)), {}).leaves()
         written += inputs[1:] if "batch_norm" in name and "backward" not in name else []
+        narrowing = self._nominal * (name in _MATRIX_PRODUCTS)
         of_inputs = [
-            max(summing, _half_ulp(ref) * (picks or ref.number in self._unrounded))
+            max(
+                summing,
+                narrowing * (_half_ulp(ref) < narrowing),
+                _half_ulp(ref) * (picks or ref.number in self._unrounded),
+            )
             * (is_inexact(ref.dtype) and ref not in written)
             for ref in inputs
         ]

@@ -42,7 +42,7 @@ class PairReport:
     statuses: Counter[str] = field(default_factory=Counter)
     #: The causes of its red results by the verdict that each leads to, and of those that proved nothing.
     causes: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    #: For a bad access: one whole message of its cause, with the program and the offset.
+    #: For a bad access or an exception: one whole message of its cause, which has the particulars.
     particulars: dict[str, str] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
     kernels: dict[str, None] = field(default_factory=dict)
@@ -71,7 +71,7 @@ class PairReport:
             is_loading = result.code in (NOT_LOADED.code, BROKEN_DECLARATION.code, INTERNAL_ERROR.code)
             cause = result.message if is_loading else result.cause
             self.causes[_verdict_of(result)][cause] += 1
-            if result.code in MEMORY_FAULTS:
+            if result.code in MEMORY_FAULTS or result.status == "error":
                 self.particulars.setdefault(cause, result.message)
         elif result.code == NOT_SIMULATED.code and result.binding:
             self.causes["unproven"][result.cause] += 1

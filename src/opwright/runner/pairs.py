@@ -70,12 +70,14 @@ def default_backend(spelt: Iterable[Spelt]) -> str:
 
 def named_pairs(spelt: Iterable[Spelt], vary: Sequence[str] | None, backend: str) -> tuple[Pair, ...]:
     """Each is named after its candidate's function or file, in words that a query can hold."""
-    pairs, seen = [], Counter[str]()
+    pairs, seen, spelt = [], Counter[str](), list(spelt)
+    sources = {split_name(candidate or reference) for reference, candidate in spelt}
+    files_by_name = Counter(name for _, name in sources)
     for reference, candidate in spelt:
         if not candidate and backend == "cpu":
             raise UsageError(f"there is nothing to compare {reference} with. Give a candidate, or a --backend")
         source, name = split_name(candidate or reference)
-        name = re.sub(r"[^\w-]+", "_", name or Path(source).stem)
+        name = re.sub(r"[^\w-]+", "_", name if name and files_by_name[name] == 1 else Path(source).stem)
         seen[name] += 1
         unique = name if seen[name] == 1 else f"{name}#{seen[name]}"
         pairs.append(Pair(unique, reference, candidate or None, binding_axes(vary, has_candidate=bool(candidate))))

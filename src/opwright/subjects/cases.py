@@ -130,19 +130,21 @@ class CasePlanner:
         is_costly = self._space.examples.cost.total > _BUDGET[self._level]
         return self._within_budget(((chosen, more) for chosen in cases()), 1 if is_costly else 1 + len(extents))
 
-    def other_axes(self, binding: Sequence[str], dtypes: Sequence[str]) -> Iterator[Params]:
+    def _some(self, axis: VariedAxis, variations: list[Params], binding: Sequence[str]) -> Iterator[Params]:
         """An axis that does not bind gets just enough cases to say how the candidate does there."""
-        space, light, is_thorough = self._space, self._light, self._level == 2
+        taken = variations if axis in binding or self._level == 2 else variations[:2]
+        return self._within_budget(((self._light, each) for each in taken), axis in binding)
 
-        def some(axis: VariedAxis, variations: list[Params], usual: int) -> Iterator[Params]:
-            taken = variations if axis in binding or is_thorough else variations[:usual]
-            return self._within_budget(((light, each) for each in taken), axis in binding)
+    def layouts(self, binding: Sequence[str]) -> Iterator[Params]:
+        return self._some("layouts", [{LAYOUT: layout, VALUES: "signed"} for layout in LAYOUTS[1:]], binding)
 
-        yield from some("layouts", [{LAYOUT: layout, VALUES: "signed"} for layout in LAYOUTS[1:]], 2)
-        if space.dtype:
-            yield from some("special", [{VALUES: kind} for kind in SPECIAL_KINDS], 2)
+    def other_axes(self, binding: Sequence[str], dtypes: Sequence[str]) -> Iterator[Params]:
+        light = self._light
+        yield from self.layouts(binding)
+        if self._space.dtype:
+            yield from self._some("special", [{VALUES: kind} for kind in SPECIAL_KINDS], binding)
             others = [name for name in ("float32", "float16", "bfloat16") if name not in dtypes]
-            yield from some("dtypes", [{"dtype": name} for name in others], 2)
+            yield from self._some("dtypes", [{"dtype": name} for name in others], binding)
         empty = (
             self._params(light) | {name: "0"} for name in space.extents if self._cost({**light, name: 0}) is not None
         )

@@ -58,7 +58,8 @@ def _explained(kernel: Any, error: CompilationError) -> Exception:
         return inner
     first = next(k for k, text in enumerate(kernel.raw_src) if re.match(r"\s*def ", text))
     place = Place(kernel.fn.__code__.co_filename, kernel.starting_line_number + first + line - 1)
-    return KernelDoesNotCompile(f"{kernel.__name__} at {place}: {inner.error_message or inner.__cause__}")
+    reason = inner.error_message or inner.__cause__ or "Triton does not support this"
+    return KernelDoesNotCompile(f"{kernel.__name__} at {place}: {reason}, in `{place.source}`")
 
 
 def _compile(kernel: Any, signature: Any, constants: Any, options: Any) -> Module:
@@ -77,7 +78,7 @@ def compile_launch(kernel: Any, args: Any, kwargs: dict[str, Any]) -> CompiledLa
         raise CannotSimulate("Gluon kernels are not simulated")
     binder = create_function_from_signature(kernel.signature, kernel.params, _backend())
     # Overflow checks only feed assertions, which a GPU leaves out too unless it is debugging.
-    kwargs = {**kwargs, "sanitize_overflow": False}
+    kwargs = {"enable_fp_fusion": True, **kwargs, "sanitize_overflow": False}
     bound, specialization, rest = binder(*args, **kwargs)
     # The rest of a specialization is alignment, which only the optimiser reads.
     options, signature, constants, _ = kernel._pack_args(_backend(), kwargs, bound, specialization, rest)

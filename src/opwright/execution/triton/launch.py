@@ -116,7 +116,7 @@ def _launch_simulated(watch: KernelWatch, kernel: Any, args: Any, kwargs: Any, g
     for hook in kernel.pre_run_hooks:
         hook(*args, **kwargs)
     compiled = compile_launch(kernel, args, kwargs)
-    if not warmup and math.prod(sizes := _grid(grid, compiled)):
+    if not warmup and all(sizes := _grid(grid, compiled)):
         with without_modes():
             buffers = _simulate(watch, kernel, compiled, sizes).buffers.values()
         watch.launched(kernel.__name__, {each.storage: each.writer for each in buffers if each.writer})

@@ -114,6 +114,7 @@ class Memory:
                 raise CannotSimulate(f"the address used at {op.place} comes from no tensor that is known")
             whole = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
             inside = (addresses >= storage.data_ptr()) & (addresses < storage.data_ptr() + storage.nbytes())
+            inside |= addresses == real[0]
             shift = self.pointer_to("a tensor that was passed by address", whole) - storage.data_ptr()
             addresses = np.where(inside, addresses + shift, addresses)
         return addresses

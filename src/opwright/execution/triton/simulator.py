@@ -126,11 +126,11 @@ class Simulator:
             last, operands = block.operations[-1], self._enter(block, block.arguments, given, values, running)
             if last.name == "tt.return":
                 results = _merged(running, operands, results)
-            tests = [operands[0], ~operands[0]] if last.name == "cf.cond_br" else [np.True_]
+            tests: list[Any] = [operands[0], ~operands[0]] if last.name == "cf.cond_br" else [np.True_]
             for (target, names), test in zip(last.targets, tests, strict=False):
                 if (taken := _both(running, test)) is not False:
                     earlier, old = waiting.get(target, (taken, None))
-                    joined = taken if old is None else _both(None, earlier | taken)
+                    joined = taken if old is None else _both(None, np.logical_or(earlier, taken))  # type: ignore[arg-type]
                     waiting[target] = joined, _merged(taken, [values[name] for name in names], old)
         return results or []
 
