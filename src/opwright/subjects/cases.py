@@ -146,7 +146,9 @@ class CasePlanner:
             others = [name for name in ("float32", "float16", "bfloat16") if name not in dtypes]
             yield from self._some("dtypes", [{"dtype": name} for name in others], binding)
         empty = (
-            self._params(light) | {name: "0"} for name in space.extents if self._cost({**light, name: 0}) is not None
+            self._params(light) | {name: "0"}
+            for name in self._space.extents
+            if self._cost({**light, name: 0}) is not None
         )
         yield from itertools.islice(empty, None if "empty" in binding else 1)
 
