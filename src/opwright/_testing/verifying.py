@@ -21,6 +21,7 @@ from opwright.core.settings import Pair, Selection
 from opwright.graph.recording import record
 from opwright.judge.answer import judge_answer
 from opwright.judge.base import same_form
+from opwright.judge.chain import Effort
 from opwright.runner.pairs import binding_axes
 from opwright.runner.transport.pickling import is_unpickling
 from opwright.subjects.pairing import flatten
@@ -162,7 +163,7 @@ def assert_close(actual: Any, reference: Callable[..., Any], /, *args: Any, **kw
         if not verdict.failed:
             verdict = judge_answer(
                 graph, eager, answers, labels, positions, positions,
-                lambda tensors: prepared([each.dtype for each in tensors])(*tensors), np.random.default_rng(0),
+                lambda tensors: prepared([each.dtype for each in tensors])(*tensors), Effort(np.random.default_rng(0)),
             )  # fmt: skip
     if verdict.status != "pass":
         raise AssertionError(": ".join(filter(None, [str(verdict.cause), verdict.detail])))

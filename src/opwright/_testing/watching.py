@@ -11,7 +11,7 @@ from opwright.execution.cuda_on_cpu import cuda_on_cpu
 from opwright.execution.kernel_faults import CannotSimulate, KernelFault
 from opwright.execution.kernel_sources import take_over_triton
 from opwright.execution.kernel_watch import KernelUse, KernelWatch
-from opwright.graph.recording import tensors_in
+from opwright.graph.nodes import tensors_in
 
 
 @contextmanager

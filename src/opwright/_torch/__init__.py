@@ -62,6 +62,11 @@ def leaves_with_paths(value: Any) -> list[tuple[str, Any]]:
     return [(keystr(path), leaf) for path, leaf in tree_flatten_with_path(value)[0]]
 
 
+def is_serializable_container(name: str) -> bool:
+    """Whether an exported program can take or return the type with this qualified name."""
+    return name in torch.utils._pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE
+
+
 def is_inexact(dtype: torch.dtype) -> bool:
     return dtype.is_floating_point or dtype.is_complex
 
@@ -82,6 +87,10 @@ def without_onednn() -> Iterator[None]:
 
 def argument_names(op: Any) -> list[str]:
     return [argument.name for argument in op._schema.arguments]
+
+
+def argument_defaults(op: Any) -> dict[str, Any]:
+    return {each.name: each.default_value for each in op._schema.arguments if each.has_default_value()}
 
 
 def negative_view(tensor: torch.Tensor) -> torch.Tensor:

@@ -11,6 +11,8 @@ import torch
 
 #: Takes a graph and example inputs, and returns a function: a `torch.compile` backend.
 GraphCompiler = Callable[..., Callable[..., Any]]
+#: Why Dynamo ended a graph, and the files and lines of the calls that led there, outermost first.
+GraphBreak = tuple[str, list[tuple[str, int]]]
 
 
 def compiler_names() -> list[str]:
@@ -39,6 +41,23 @@ def explain(error: Exception) -> tuple[Literal["capture", "lowering", "compile"]
         return "capture", RuntimeError(f"on fake tensors: {faked[1]}")
     refused = isinstance(error, (exc.Unsupported, exc.UserError))
     return "capture", NotImplementedError(text) if refused else error
+
+
+def _graph_break(reason: str, stack: Any) -> GraphBreak:
+    return reason.strip().partition("\n")[0][:80], [(frame.filename, frame.lineno) for frame in stack or ()]
+
+
+def break_in(error: BaseException | None) -> GraphBreak | None:
+    """The graph break that an error under `fullgraph=True` stands for, if it does."""
+    from torch._dynamo import exc
+
+    is_break = isinstance(error, (exc.Unsupported, exc.UserError))
+    return _graph_break(str(error), getattr(error, "real_stack", None)) if is_break else None
+
+
+def break_after(graph: Any) -> GraphBreak | None:
+    reason = getattr(graph, "compile_subgraph_reason", None)
+    return _graph_break(reason.reason, reason.user_stack) if reason and reason.graph_break else None
 
 
 def _explain_compiler(cause: BaseException) -> tuple[Literal["lowering", "compile"], BaseException]:

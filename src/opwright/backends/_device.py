@@ -31,7 +31,7 @@ class OnDevice(Backend):
         self.arithmetic = Arithmetic(tf32=_tf32_products(parsed.type), flush_to_zero=_flushes_subnormals(device))
         self.strided = _keeps_strides(device)
         if not self.strided:
-            self.capabilities -= {"views", "dynamic"}
+            self.capabilities -= {"views", "dynamic", "recompile"}
         if hasattr(module, "device_count"):
             self.accelerators = max(1, module.device_count()) if parsed.index is None else 1
         if hasattr(module, "seed"):

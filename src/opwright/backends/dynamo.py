@@ -1,6 +1,8 @@
 """`compile:NAME`: any backend of `torch.compile`, given each function as one whole graph."""
 
+import uuid
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,10 +11,11 @@ from opwright._torch import compilers
 from opwright.backends._device import OnDevice
 from opwright.core.backend import Compiled, Evidence, StageError, TensorFunction
 from opwright.core.errors import UsageError, unknown
+from opwright.graph.origins import is_users_file
 
 
 class Compile(OnDevice):
-    capabilities = frozenset({"grad", "mutation", "views", "dynamic"})
+    capabilities = frozenset({"grad", "mutation", "views", "dynamic", "recompile"})
 
     def __init__(self, argument: str = "") -> None:
         """`argument` is NAME or NAME:DEVICE."""
@@ -39,12 +42,39 @@ class Compile(OnDevice):
     def compile_dynamic(self, fn: TensorFunction, inputs: Sequence[torch.Tensor]) -> Compiled:
         return self._compile(fn, inputs, dynamic=True)
 
+    def compile_model(self, fn: TensorFunction, inputs: Sequence[torch.Tensor]) -> Compiled:
+        evidence = Evidence()
+        return Compiled(self.on_device(_Model(fn, self.graph_compiler(evidence), evidence), inputs, evidence), evidence)
+
+    def compile_reusable(self, fn: TensorFunction) -> Compiled:
+        """Caches can be wrong too, so they are on, though empty at first. That hides what Inductor leaves to eager."""
+        compiler, evidence, tag = compilers.compiler_named(self.name), Evidence(), uuid.uuid4().hex
+
+        def compile_graph(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+            evidence.native = True
+            with torch.compiler.config.patch(cache_key_tag=tag):  # type: ignore[attr-defined]
+                return compiler(graph, inputs)
+
+        compiled = torch.compile(fn, backend=compile_graph)
+
+        def run(*arguments: Any) -> Any:
+            try:
+                return compiled(*arguments)
+            except Exception as error:
+                raise staged(error) or error from None
+
+        return Compiled(run, evidence)
+
     def refuses(self, error: BaseException) -> bool:
         return super().refuses(error) or compilers.is_data_dependent(error)
 
     def script(self, inputs: str, dynamic: bool) -> str:
         compiling = f"f = torch.compile(f, backend={self.name!r}, fullgraph=True, dynamic={dynamic})\n"
         return compiling + super().script(inputs, dynamic)
+
+    def script_model(self, inputs: str, reusable: bool) -> str:
+        compiling = f"f = torch.compile(f, backend={self.name!r}{'' if reusable else ', dynamic=False'})\n"
+        return compiling + super().script(inputs, False)
 
     def reset(self) -> None:
         compilers.forget_graphs()
@@ -100,3 +130,34 @@ class _WholeGraph:
             # Dynamo makes no graph of a function that only returns its inputs, and that shows nothing either way.
             record_fallbacks(self._evidence, {"the whole call, which torch.compile left to eager"})
         return outputs
+
+
+class _Model(_WholeGraph):
+    """If the function is not one graph, it is compiled in pieces as for a user, and each break is a fallback."""
+
+    def __init__(self, fn: TensorFunction, compiler: compilers.GraphCompiler, evidence: Evidence) -> None:
+        super().__init__(fn, compiler, evidence, dynamic=False)
+        self._fn, self._is_broken = fn, False
+
+    def _note_break(self, found: compilers.GraphBreak | None) -> None:
+        if found:
+            reason, stack = found
+            place = next((f" at {Path(file).name}:{line}" for file, line in reversed(stack) if is_users_file(file)), "")
+            record_fallbacks(self._evidence, {f"a graph break{place} ({reason})"})
+
+    def _counted(self, graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+        # Dynamo may word the first break in another way this time.
+        if self._graph_calls:
+            self._note_break(compilers.break_after(graph))
+        return super()._counted(graph, inputs)
+
+    def __call__(self, *tensors: torch.Tensor) -> Any:
+        try:
+            return super().__call__(*tensors)
+        except StageError as error:
+            if self._is_broken or not (found := compilers.break_in(error.__cause__)):
+                raise
+        self._note_break(found)
+        self._is_broken, self._failure = True, None
+        self._compiled = torch.compile(self._fn, backend=self._counted, dynamic=False)
+        return super().__call__(*tensors)

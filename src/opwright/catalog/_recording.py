@@ -11,12 +11,12 @@ from opwright._torch import TorchDispatchMode, next_autograd_number, running_aut
 from opwright._torch.random_state import has_drawn_since, preserving_random_state, random_state
 from opwright.core.call import Call
 from opwright.core.errors import UsageError
+from opwright.graph.origins import TOP
 from opwright.inputs.recorded import RecordedCall, map_tensors
 from opwright.judge.arrays import identical
 
 #: For each operator's name, its distinct calls, grouped by all but their tensors' values.
 Recording = dict[str, list[list[RecordedCall]]]
-TOP = "(the model itself)"
 #: These compute nothing, or read memory outside their arguments.
 _LEFT_OUT = ("aten.detach", "aten.lift_fresh", "aten.as_strided", "aten.set_", "aten.resize_", "profiler.")
 

@@ -15,6 +15,7 @@ from opwright.core.call import Call
 from opwright.core.errors import UsageError, describe
 from opwright.core.opinfo import OpInfo
 from opwright.graph.exported import load_exported
+from opwright.graph.origins import exported_origin
 from opwright.inputs.recorded import WRITTEN, RecordedInputs, map_tensors
 from opwright.judge.base import Judge, by_case
 
@@ -102,8 +103,7 @@ class _Narrator(torch.fx.Interpreter):
         self._recorder = recorder
 
     def run_node(self, node: torch.fx.Node) -> Any:
-        paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
-        self._recorder.enter(paths[-1] if paths else "")
+        self._recorder.enter(exported_origin(node).module)
         return super().run_node(node)
 
 

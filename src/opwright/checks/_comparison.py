@@ -1,58 +1,46 @@
 """Running one program with a user's candidate and then with its reference, and judging the two."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import torch
 
-from opwright._torch import POISONING_EMPTY_SOURCE, is_inexact
+from opwright._torch import IS_ALIAS_SOURCE, POISONING_EMPTY_SOURCE, is_inexact, shares_memory
+from opwright.checks._models import (
+    Models,
+    as_reference,
+    build_models,
+    drew_the_same,
+    is_copy_reliable,
+    running_reference,
+    subject_of,
+)
 from opwright.checks._trial import Trial
 from opwright.core.cause import FELL_BACK, LEFT_TO_TORCH, MEMORY_FAULTS, Cause
 from opwright.core.errors import describe
-from opwright.core.verdict import NOT_APPLICABLE, EarlyVerdict, Mismatch, Verdict
-from opwright.execution.cuda_on_cpu import cuda_on_cpu
+from opwright.core.timing import step
+from opwright.core.verdict import NOT_APPLICABLE, PASS, EarlyVerdict, Mismatch, Verdict, differs
 from opwright.execution.executor import Outcome, Tensors
-from opwright.execution.program import Program, literal
+from opwright.execution.program import Program
 from opwright.graph.recording import record
 from opwright.judge.answer import judge_answer
 from opwright.judge.arrays import identical, same, to_array
 from opwright.judge.base import same_form
+from opwright.judge.chain import Effort
 from opwright.judge.mismatch import wrong_elements
-from opwright.subjects.pairing import flatten, make_pair, state_of
+from opwright.subjects.graphs import GraphSubject
+from opwright.subjects.pairing import state_of
 from opwright.subjects.space import STATE
-from opwright.subjects.subject import Subject
 
-_NOT_BUILT = Cause("not_built", "its constructor raised {error}")
 _NOT_PLAIN = Cause("not_plain_tensor", "it returns a tensor subclass, which could put off its work until it is read")
 _WRITES_INPUT = Cause("input_modified", "it writes to the input {name}, and the reference does not")
+_NEW_ALIAS = Cause("new_alias", "{output} shares memory with the input {name}, and in eager it does not")
+_LOST_ALIAS = Cause("lost_alias", "{output} is a copy, and in eager it shares memory with the input {name}")
 _REFUSED = Cause("reference_refuses", "the reference raises on this example")
 _NO_KERNEL = Cause("no_kernel", "it raises, and so does the reference, for want of a kernel in this dtype")
 _UNMATCHED = Cause("state_unmatched", "it differs, but the reference's parameters could not be given to it")
-
-
-@dataclass(frozen=True)
-class Models:
-    """The two sides, built for one case."""
-
-    reference: Any
-    candidate: Any
-    #: The candidate's name for each parameter and buffer of the reference's that it holds too.
-    names: dict[str, str]
-    copied: bool
-    #: The plain call with the candidate as `op`. `state` has its tensors under the reference's names.
-    program: Program
-
-    def named(self, *, parameters: bool) -> list[str]:
-        """The shared parameters that require grad, or the shared buffers."""
-        state = state_of(self.reference)
-        return [
-            name
-            for name in self.names
-            if (state[name].requires_grad if parameters else type(state[name]) is torch.Tensor)
-        ]
 
 
 @dataclass(frozen=True)
@@ -67,26 +55,8 @@ class Observation:
     labels: Callable[[int], Sequence[str]]
     inputs: Sequence[str] = ()
     buffers: Sequence[str] = ()
-
-
-def subject_of(trial: Trial) -> Subject:
-    assert isinstance(trial.op, Subject)
-    return trial.op
-
-
-@contextmanager
-def running_reference(trial: Trial) -> Iterator[None]:
-    with trial.executor.running_oracle(trial.op), subject_of(trial).space.task.on_cpu():
-        yield
-
-
-def standing_in_for_gpu(trial: Trial, device: str) -> AbstractContextManager[None]:
-    task = subject_of(trial).space.task
-    return (
-        cuda_on_cpu()
-        if device == "cpu" and (task.is_reference_for_gpu or task.kernel_use.is_for_gpu)
-        else nullcontext()
-    )
+    #: Which results share memory with which inputs is part of the answer.
+    shows_aliases: bool = False
 
 
 def protected(statements: Sequence[str], trial: Trial) -> list[str]:
@@ -97,58 +67,6 @@ def protected(statements: Sequence[str], trial: Trial) -> list[str]:
     return [start, "try:", *(f"    {line}" for line in statements), "finally:", f"    {stop}"]
 
 
-def _build(trial: Trial, *, copy_state: bool, dtype: torch.dtype | None = None, device: str | None = None) -> Models:
-    space, drawn = subject_of(trial).space, trial.recipe.drawn
-    init = space.init_for(space.sizes_for({name: drawn[name] for name in space.extents if name in drawn}))
-    dtype = dtype or (trial.recipe.dtype if space.dtype not in (None, trial.recipe.dtype) else None)
-    options = {"seed": space.seed, "dtype": dtype, "device": device or trial.backend.device}
-    options |= {"random_state": STATE in drawn, "copy_state": copy_state}
-    sources = {"Reference": space.task.reference, "Candidate": space.task.candidate, "make_pair": make_pair}
-    sources |= {"state_of": state_of, "flatten": flatten}
-    constants: dict[str, Any] = {}
-    keywords = ", ".join(f"{key}={value!r}" if key != "dtype" else f"dtype={value}" for key, value in options.items())
-    setup = (
-        f"reference, op, names = make_pair(Reference, Candidate, {literal(init, constants)}, {keywords})\n"
-        "state = {name: state_of(op)[own] for name, own in names.items()}\n"
-    )
-    names: dict[str, Any] = {"torch": torch, **sources, **constants}
-    try:
-        with standing_in_for_gpu(trial, device or trial.backend.device):
-            exec(setup, names)
-    except Exception as error:
-        raise EarlyVerdict(
-            Verdict("error", _NOT_BUILT.of(error=type(error).__name__), describe(error), stage="run")
-        ) from error
-    body = [f"return tuple(flatten({trial.programs.expression()}).values())"]
-    program = trial.programs.with_body(body, op=names["op"], state=names["state"], flatten=flatten)
-    own_constants = {name: value for name, value in program.names.items() if name not in ("op", "state")}
-    program = replace(program, setup=setup, setup_names={**sources, **constants, **own_constants})
-    return Models(names["reference"], names["op"], names["names"], copy_state, program)
-
-
-def _held_tensors(model: Any) -> list[torch.Tensor]:
-    modules = model.modules() if isinstance(model, torch.nn.Module) else ()
-    return [
-        *state_of(model).values(),
-        *(each for module in modules for each in flatten(list(vars(module).values())).values() if each.ndim),
-    ]
-
-
-def _is_copy_reliable(models: Models) -> bool:
-    """Whether all state was copied, and the candidate holds nothing else that could come from the old state."""
-    ours, theirs = ({id(each) for each in _held_tensors(model)} for model in (models.reference, models.candidate))
-    return len(models.names) == len(state_of(models.reference)) and len(theirs) <= len(ours)
-
-
-def _drew_the_same(models: Models) -> bool:
-    """Whether the candidate's constructor made the reference's parameters from the same seed, however arranged."""
-    theirs = torch.cat(
-        [torch.empty(0), *(each.detach().flatten().float().cpu() for each in _held_tensors(models.candidate))]
-    )
-    ours = (each.detach().flatten()[:256].float() for each in state_of(models.reference).values() if each.requires_grad)
-    return all(torch.isin(each, theirs).all() for each in ours if len(each.unique()) > 1)
-
-
 def compare(trial: Trial, observe: Callable[[Trial, Models], Observation]) -> Verdict:
     """Judge the candidate with the reference's state copied into it.
 
@@ -157,13 +75,13 @@ def compare(trial: Trial, observe: Callable[[Trial, Models], Observation]) -> Ve
     """
     subject = subject_of(trial)
     try:
-        copied = _build(trial, copy_state=True)
+        copied = build_models(trial, copy_state=True, may_reuse=trial.backend.compiles)
         verdict = _judge(trial, copied, observe)
         if (
             verdict.failed
             and verdict.cause.code not in MEMORY_FAULTS
             and state_of(copied.reference)
-            and subject.space.task.candidate is not subject.space.task.reference
+            and subject.space.task.has_candidate
         ):
             verdict = _second_opinion(trial, copied, observe)
     except EarlyVerdict as early:
@@ -196,21 +114,21 @@ def _with_proof_of_work(trial: Trial, verdict: Verdict) -> Verdict:
 
 def _second_opinion(trial: Trial, copied: Models, observe: Callable[[Trial, Models], Observation]) -> Verdict:
     source = subject_of(trial).space.task.candidate
-    is_reliable = _is_copy_reliable(copied)
+    is_reliable = is_copy_reliable(copied)
     # A module that is already built cannot be given random parameters in any other way.
     if isinstance(source, type) or STATE not in trial.recipe.drawn:
-        own = _build(trial, copy_state=False)
-        drew_the_same = _drew_the_same(own)
+        own = build_models(trial, copy_state=False)
+        is_same_draw = drew_the_same(own)
         verdict = _judge(trial, own, observe)
         if not verdict.failed:
             return replace(
                 verdict, notes=("it keeps the state that its constructor made from the same seed", *verdict.notes)
             )
-        if drew_the_same and not (is_reliable and len(own.names) == len(copied.names)):
+        if is_same_draw and not (is_reliable and len(own.names) == len(copied.names)):
             return verdict
     if is_reliable:
         # It runs again because a script quotes the latest run.
-        return _judge(trial, _build(trial, copy_state=True), observe)
+        return _judge(trial, build_models(trial, copy_state=True), observe)
     missing = [name for name in state_of(copied.reference) if name not in copied.names]
     detail = (
         f"it has no match by name, or by order and shape, for {', '.join(missing[:6])}"
@@ -220,12 +138,6 @@ def _second_opinion(trial: Trial, copied: Models, observe: Callable[[Trial, Mode
     return Verdict("inconclusive", _UNMATCHED, detail, notes=(f"the reference's state could not be copied: {detail}",))
 
 
-def as_reference(models: Models, program: Program) -> Callable[..., Any]:
-    state = {name: state_of(models.reference)[name] for name in models.names}
-    program = replace(program, names={**program.names, "op": models.reference, "state": state})
-    return program.around(program.inner())
-
-
 def _judge(trial: Trial, models: Models, observe: Callable[[Trial, Models], Observation]) -> Verdict:
     """The candidate runs first, while the reference's answer does not exist."""
     seen = observe(trial, models)
@@ -233,6 +145,7 @@ def _judge(trial: Trial, models: Models, observe: Callable[[Trial, Models], Obse
         outcome: Outcome | Verdict = trial.run(seen.program, seen.tensors())
     except EarlyVerdict as raised:
         outcome = raised.verdict
+    step("recording")
     try:
         with running_reference(trial):
             graph, eager = record(as_reference(models, seen.program), seen.tensors())
@@ -254,21 +167,27 @@ def _judge(trial: Trial, models: Models, observe: Callable[[Trial, Models], Obse
     judged = [*range(count), *written, *range(len(eager) - len(seen.buffers), len(eager))]
     with running_reference(trial):
         in_float64 = partial(_in_float64, trial, models.copied, observe)
-        rng = trial.sample.rng("rounding")
+        step("judging")
         results = [*range(count), *written]
-        verdict = judge_answer(graph, eager, outcome.outputs, labels, judged, results, in_float64, rng)
+        verdict = judge_answer(graph, eager, outcome.outputs, labels, judged, results, in_float64, _effort(trial))
     for k, name in () if verdict.failed else enumerate(seen.inputs, count):
         if k not in written and not identical(outcome.outputs[k], given[name]):
             actual, expected = to_array(outcome.outputs[k]), to_array(given[name])
             cause = _WRITES_INPUT.of(name=name)
             return wrong_elements(f"out[{k}]", actual, expected, ~same(actual, expected), cause=cause)
+    is_due = seen.shows_aliases and "views" in trial.backend.capabilities and not verdict.failed
+    if is_due and (aliases := _same_aliases(outcome.raw, eager, seen.inputs, labels[:count])).failed:
+        return aliases
     return verdict
 
 
-def fresh_models(trial: Trial) -> Models:
-    """Both sides, with the reference's state copied if that is known to work."""
-    copied = _build(trial, copy_state=True)
-    return copied if _is_copy_reliable(copied) else _build(trial, copy_state=False)
+def _same_aliases(answers: Tensors, eager: Tensors, inputs: Sequence[str], labels: Sequence[str]) -> Verdict:
+    """A caller who writes to a result changes the inputs that share its memory. Both lists end with the inputs."""
+    for (k, label), (j, name) in itertools.product(enumerate(labels), enumerate(inputs, len(labels))):
+        if (shares := shares_memory(answers[k], answers[j])) != shares_memory(eager[k], eager[j]):
+            cause = (_NEW_ALIAS if shares else _LOST_ALIAS).of(output=label or "the result", name=name)
+            return differs(cause, f"{IS_ALIAS_SOURCE}(out[{k}], out[{j}])", shares, not shares)
+    return PASS
 
 
 def judge_outputs(trial: Trial, models: Models, inputs: Tensors, answers: Tensors) -> Verdict:
@@ -282,8 +201,13 @@ def judge_outputs(trial: Trial, models: Models, inputs: Tensors, answers: Tensor
             return NOT_APPLICABLE
         if (form := same_form(answers, eager, labels)).failed:
             return form
-        rng = trial.sample.rng("rounding")
-        return judge_answer(graph, eager, answers, labels, positions, positions, lambda each: reference(*each), rng)
+        effort = _effort(trial)
+        return judge_answer(graph, eager, answers, labels, positions, positions, lambda each: reference(*each), effort)
+
+
+def _effort(trial: Trial) -> Effort:
+    is_hasty = isinstance(trial.op, GraphSubject) and trial.op.is_part
+    return Effort(trial.sample.rng("rounding"), trial.executor.show_progress, is_hasty)
 
 
 def _in_float64(
@@ -291,7 +215,7 @@ def _in_float64(
 ) -> Tensors:
     """The reference itself, in the dtype of these tensors, for when it cannot be recorded."""
     wide = any(each.dtype == torch.float64 for each in tensors)
-    models = _build(trial, copy_state=copied, device="cpu")
+    models = build_models(trial, copy_state=copied, device="cpu")
     if wide and isinstance(models.reference, torch.nn.Module):
         models.reference.double()
     return as_reference(models, observe(trial, models).program)(*tensors)

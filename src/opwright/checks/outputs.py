@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from opwright.checks._check import Check
-from opwright.checks._comparison import Models, Observation, compare, protected
+from opwright.checks._comparison import Observation, compare, protected
+from opwright.checks._models import Models, subject_of
 from opwright.checks._trial import Trial
 from opwright.core.check_spec import CheckSpec
 from opwright.core.verdict import Verdict
@@ -19,14 +20,21 @@ def observe(trial: Trial, models: Models) -> Observation:
         "torch.manual_seed(0)",
         "with torch.no_grad():",
         f"    out = f({', '.join(trial.recipe.names)})",
-        f"return {tuple_of(['*out', *inputs, f'*[state[name] for name in {buffers}]'])}",
+        f"return {tuple_of(['*out', *inputs, *[f'*[state[name] for name in {buffers}]'] * bool(buffers)])}",
     ]
     program = models.program.wrapped("observed", (), protected(body, trial))
-    return Observation(program, trial.sample.fresh, labels, inputs, buffers)
+    return Observation(
+        program, trial.sample.fresh, labels, inputs, buffers, not subject_of(trial).space.task.has_candidate
+    )
 
 
 def labels(count: int) -> list[str]:
     return [""] if count == 1 else [f"output {k}" for k in range(count)]
+
+
+def is_right(trial: Trial) -> bool:
+    """Other checks build on this one, and leave its failures for it to report."""
+    return compare(trial, observe).status in ("pass", "inconclusive")
 
 
 def run(trial: Trial) -> Verdict:

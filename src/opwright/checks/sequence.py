@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from opwright.checks import outputs
 from opwright.checks._check import Check
-from opwright.checks._comparison import Models, Observation, compare, protected, subject_of
+from opwright.checks._comparison import Observation, compare, protected
+from opwright.checks._models import Models, drawn_sizes, subject_of
 from opwright.checks._trial import Trial
 from opwright.core.cause import Cause
 from opwright.core.check_spec import CheckSpec
@@ -23,8 +24,8 @@ _MOST_CALLS, _LEAST_CALLS, _ELEMENTS = 16, 3, 1_500_000
 def _observe(trial: Trial, models: Models) -> Observation:
     names, sample = trial.recipe.names, trial.sample
     space = subject_of(trial).space
-    sizes = space.sizes_for({name: trial.recipe.drawn[name] for name in space.extents})
-    cost = (space.accepted(sizes) or space.examples).cost.total
+    sizes = drawn_sizes(trial)
+    cost = ((space.accepted(sizes) if sizes else None) or space.examples).cost.total
     calls = max(_LEAST_CALLS, min(_MOST_CALLS, _ELEMENTS // cost))
     others = [f"other_{name}" for name in names]
     scaled = [not spec.is_index_or_mask for spec in trial.recipe.tensors]
@@ -47,8 +48,8 @@ def _observe(trial: Trial, models: Models) -> Observation:
 
 
 def run(trial: Trial) -> Verdict:
-    if not trial.recipe.names or compare(trial, outputs.observe).status not in ("pass", "inconclusive"):
-        return NOT_APPLICABLE  # `outputs` reports it.
+    if not (trial.recipe.names and outputs.is_right(trial)):
+        return NOT_APPLICABLE
     verdict = compare(trial, _observe)
     if verdict.cause.output == _KEPT:
         # Where the reference itself returns a view of its input, a copy is no fault.

@@ -10,14 +10,8 @@ import torch
 
 from opwright.checks import outputs
 from opwright.checks._check import Check
-from opwright.checks._comparison import (
-    as_reference,
-    compare,
-    fresh_models,
-    judge_outputs,
-    standing_in_for_gpu,
-    subject_of,
-)
+from opwright.checks._comparison import compare, judge_outputs
+from opwright.checks._models import as_reference, fresh_models, standing_in_for_gpu, subject_of
 from opwright.checks._trial import Trial
 from opwright.core.cause import Cause
 from opwright.core.check_spec import CheckSpec

@@ -24,10 +24,11 @@ from opwright.core.store import read_results
 from opwright.report.matrix import matrix_lines
 from opwright.report.summary import summarise
 from opwright.report.terminal import plain, summary_lines
-from opwright.report.todo import listing, todo_lines, todo_list
+from opwright.report.todo import blocker_lines, blockers, listing, todo_lines, todo_list
 from opwright.runner import run as runner
 from opwright.runner.config import RunConfig
 from opwright.runner.coverage import core_coverage
+from opwright.runner.models import with_model
 from opwright.runner.pool.preload import preload_for
 from opwright.runner.pool.process import LocalWorker
 from opwright.worker.messages import ListOps
@@ -169,6 +170,10 @@ def coverage(
     backend: Annotated[
         str | None, typer.Option(metavar="B", help="Also sort the operators by how this backend does.")
     ] = None,
+    from_model: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="M.pt2", help="Rank what the backend lacks by how much of these models it blocks."),
+    ] = None,
     catalog: options.Catalogs = None,
     imports: options.Imports = None,
     dtype: options.DTypes = None,
@@ -181,6 +186,16 @@ def coverage(
     """Show how much of Core ATen the operators reach and, for a backend, what is left to do."""
     setup, limits = Setup(catalogs=tuple(catalog or ()), imports=tuple(imports or ())), options.limits(jobs, timeout)
     selection = _probes(ops, dtype, depth)
+    if from_model:
+        if catalog or not backend:
+            raise UsageError("--from-model needs --backend, and takes its operators from the models, not a --catalog")
+        setup, calls = replace(setup, backend=backend), Selection(selection.queries, ("values",), selection.dtypes)
+        ranked = blockers({str(model): _support(setup, calls, limits, model) for model in from_model})
+        if as_json:
+            print(json.dumps({"backend": backend, "blockers": list(map(asdict, ranked))}, indent=2))
+        else:
+            print_lines(blocker_lines(ranked, len(set(from_model))))
+        return
     todo = todo_list(_support(replace(setup, backend=backend), selection, limits)) if backend else {}
     core = core_coverage(setup, selection, limits)
     if as_json:
@@ -205,9 +220,10 @@ def _probes(ops: list[str] | None, dtype: list[str] | None, depth: str) -> Selec
     return Selection(options.queries(ops), SUPPORT_CHECKS, dtypes, depth_name(depth), judge_support=True)
 
 
-def _support(setup: Setup, selection: Selection, limits: Limits) -> list[Result]:
-    with tempfile.TemporaryDirectory() as folder, showing_progress() as progress:
-        runner.run(RunConfig(setup, selection, limits, triage=False), Path(folder), progress)
+def _support(setup: Setup, selection: Selection, limits: Limits, model: Path | None = None) -> list[Result]:
+    config = RunConfig(setup, selection, limits, triage=False, model=model)
+    with tempfile.TemporaryDirectory() as folder, with_model(config) as config, showing_progress() as progress:
+        runner.run(config, Path(folder), progress)
         for message in summarise(Path(folder)).broken.values():
             raise UsageError(message)
         return list(read_results(Path(folder)))

@@ -3,7 +3,7 @@
 import logging
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
@@ -11,6 +11,7 @@ from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeElapsed
 from rich.progress import Progress as Bar
 from rich.text import Text
 
+from opwright.core.timing import STEPS
 from opwright.report.terminal import plain, printable
 from opwright.runner.context import Progress
 
@@ -50,6 +51,28 @@ def _time_left(elapsed: float, done: float, total: float) -> str:
     return f"about {minutes}:{seconds:02} left"
 
 
+class _Steps(logging.Handler):
+    """Shows the phase of a run, and within it the step that a model is at. In a pipe each step is named once."""
+
+    def __init__(self, describe: Callable[[str], None] | None) -> None:
+        super().__init__()
+        self._describe, self._phase, self._named = describe, "", set[str]()
+
+    def enter(self, phase: str) -> None:
+        if phase != self._phase and self._describe:
+            self._describe(phase)
+        self._phase = phase
+
+    def emit(self, record: logging.LogRecord) -> None:
+        # Reducing compiles and judges each part in turn.
+        words = self._phase if self._phase == "reducing" else record.getMessage()
+        if self._describe:
+            self._describe(words)
+        elif words not in self._named:
+            self._named.add(words)
+            print(words, file=sys.stderr, flush=True)
+
+
 @contextmanager
 def showing_progress() -> Iterator[Progress]:
     console = Console(stderr=True)
@@ -66,17 +89,21 @@ def showing_progress() -> Iterator[Progress]:
     shown = time.monotonic()
     with Bar(*columns, console=console, transient=True, disable=not live, refresh_per_second=4) as bar:
         task = bar.add_task("starting", total=None, left="")
+        steps = _Steps((lambda words: bar.update(task, description=words)) if live else None)
 
         def update(step: str, done: float, total: float) -> None:
             nonlocal shown
             now = time.monotonic()
+            steps.enter(step)
             elapsed = now - began.setdefault(step, now)
             if now - shown < (_SCREEN_EVERY_SECONDS if live else _PIPED_EVERY_SECONDS) and (elapsed or not live):
                 return
             shown, left = now, _time_left(elapsed, done, total)
             if live:
-                bar.update(task, description=step, completed=done, total=total, left=left)
+                bar.update(task, completed=done, total=total, left=left)
             else:
                 print(f"{step}: {done / max(total, 1):.0%} {left}", file=sys.stderr, flush=True)
 
+        STEPS.setLevel(logging.INFO)
+        STEPS.handlers, STEPS.propagate = [steps], False
         yield update

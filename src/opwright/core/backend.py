@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 #: Takes tensors, and returns a tuple of tensors.
 TensorFunction = Callable[..., Any]
 
-Capability = Literal["grad", "mutation", "views", "dispatch", "eager", "dynamic"]
+Capability = Literal["grad", "mutation", "views", "dispatch", "eager", "dynamic", "recompile"]
 #: What a backend lacks without each capability, in the words of a skipped result.
 LACKING: dict[Capability, str] = {
     "grad": "has no gradients",
@@ -25,6 +25,7 @@ LACKING: dict[Capability, str] = {
     "dispatch": "does not run through PyTorch's dispatcher",
     "eager": "does not run under eager PyTorch's transforms",
     "dynamic": "does not capture graphs with dynamic shapes",
+    "recompile": "does not compile again by itself for other sizes",
 }
 #: Matrix products, convolutions and recurrent layers.
 Product = Literal["matmul", "conv", "rnn"]
@@ -100,6 +101,7 @@ class Backend:
     #: `grad`: autograd works through what `compile` returns. `mutation`: writes to inputs reach the caller.
     #: `views`: outputs share memory as eager's do. `dispatch`: each ATen call goes through PyTorch's dispatcher.
     #: `eager`: out=, forward mode, double backward, vmap and fake tensors work. `dynamic`: `compile_dynamic` works.
+    #: `recompile`: `compile_reusable` works.
     capabilities: frozenset[Capability] = frozenset()
     #: Compiling is costly, so cases are batched into one function, and each is run on many sets of values.
     compiles: bool = True
@@ -118,6 +120,14 @@ class Backend:
     def compile_dynamic(self, fn: TensorFunction, inputs: Sequence[Tensor]) -> Compiled:
         """Capture `fn` once for other shapes too. Running it on a shape it excludes raises `NotImplementedError`."""
         raise NotImplementedError("this backend does not capture graphs with dynamic shapes")
+
+    def compile_model(self, fn: TensorFunction, inputs: Sequence[Tensor]) -> Compiled:
+        """As `compile`, for a whole model. What cannot be captured may run elsewhere, if the evidence says so."""
+        return self.compile(fn, inputs)
+
+    def compile_reusable(self, fn: TensorFunction) -> Compiled:
+        """One object for calls with any sizes and Python numbers, which compiles and caches as it would for a user."""
+        raise NotImplementedError("this backend does not compile again by itself for other sizes")
 
     @contextmanager
     def watch(self) -> Iterator[Evidence]:
@@ -154,6 +164,10 @@ class Backend:
         With None, the script loads this class and calls its `compile`.
         """
         return None
+
+    def script_model(self, inputs: str, reusable: bool) -> str | None:
+        """As `script`, for what `compile_model` does, or `compile_reusable`."""
+        return None if reusable else self.script(inputs, False)
 
     def script_setup(self) -> str:
         """Source that a repro script runs before it makes any tensor."""

@@ -9,6 +9,8 @@ from opwright.core.errors import UsageError
 OMITTED = "omitted"
 #: The parameter that holds a check's own choice, such as the layout of `out=`. It has no effect on the data.
 VIA = "via"
+#: It numbers the second and later faults that were found in one case. It has no effect on the data either.
+FAULT = "fault"
 _DEFAULT_BY_SUFFIX = {"layout": "contiguous", "values": "normal", "dtype": "same"}
 _PUNCTUATION = re.compile(r"[(),]")
 
@@ -46,7 +48,7 @@ class Case:
 
     @property
     def data_id(self) -> str:
-        return ",".join(f"{name}={label}" for name, label in self.params.items() if name != VIA)
+        return ",".join(f"{name}={label}" for name, label in self.params.items() if name not in (VIA, FAULT))
 
     def __getitem__(self, name: str) -> str:
         return self.params.get(name) or default_label(name)

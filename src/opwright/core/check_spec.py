@@ -29,6 +29,8 @@ class CheckSpec:
 
     #: It compares a user's candidate with its reference, under `verify`, and does not apply to operators.
     for_subjects: bool = False
+    #: It applies only where there is no candidate, to a backend that can do it. Otherwise no result is stored.
+    for_models: bool = False
     #: It runs only if gradients are asked for.
     backward: bool = False
     #: It runs only if timing is asked for, and then only on a candidate that has passed the other checks.

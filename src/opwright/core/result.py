@@ -46,6 +46,20 @@ class Timing(msgspec.Struct, frozen=True):
     calls: int
 
 
+class Culprit(msgspec.Struct, frozen=True):
+    """The part of a program that a failure was narrowed to."""
+
+    #: Its ATen operators in order, the paths of the modules that call them, and the user's lines as FILE:LINE: CODE.
+    ops: tuple[str, ...]
+    modules: tuple[str, ...] = ()
+    lines: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> str:
+        """Such as "linear, gelu"."""
+        return ", ".join(op.split(".")[1] if op.startswith("aten.") else op for op in self.ops)
+
+
 class Result(msgspec.Struct, frozen=True, kw_only=True):
     """One check of one case on one backend."""
 
@@ -96,6 +110,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     #: For a call recorded from a model: the modules that make it.
     modules: tuple[str, ...] = ()
     error_map: ErrorMap | None = None
+    culprit: Culprit | None = None
 
     def __post_init__(self) -> None:
         if self.cause and not self.code and self.cause in CODES_BY_STORED_TEXT:
@@ -120,6 +135,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def group(self) -> tuple[str, ...]:
         """Results with the same group are taken to have one cause."""
+        if self.culprit:
+            return (self.op, "", self.status, f"{self.code}: {self.culprit.names}", self.reason)
         return (self.op, self.check, self.status, self.cause, self.reason)
 
 

@@ -56,6 +56,10 @@ class Setup:
     #: Workers send the parent their log records of this level and above. The default is the level in force here.
     log_level: int = field(default_factory=logging.getLogger("opwright").getEffectiveLevel)
 
+    def is_model(self, name: str) -> bool:
+        """Whether this names a pair with no candidate, so that the backend's run of the reference is under test."""
+        return any(pair.name == name and pair.candidate is None for pair in self.pairs)
+
 
 @dataclass(frozen=True)
 class Selection:

@@ -15,6 +15,8 @@ RUN_FILE = "run.json"
 RESULTS_FILE = "results.jsonl"
 INVENTORY_FILE = "inventory.json"
 REPROS = "repros"
+#: A script's large tensors lie beside it, under its own name with this suffix.
+TENSORS_SUFFIX = ".safetensors"
 
 _decode = msgspec.json.Decoder(Result).decode
 

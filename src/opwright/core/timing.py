@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Literal
 
 
 @contextmanager
@@ -15,3 +16,11 @@ def timed(log: logging.Logger, message: str, *arguments: object) -> Iterator[Non
         outcome = "took"
     finally:
         log.info(f"{message} {outcome} %.3f s", *arguments, time.perf_counter() - started)
+
+
+#: What a worker is doing with a whole model. The command shows its records as progress.
+STEPS = logging.getLogger("opwright.steps")
+
+
+def step(name: Literal["recording", "compiling", "judging"]) -> None:
+    STEPS.info(name)

@@ -69,6 +69,12 @@ class BackendExecutor(Executor):
         fell_back = sorted({name for each in self._seen for name in each.fell_back})
         return Evidence(False if False in natives else True if natives == {True} else None, fell_back)
 
+    def forget_compiled(self) -> None:
+        self.compiler.clear()
+
+    def show_progress(self) -> None:
+        self.heartbeat.beat()
+
     @contextmanager
     def running_oracle(self, op: OpInfo) -> Iterator[None]:
         is_subject = self.is_eager_cpu
@@ -83,6 +89,8 @@ class BackendExecutor(Executor):
         with stage("compile"):
             if program.dynamic:
                 return self.compiler.dynamic(program, tensors)
+            if program.is_reused:
+                return self.compiler.reusable(program)
             if not self.backend.compiles:
                 return self.backend.compile(program.inner(), tensors)
             batched = self.compiler.from_batch(program, tensors) if self.use_batches else None
@@ -103,7 +111,7 @@ class BackendExecutor(Executor):
         kernels = self._kernel_watch(program)
 
         def f(*inputs: torch.Tensor) -> Any:
-            if not (compiled and program.dynamic):
+            if not (compiled and (program.dynamic or program.is_reused)):
                 compiled.append(self._compile(program, inputs))
             with delegation or nullcontext():
                 return compiled[-1].run(*inputs)

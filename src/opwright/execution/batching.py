@@ -14,7 +14,7 @@ from opwright._torch import move_with_layout
 from opwright.core.backend import Backend, Compiled, TensorFunction
 from opwright.core.errors import DeviceSpoilt
 from opwright.core.heartbeat import Heartbeat
-from opwright.core.timing import timed
+from opwright.core.timing import step, timed
 from opwright.execution.device_health import has_device, is_spoilt
 from opwright.execution.process_state import Change, undoing_changes
 from opwright.execution.program import Program, define, function, tuple_of
@@ -59,8 +59,10 @@ class Compiler:
         self._backend, self._heartbeat = backend, heartbeat
         self._batched: dict[Hashable, Compiled] = {}
         self._alone: dict[Hashable, Compiled | Exception] = {}
+        self._model: Hashable = None
 
     def clear(self) -> None:
+        self._model = None
         self._batched.clear()
         self._alone.clear()
         self._backend.reset()
@@ -70,9 +72,15 @@ class Compiler:
 
     def alone(self, program: Program, tensors: Sequence[torch.Tensor]) -> Compiled:
         key = signature(program, tensors)
+        # A compiled model may hold copies of its weights, so only the latest is kept, with and without gradients.
+        if program.is_model and self._model != (model := signature(program, [each.detach() for each in tensors])):
+            self.clear()
+            self._model = model
         if key not in self._alone:
             try:
-                compile_function = partial(self._backend.compile, program.inner(for_compiler=True), tensors)
+                step("compiling")
+                method = self._backend.compile_model if program.is_model else self._backend.compile
+                compile_function = partial(method, program.inner(for_compiler=True), tensors)
                 self._alone[key] = _logged(compile_function, " ".join(program.body))
             except Exception as error:
                 self._alone[key] = error
@@ -84,6 +92,11 @@ class Compiler:
     def dynamic(self, program: Program, tensors: Sequence[torch.Tensor]) -> Compiled:
         compile_function = partial(self._backend.compile_dynamic, program.inner(for_compiler=True), tensors)
         return _logged(compile_function, f"{' '.join(program.body)} with dynamic shapes")
+
+    def reusable(self, program: Program) -> Compiled:
+        self.clear()
+        step("compiling")
+        return self._backend.compile_reusable(program.inner(for_compiler=True))
 
     def build(self, members: Sequence[Member]) -> None:
         """Batch what can be batched. The rest is compiled alone when it is asked for."""

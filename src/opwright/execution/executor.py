@@ -54,3 +54,9 @@ class Executor:
     def running_oracle(self, op: OpInfo) -> AbstractContextManager[None]:
         """Surrounds calls to eager and the reference, so that a crash there is not blamed on the backend."""
         raise NotImplementedError
+
+    def forget_compiled(self) -> None:
+        """Drop what has been compiled, and with it the models that it holds."""
+
+    def show_progress(self) -> None:
+        """Starts the time limit anew, since judging a large model takes many runs of it."""

@@ -14,7 +14,7 @@ from opwright.core.errors import describe
 from opwright.execution.cuda_on_cpu import cuda_on_cpu
 from opwright.execution.guards import Allocations
 from opwright.execution.kernel_faults import CannotSimulate, KernelFault
-from opwright.graph.recording import tensors_in
+from opwright.graph.nodes import tensors_in
 
 #: How much one run may simulate, which is a few seconds' worth.
 _MOST_WORK = 4_000_000_000

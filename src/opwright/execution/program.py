@@ -21,10 +21,16 @@ from opwright.inputs.spec import TensorSpec
 _serial = itertools.count()
 
 
+class Source(str):
+    """Among arguments, an expression that is to be written as it is."""
+
+
 def literal(value: Any, constants: dict[str, Any] | None = None) -> str:
     """Source for an argument. One that has no literal form is given a name in `constants`."""
     if isinstance(value, TensorSpec):
         return value.name
+    if isinstance(value, Source):
+        return str(value)
     if isinstance(value, float):
         return (
             repr(float(value))
@@ -127,6 +133,11 @@ class Program:
     requires_grad: frozenset[str] = frozenset()
     #: Capture `f` with dynamic shapes.
     dynamic: bool = False
+    #: `f` is a whole model, which the backend compiles as its users would.
+    is_model: bool = False
+    #: One compiled `f` serves every call, whatever the sizes. After its tensors it takes the Python `numbers`.
+    is_reused: bool = False
+    numbers: tuple[str, ...] = ()
     #: How many threads torch's CPU kernels may use.
     threads: int = 1
     #: Source that makes the objects in `names`, for those that a script cannot import, and what that source refers to.
@@ -139,7 +150,7 @@ class Program:
 
     @property
     def source(self) -> str:
-        return function("f", self.parameters, self.body)
+        return function("f", (*self.parameters, *self.numbers), self.body)
 
     def other_inputs(self, tensors: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
         """Those of its input tensors that only its wrappers take, by name."""

@@ -1,61 +1,29 @@
 """Recording the ATen calls that a function makes. A dispatch mode does it, so code that branches on data works too."""
 
+import itertools
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from contextlib import nullcontext
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
 
-from opwright._torch import TorchDispatchMode, move_with_layout, tree_leaves, without_function_modes, without_onednn
+from opwright._torch import (
+    TorchDispatchMode,
+    move_with_layout,
+    without_function_modes,
+    without_onednn,
+    written_arguments,
+)
 from opwright.core.call import Call
+from opwright.graph.nodes import Graph, Node, Origin, Ref, tensors_in
 
 _HALF_TYPES = (torch.float16, torch.bfloat16)
-
-
-class Ref(NamedTuple):
-    """A tensor of the graph, as it was when it was recorded."""
-
-    number: int
-    dtype: torch.dtype
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Node:
-    op: Any
-    #: Its arguments, with a `Ref` for each tensor.
-    call: Call
-    outputs: tuple[Ref, ...]
-    #: What a random operator drew. It draws the same whenever the graph is run.
-    drawn: tuple[torch.Tensor, ...] | None = None
-
-
-@dataclass
-class Graph:
-    """Views and writes are calls like any other, so running the nodes in order repeats every alias and mutation."""
-
-    nodes: list[Node] = field(default_factory=list)
-    #: The values of the tensors that no node made, from before any write: inputs, parameters and constants.
-    leaves: dict[Ref, torch.Tensor] = field(default_factory=dict)
-    inputs: list[Ref] = field(default_factory=list)
-    outputs: list[Ref] = field(default_factory=list)
-    #: Why the nodes are not the whole computation, if they are not.
-    gap: str = ""
-    #: The CPU has no kernel for some call in a half type, so that one was made in float32 and rounded.
-    lacks_kernel: bool = False
-
-    @property
-    def is_random(self) -> bool:
-        return any(node.drawn is not None for node in self.nodes)
-
-
-def tensors_in(result: Any) -> list[torch.Tensor]:
-    if isinstance(result, torch.Tensor):
-        return [result]
-    return [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
+#: They only announce a tensor that Python has made, which is then a constant.
+_ANNOUNCING = (torch.ops.aten.lift_fresh.default, torch.ops.aten.detach_.default)
 
 
 def _cast(old: torch.dtype, new: torch.dtype, leaf: Any) -> Any:
@@ -63,31 +31,46 @@ def _cast(old: torch.dtype, new: torch.dtype, leaf: Any) -> Any:
 
 
 class _Recorder(TorchDispatchMode):
-    def __init__(self) -> None:
-        super().__init__()
-        self.graph = Graph()
-        #: Autograd hands saved tensors back as new objects, so a tensor is known by its memory.
-        self._known: dict[Hashable, Ref] = {}
-        #: Keeping every tensor alive stops its address from being used again.
-        self._alive: list[torch.Tensor] = []
+    """It keeps no intermediate tensor alive, so recording takes no more memory than running does."""
 
-    @staticmethod
-    def _key(tensor: torch.Tensor) -> Hashable:
-        return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg()
+    def __init__(self, locate: Callable[[], Origin] = Origin) -> None:
+        super().__init__()
+        self.graph, self._locate, self._numbers = Graph(), locate, itertools.count()
+        self._by_object = WeakIdKeyDictionary()
+        #: Autograd hands saved tensors back as new objects, so a tensor is also known by its place in its storage.
+        self._by_memory: WeakKeyDictionary[torch.UntypedStorage, tuple[int, dict[Hashable, Ref]]] = WeakKeyDictionary()
+        #: The parameters by their storages. They are large and seldom written to, so each is copied only if it is.
+        self._borrowed: dict[int, list[Ref]] = {}
+
+    def _place(self, tensor: torch.Tensor) -> tuple[int, dict[Hashable, Ref], Hashable]:
+        """The number of its storage, the tensors known in that storage, and its key among those."""
+        storage, known = self._by_memory.setdefault(tensor.untyped_storage(), (next(self._numbers), {}))
+        form = tensor.dtype, tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg()
+        return storage, known, (storage, tensor.storage_offset(), *form)
 
     def _add(self, tensor: torch.Tensor) -> Ref:
-        ref = Ref(len(self._alive), tensor.dtype, tuple(tensor.shape), tensor.stride())
-        self._known[self._key(tensor)] = ref
-        self._alive.append(tensor)
+        storage, known, key = self._place(tensor)
+        ref = known[key] = Ref(next(self._numbers), tensor.dtype, tuple(tensor.shape), tensor.stride(), storage)
+        self._by_object[tensor] = key, ref
         return ref
 
     def ref(self, value: Any) -> Any:
         if not isinstance(value, torch.Tensor):
             return value
-        if (ref := self._known.get(self._key(value))) is None:
+        _, known, key = self._place(value)
+        earlier_key, ref = self._by_object.get(value, (None, None))
+        if (ref := ref if earlier_key == key else known.get(key)) is None:
             ref = self._add(value)
-            self.graph.leaves[ref] = move_with_layout(value.detach(), "cpu")
+            if type(value) is torch.nn.Parameter and value.is_cpu:
+                self.graph.leaves[ref] = value.detach()
+                self._borrowed.setdefault(ref.storage, []).append(ref)
+            else:
+                self.graph.leaves[ref] = move_with_layout(value.detach(), "cpu")
         return ref
+
+    def _before_writing(self, tensors: Sequence[torch.Tensor]) -> None:
+        for ref in (ref for tensor in tensors for ref in self._borrowed.pop(self.ref(tensor).storage, ())):
+            self.graph.leaves[ref] = move_with_layout(self.graph.leaves[ref], "cpu")
 
     def _call(self, func: Any, call: Call) -> Any:
         try:
@@ -105,17 +88,21 @@ class _Recorder(TorchDispatchMode):
         if self.graph.gap or any(tensor.layout != torch.strided for tensor in tensors_in(args)):
             self.graph.gap = self.graph.gap or "it uses sparse tensors"
             return given.apply(func)
+        if func in _ANNOUNCING:
+            return given.apply(func)
         with without_function_modes():
-            call = given.map(self.ref)
+            call, written = given.map(self.ref), tensors_in(written_arguments(func, given.args, given.kwargs))
+            self._before_writing(written)
             state = torch.get_rng_state() if torch.Tag.nondeterministic_seeded in func.tags else None
             result = self._call(func, given)
             outputs = tensors_in(result)
             if isinstance(result, (float, complex)) or any(each.layout != torch.strided for each in outputs):
                 self.graph.gap = "it computes with Python numbers or sparse tensors"
-            elif outputs:
+            elif outputs or written:
                 drew = state is not None and not torch.equal(state, torch.get_rng_state())
                 drawn = tuple(each.clone() for each in outputs) if drew else None
-                self.graph.nodes.append(Node(func, call, tuple(map(self._add, outputs)), drawn))
+                refs, is_single = tuple(map(self._add, outputs)), isinstance(result, torch.Tensor)
+                self.graph.nodes.append(Node(func, call, refs, is_single, drawn, self._locate()))
         return result
 
 
@@ -135,14 +122,20 @@ class _ExitWatch(TorchFunctionMode):
 
 
 def record(
-    function: Callable[..., Sequence[torch.Tensor]], inputs: Sequence[torch.Tensor]
+    function: Callable[..., Sequence[torch.Tensor]],
+    inputs: Sequence[torch.Tensor],
+    locate: Callable[[], Origin] | None = None,
 ) -> tuple[Graph, list[torch.Tensor]]:
-    """Call a function of tensors once, and return its graph and its outputs."""
-    recorder = _Recorder()
+    """Call a function of tensors once, and return its graph and its outputs.
+
+    With `locate` the graph is one to compile again. Each node then has its origin, and autograd is off, which leaves
+    composite operators such as `linear` whole, as the user called them.
+    """
+    recorder = _Recorder(locate or Origin)
     graph = recorder.graph
     graph.inputs = list(map(recorder.ref, inputs))
     # oneDNN's fused operators have no float64 kernels.
-    with without_onednn(), _ExitWatch(graph), recorder:
+    with without_onednn(), torch.inference_mode() if locate else nullcontext(), _ExitWatch(graph), recorder:
         outputs = list(function(*inputs))
     graph.outputs = [] if graph.gap else list(map(recorder.ref, outputs))
     return graph, outputs

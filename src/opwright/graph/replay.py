@@ -7,7 +7,7 @@ import torch
 
 from opwright._torch import without_function_modes
 from opwright.core.call import Call
-from opwright.graph.recording import Graph, Node, Ref, tensors_in
+from opwright.graph.nodes import Graph, Node, Ref, tensors_in
 
 #: Makes one call in place of the interpreter. It gets the node's position, and the call on this run's tensors.
 CallHook = Callable[[int, Call], list[torch.Tensor]]
@@ -36,11 +36,20 @@ def call_node(node: Node, call: Call) -> list[torch.Tensor]:
 def replay(
     graph: Graph, hook: CallHook | None = None, leaves: Mapping[Ref, torch.Tensor] | None = None
 ) -> list[torch.Tensor]:
-    """The graph's outputs. `leaves` gives other values to some of its leaves."""
-    values = {ref.number: _laid_out_as(ref, value) for ref, value in {**graph.leaves, **(leaves or {})}.items()}
+    """The graph's outputs. `leaves` gives other values to some of its leaves.
+
+    A tensor is held only from its first use to its last, so a model's weights are never all in float64 at once.
+    """
+    given, values = {**graph.leaves, **(leaves or {})}, dict[int, torch.Tensor]()
+    last_uses = {ref.number: k for k, node in enumerate(graph.nodes) for ref in (*node.inputs, *node.outputs)}
+    last_uses |= {ref.number: -1 for ref in graph.outputs}
 
     def fill(leaf: Any) -> Any:
-        return values[leaf.number] if type(leaf) is Ref else wide(leaf) if type(leaf) is torch.dtype else leaf
+        if type(leaf) is not Ref:
+            return wide(leaf) if type(leaf) is torch.dtype else leaf
+        if leaf.number not in values:
+            values[leaf.number] = _laid_out_as(leaf, given[leaf])
+        return values[leaf.number]
 
     with torch.no_grad(), without_function_modes():
         for position, node in enumerate(graph.nodes):
@@ -52,4 +61,7 @@ def replay(
                 values[ref.number] = (
                     output if is_as_recorded or output.shape != ref.shape else _laid_out_as(ref, output)
                 )
-    return [values[ref.number] for ref in graph.outputs]
+            for ref in (*node.inputs, *node.outputs):
+                if last_uses[ref.number] == position:
+                    values.pop(ref.number, None)
+        return list(map(fill, graph.outputs))

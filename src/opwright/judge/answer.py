@@ -11,11 +11,11 @@ from opwright._torch import is_inexact, move_with_layout
 from opwright.core.cause import RANDOM_REFERENCE
 from opwright.core.errors import describe
 from opwright.core.verdict import Verdict
-from opwright.graph.recording import Graph
+from opwright.graph.nodes import Graph
 from opwright.graph.replay import wide
 from opwright.judge.arrays import to_array, to_tensor
 from opwright.judge.bound import close
-from opwright.judge.chain import ChainOracle
+from opwright.judge.chain import ChainOracle, Effort
 from opwright.judge.oracle import Arrays, Oracle
 
 Tensors = Sequence[torch.Tensor]
@@ -29,7 +29,7 @@ def judge_answer(
     judged: Sequence[int],
     results: Sequence[int],
     run_reference: Callable[[Tensors], Tensors],
-    rng: np.random.Generator,
+    effort: Effort,
 ) -> Verdict:
     """`answers` have eager's shapes and dtypes.
 
@@ -41,7 +41,7 @@ def judge_answer(
     gap = graph.gap
     if not gap:
         try:
-            oracle = ChainOracle(graph, eager, judged, rng)
+            oracle = ChainOracle(graph, eager, judged, effort)
         except Exception as error:
             gap = f"its graph does not run in float64: {describe(error, 120)}"
         else:
@@ -52,7 +52,7 @@ def judge_answer(
                     oracle.admit(run_reference([move_with_layout(graph.leaves[ref], "cpu") for ref in graph.inputs]))
                     verdict = oracle.verdict(answers, labels, results)
             return verdict
-    verdict = _as_one_operator(graph, eager, answers, labels, run_reference, rng)
+    verdict = _as_one_operator(graph, eager, answers, labels, run_reference, effort.rng)
     verdict = Verdict("inconclusive", RANDOM_REFERENCE) if verdict.failed and graph.is_random else verdict
     return replace(verdict, notes=(f"the reference was judged as one operator, because {gap}",))
 

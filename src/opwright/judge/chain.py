@@ -6,8 +6,8 @@ those runs is the error that any honest order of evaluation could have:
     z = |y - t| / (spread + ulp(t) / 2)
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +16,7 @@ import torch
 from opwright._torch import is_inexact
 from opwright.core.cause import RANDOM_REFERENCE, Cause
 from opwright.core.verdict import PASS, Verdict
-from opwright.graph.recording import Graph
+from opwright.graph.nodes import Graph
 from opwright.graph.replay import replay
 from opwright.judge.arrays import C, distance, to_array, ulp
 from opwright.judge.mismatch import WRONG_VALUES, wrong_elements
@@ -31,6 +31,17 @@ _STEP_RUNS, _STEP_GAIN = 16, 3.0
 _RMS, _RMS_OVER_EAGER, _RMS_ELEMENTS = 1.5, 3.0, 32
 #: JSON has no infinity.
 _FARTHEST = 1e9
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How the runs with random rounding are made."""
+
+    rng: np.random.Generator
+    #: Called before each run.
+    on_run: Callable[[], None] = lambda: None
+    #: A plainly wrong answer is rejected after a few runs. That suits a reduction, whose result is checked again.
+    is_hasty: bool = False
 
 
 class _Output:
@@ -83,6 +94,10 @@ class _Output:
         z = np.where(np.isinf(largest), 0.0, z)
         return max(float((z / largest).max(initial=0)), _rms(z) / rms if np.isfinite(rms) else 0.0)
 
+    def is_plainly_wrong(self, answer: np.ndarray) -> bool:
+        """So much of it is past the bound that a poor estimate of the spread cannot be why."""
+        return answer.size >= _RMS_ELEMENTS and bool((self.z(answer) > self.limits()[0]).mean() > 0.25)
+
     def failure(self, answer: np.ndarray, probe: str, label: str) -> Verdict:
         z, (largest, rms) = self.z(answer), self.limits()
         is_subtle = not (z > largest).any()
@@ -100,17 +115,16 @@ def _rms(z: np.ndarray) -> float:
 class ChainOracle:
     """All that is known of the right answer to one recorded call. Making it raises if the graph has no float64 form."""
 
-    def __init__(
-        self, graph: Graph, eager: Sequence[torch.Tensor], judged: Sequence[int], rng: np.random.Generator
-    ) -> None:
-        self._graph, self._rng = graph, rng
-        self._model = RoundingModel(graph, rng)
+    def __init__(self, graph: Graph, eager: Sequence[torch.Tensor], judged: Sequence[int], effort: Effort) -> None:
+        self._graph, self._rng, self._effort = graph, effort.rng, effort
+        self._model = RoundingModel(graph, effort.rng)
         self._outputs = {k: _Output(self._model.truth[k], eager[k]) for k in judged}
         if any(each.truth.shape != each.eager[0].shape for each in self._outputs.values()):
             raise ValueError("its shapes depend on the precision")
         self._runs = 0
 
     def _run(self, gain: float) -> None:
+        self._effort.on_run()
         try:
             run = self._model.run(gain)
         except (RuntimeError, IndexError):
@@ -137,6 +151,8 @@ class ChainOracle:
                 self._runs = max(self._runs, runs)
                 nearness = {k: output.nearness(arrays[k]) for k, output in self._outputs.items()}
                 if max(nearness.values(), default=0) <= 1:
+                    break
+                if self._effort.is_hasty and any(each.is_plainly_wrong(arrays[k]) for k, each in self._outputs.items()):
                     break
             for k, near in nearness.items():
                 if near > 1 and self._graph.is_random:

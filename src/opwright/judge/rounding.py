@@ -20,9 +20,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from opwright._torch import argument_names, is_inexact, written_arguments
+from opwright._torch import argument_names, is_inexact
 from opwright.core.call import Call
-from opwright.graph.recording import Graph, Node, Ref
+from opwright.graph.nodes import Graph, Node, Ref
 from opwright.graph.replay import call_node, replay
 from opwright.judge.arrays import precision
 
@@ -55,7 +55,7 @@ _CANCELLING_TIMES_INPUT = _names("""
 #: They return their result, a mean and a reciprocal standard deviation.
 _NORMALISING = _names("native_layer_norm native_group_norm native_batch_norm _native_batch_norm_legit")
 _MATRIX_PRODUCTS = _names("mm bmm addmm baddbmm mv addmv dot")
-_POOL_SIZE = 1 << 20
+_POOL_SIZE, _LARGE = 1 << 20, 1 << 16
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,9 @@ class _Errors:
     absolute: tuple[float, ...]
     times_input: bool = False
     breaks_ties: bool = False
+    #: For a product with a large second matrix: an error that stands for that matrix's. It moves each column of the
+    #: first matrix instead, which has the same effect on each element and costs far less.
+    of_columns: float = 0.0
 
 
 @cache
@@ -81,7 +84,7 @@ def _half_ulp(ref: Ref) -> float:
 
 
 def _name(node: Node) -> str:
-    return str(node.op.overloadpacket.__name__).removesuffix("_")
+    return node.name.removesuffix("_")
 
 
 def _terms(node: Node, inputs: list[Ref]) -> int:
@@ -133,7 +136,7 @@ class RoundingModel:
         return call_node(node, call)
 
     def _errors_of(self, node: Node, call: Call) -> _Errors | None:
-        name, inputs = _name(node), [leaf for leaf in node.call.leaves() if type(leaf) is Ref]
+        name, inputs = _name(node), node.inputs
         finest = min(filter(None, map(_half_ulp, inputs)), default=0.0)
         picks = name in _PICKING and node.outputs[-1].dtype == torch.int64
         is_exact = node.op.is_view or node.drawn is not None or name in _EXACT or torch.Tag.inplace_view in node.op.tags
@@ -152,8 +155,7 @@ class RoundingModel:
             summing = unit * math.sqrt(terms) / 2
             summing = max(summing, 2 * _running_sum_error(node, call, terms)) if unit > 1e-10 else summing
         # A copy of what the node writes to would take the write in place of the tensor itself.
-        written = Call(tuple(written_arguments(node.op, node.call.args, node.call.kwargs)), {}).leaves()
-        written += inputs[1:] if "batch_norm" in name and "backward" not in name else []
+        written = node.written + (inputs[1:] if "batch_norm" in name and "backward" not in name else [])
         narrowing = self._nominal * (name in _MATRIX_PRODUCTS)
         of_inputs = [
             max(
@@ -164,6 +166,9 @@ class RoundingModel:
             * (is_inexact(ref.dtype) and ref not in written)
             for ref in inputs
         ]
+        of_columns = 0.0
+        if name in ("mm", "addmm") and math.prod(inputs[-1].shape) > max(_LARGE, 2 * math.prod(inputs[-2].shape)):
+            of_columns, of_inputs[-1] = of_inputs[-1], 0.0
         relative = [0.0 if picks else half and math.hypot(half, summing) for half in map(_half_ulp, node.outputs)]
         cancels = name in _CANCELLING or name in _CANCELLING_TIMES_INPUT
         absolute = [
@@ -174,7 +179,9 @@ class RoundingModel:
             else 0.0
             for ref, amplitude in zip(node.outputs, relative, strict=True)
         ]
-        return _Errors(tuple(of_inputs), tuple(relative), tuple(absolute), name in _CANCELLING_TIMES_INPUT, picks)
+        return _Errors(
+            tuple(of_inputs), tuple(relative), tuple(absolute), name in _CANCELLING_TIMES_INPUT, picks, of_columns
+        )
 
     def _noise(self, like: torch.Tensor) -> torch.Tensor:
         """Numbers from -1 to 1. A stretch of one pool is much quicker than a fresh draw."""
@@ -211,7 +218,12 @@ class RoundingModel:
                 return result.add_(noise, alpha=1e-300) if errors.breaks_ties else result
 
             scale = call.args[0].abs().nan_to_num_(0, 0, 0) if errors.times_input else 1.0
-            outputs = call_node(node, call.map(moved) if any(errors.of_inputs) else call)
+            call = call.map(moved) if any(errors.of_inputs) else call
+            if errors.of_columns:
+                *bias, first, second = call.args
+                factors = self._noise(second[:, 0]).mul(gain * errors.of_columns).add_(1)
+                call = Call((*bias, first * factors, second), call.kwargs)
+            outputs = call_node(node, call)
             if _name(node) in _NORMALISING and outputs[0].numel() and outputs[1].numel():
                 self._move_mean(node, call, outputs, gain * errors.relative[0])
             for output, relative, absolute in zip(outputs, errors.relative, errors.absolute, strict=True):

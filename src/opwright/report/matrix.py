@@ -8,12 +8,13 @@ from opwright.checks import spec_of
 from opwright.core.names import DTYPES
 from opwright.core.result import Result
 from opwright.report.terminal import plain, table
+from opwright.report.todo import ONLY_PROBED
 
 _SHORT = {"float8_e4m3fn": "e4m3", "float8_e5m2": "e5m2", "bfloat16": "bf16", "bool": "bool"}
 _CELLS = {
-    "native": ("yes", "green", "right, and it ran natively"),
+    "native": ("yes", "green", "it runs natively"),
     "supported": ("ok", "green", "it runs, with no evidence of where"),
-    "fallback": ("fall", "yellow", "right, but it fell back"),
+    "fallback": ("fall", "yellow", "it runs, but it fell back"),
     "partial": ("part", "yellow", "partly supported: some calls raise"),
     "wrong": ("WRONG", "bold red", "it runs and gives a wrong answer"),
     "unsupported": ("-", "dim", "unsupported (missing)"),
@@ -46,6 +47,7 @@ def matrix_lines(results: Iterable[Result]) -> Iterator[Text]:
         for support, (mark, style, meaning) in _CELLS.items()
         if support in present
     )
+    yield plain(ONLY_PROBED, "dim")
     explained: dict[tuple[str, str], list[Result]] = {}
     for key in ((op, dtype) for op in ops for dtype in dtypes):
         if key in cells and (cells[key].support in _EXPLAINED or cells[key].status in ("crash", "timeout")):

@@ -77,7 +77,9 @@ def description(group: Group) -> list[str]:
     """What the failures share, and the smallest of them."""
     example = group.example
     lines = [f"shared    {'; '.join(group.traits)}"] if group.traits else []
+    lines += [f"culprit   {example.culprit.names}"] if example.culprit else []
     lines += [f"modules   {_some_of(group.modules)}"] * bool(group.modules)
+    lines += [f"source    {line}" for line in example.culprit.lines[:_MOST_MODULES]] if example.culprit else []
     lines += example.smallest or example.details
     # The lines of a shrunk wrong answer end with its own worst element.
     if example.detail and not (example.smallest and example.status == "fail"):

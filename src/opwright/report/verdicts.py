@@ -50,6 +50,8 @@ class PairReport:
     #: By dtype.
     timings: dict[str, Timing] = field(default_factory=dict)
     proven: int = 0
+    #: The evidence of where the examples ran, and of any other case that did not run natively.
+    natives: set[bool | None] = field(default_factory=set)
     nearness: float = 0.0
     checks: dict[str, None] = field(default_factory=dict)
     dtypes: dict[str, None] = field(default_factory=dict)
@@ -65,14 +67,17 @@ class PairReport:
         self.kernels.update(dict.fromkeys(result.kernels))
         if not result.axis:
             self.left_to_torch.update(dict.fromkeys(result.left_to_torch))
+        self.natives.update([result.native] if not result.axis or result.native is False else [])
         if result.timing:
             self.timings[result.dtype] = result.timing
         if is_red or result.code in (BROKEN_DECLARATION.code, INTERNAL_ERROR.code):
             is_loading = result.code in (NOT_LOADED.code, BROKEN_DECLARATION.code, INTERNAL_ERROR.code)
             cause = result.message if is_loading else result.cause
+            blame = f", from {result.culprit.names}" if result.culprit and result.status != "fallback" else ""
+            cause += blame
             self.causes[_verdict_of(result)][cause] += 1
             if result.code in MEMORY_FAULTS or result.status == "error":
-                self.particulars.setdefault(cause, result.message)
+                self.particulars.setdefault(cause, result.message + blame)
         elif result.code == NOT_SIMULATED.code and result.binding:
             self.causes["unproven"][result.cause] += 1
         elif result.status in ("inconclusive", "skipped", "unsupported") and result.binding:
@@ -186,6 +191,8 @@ def _one_pair(report: PairReport, summary: Summary) -> Iterator[Text]:
     if report.verdict == "right" and report.kernels:
         rest = f"PyTorch still computes {', '.join(report.left_to_torch) or 'nothing'}"
         lines.append(("kernels", f"{', '.join(report.kernels)}. {rest}"))
+    if report.verdict == "right" and candidate is None and report.natives - {None} == {True}:
+        lines.append(("native", "all of it, with no graph break and no fallback"))
     if report.verdict == "right":
         lines.append(("values", ", ".join(["the examples", *report.kinds])))
         lines.append(

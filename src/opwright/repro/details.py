@@ -7,10 +7,12 @@ from opwright.core.names import dtype_label
 from opwright.core.verdict import Verdict
 from opwright.execution.program import arguments
 from opwright.inputs.layouts import exact_layout
+from opwright.inputs.recipe import Recipe
 from opwright.inputs.sample import Sample
 from opwright.judge.arrays import to_array
+from opwright.subjects.graphs import GraphSubject
 
-_SHOWN = 6
+_SHOWN, _STATEMENTS = 6, 12
 
 
 def _excerpt(values: np.ndarray, around: int = 0) -> str:
@@ -30,6 +32,14 @@ def _layout_of(tensor: torch.Tensor) -> str:
     )
 
 
+def _call_lines(recipe: Recipe) -> list[str]:
+    if not isinstance(recipe.op, GraphSubject):
+        return [f"call      {recipe.op.name}({', '.join(arguments(recipe.call, {}))})"]
+    body = recipe.op.program.body[1:]
+    shown = [*body[:_STATEMENTS], *[f"and {len(body) - _STATEMENTS} more lines"] * (len(body) > _STATEMENTS)]
+    return [f"{'' if k else 'program':<9} {line}" for k, line in enumerate(shown)]
+
+
 def details(sample: Sample, verdict: Verdict) -> tuple[str, ...]:
     """The call, each input and both answers. Excerpts surround the worst element where the shapes allow."""
     mismatch, sample = verdict.mismatch, verdict.sample or sample
@@ -39,10 +49,11 @@ def details(sample: Sample, verdict: Verdict) -> tuple[str, ...]:
         if mismatch and has_arrays and mismatch.index
         else 0
     )
-    lines = [f"call      {sample.recipe.op.name}({', '.join(arguments(sample.recipe.call, {}))})"]
+    lines = _call_lines(sample.recipe)
     inputs = [(spec.name, sample.values[spec.name], spec.layout) for spec in sample.recipe.tensors]
-    inputs += [(name, tensor, _layout_of(tensor)) for name, tensor in verdict.other_inputs.items()]
-    for name, tensor, layout in inputs:
+    constants = sample.recipe.op.program.names if isinstance(sample.recipe.op, GraphSubject) else {}
+    inputs += [(name, each, _layout_of(each)) for name, each in (*constants.items(), *verdict.other_inputs.items())]
+    for name, tensor, layout in inputs[:_STATEMENTS]:
         aligned = mismatch is not None and has_arrays and tensor.shape == mismatch.actual.shape
         form = f"{dtype_label(tensor.dtype)}{list(tensor.shape)}" + f" {layout}" * (layout != "contiguous")
         lines.append(f"{name:<9} {form} = {_excerpt(to_array(tensor), worst * aligned)}")

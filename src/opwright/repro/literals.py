@@ -1,14 +1,17 @@
 """Source that gives a repro script its tensors."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import safetensors.torch
 import torch
 
 from opwright._torch import NEGATIVE_VIEW_SOURCE, whole_storage
+from opwright.core.store import TENSORS_SUFFIX
 from opwright.execution.program import literal
 from opwright.inputs.layouts import poison
-from opwright.judge.arrays import round_to, same, to_array
+from opwright.judge.arrays import round_to, same, to_array, to_tensor
 
 _SPARSE = 8
 
@@ -49,10 +52,34 @@ def values_source(values: np.ndarray, dtype: torch.dtype) -> str:
     return f"torch.tensor({nested(values.tolist())}{kind})"
 
 
-def tensor_source(tensor: torch.Tensor) -> str:
+class StoredTensors:
+    """Takes the values of tensors that are too long to read, for a safetensors file beside the script."""
+
+    def __init__(self, longest_literal: int) -> None:
+        self._longest, self._tensors = longest_literal, dict[str, torch.Tensor]()
+
+    def source(self, values: np.ndarray, dtype: torch.dtype) -> str:
+        if values.size <= self._longest or same(values, values.flat[0]).all():
+            return values_source(values, dtype)
+        name, tensor = str(len(self._tensors)), to_tensor(values, dtype)
+        self._tensors[name] = torch.view_as_real(tensor) if dtype.is_complex else tensor
+        # A copy is aligned, and its storage holds nothing else.
+        return f"torch.view_as_complex(stored[{name!r}].clone())" if dtype.is_complex else f"stored[{name!r}].clone()"
+
+    @property
+    def loading(self) -> list[str]:
+        loading = f"stored = safetensors.torch.load_file(pathlib.Path(__file__).with_suffix({TENSORS_SUFFIX!r}))"
+        return ["import pathlib", "import safetensors.torch", loading] * bool(self._tensors)
+
+    @property
+    def file(self) -> bytes | None:
+        return safetensors.torch.save(self._tensors) if self._tensors else None
+
+
+def tensor_source(tensor: torch.Tensor, values_source: Callable[[np.ndarray, torch.dtype], str] = values_source) -> str:
     """An expression for a tensor with the same values, strides, offset, gaps and lazy bits."""
     if tensor.is_conj():
-        return f"{tensor_source(tensor.conj())}.conj()"
+        return f"{tensor_source(tensor.conj(), values_source)}.conj()"
     if tensor.is_neg():
         return f"{NEGATIVE_VIEW_SOURCE}({values_source(-to_array(tensor), tensor.dtype)})"
     shape, strides = list(tensor.shape), list(tensor.stride())

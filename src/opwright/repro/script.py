@@ -16,12 +16,12 @@ from opwright.core.verdict import Mismatch, Verdict
 from opwright.execution.executor import Executor, Tensors
 from opwright.execution.program import Program, literal, tuple_of
 from opwright.repro.definitions import Inexpressible, definition
-from opwright.repro.literals import tensor_source, values_source
+from opwright.repro.literals import StoredTensors, tensor_source, values_source
 
 #: Larger answers are compared at their worst element alone.
 _WHOLE = 20
-#: More inputs than this, as a model's weights can be, make no script worth reading.
-_MOST_ELEMENTS = 1_000_000
+#: A script is one file if it can be. A model's, or one with very many elements, keeps its long tensors beside it.
+_MOST_ELEMENTS, _LONG = 1_000_000, 1024
 _WIDE = {"f": torch.float64, "c": torch.complex128, "i": torch.int64, "b": torch.bool}
 
 
@@ -56,28 +56,34 @@ def _mover(device: str) -> list[str]:
 
 def _on_backend(backend: Backend, program: Program, defined: set[str]) -> list[str]:
     inputs = tuple_of(program.parameters)
-    source = backend.script(inputs, program.dynamic)
+    is_model = program.is_model or program.is_reused
+    source = backend.script_model(inputs, program.is_reused) if is_model else backend.script(inputs, program.dynamic)
     if source is not None:
         return source.splitlines()
-    method = "compile_dynamic" if program.dynamic else "compile"
-    return [*definition("Backend", type(backend), defined), f"f = Backend().{method}(f, {inputs}).run"]
+    method = "compile_dynamic" if program.dynamic else "compile_model" if is_model else "compile"
+    call = "compile_reusable(f)" if program.is_reused else f"{method}(f, {inputs})"
+    return [*definition("Backend", type(backend), defined), f"f = Backend().{call}.run"]
 
 
-def _preparation(backend: Backend, run: ProgramRun, defined: set[str]) -> tuple[list[str], list[str]]:
+def _preparation(
+    backend: Backend, run: ProgramRun, defined: set[str], stored: StoredTensors
+) -> tuple[list[str], list[str]]:
     """Statements that set a run up, and those that carry it out and leave its outputs in `out`."""
     program = run.program
-    if sum(tensor.numel() for tensor in run.tensors) > _MOST_ELEMENTS:
-        raise Inexpressible(f"its inputs have more than {_MOST_ELEMENTS:,} elements")
     text = program.source + "".join(program.wrappers)
     lines = [
         line
         for name, value in (program.setup_names if program.setup else program.names).items()
         if name == "op" or name in text + program.setup
-        for line in definition(name, value, defined)
+        for line in (
+            [f"{name} = {tensor_source(value, stored.source)}"]
+            if isinstance(value, torch.Tensor)
+            else definition(name, value, defined)
+        )
     ]
     lines += program.setup.splitlines()
     inputs = [
-        f"{name} = {_on_device(tensor_source(tensor), tensor, backend)}"
+        f"{name} = {_on_device(tensor_source(tensor, stored.source), tensor, backend)}"
         + ".requires_grad_()" * (name in program.requires_grad)
         for name, tensor in zip(program.inputs, run.tensors, strict=True)
     ]
@@ -177,8 +183,11 @@ def render_script(
     verdict: Verdict | None,
     seconds: float,
     imports: Sequence[str],
-) -> str:
-    """With no verdict, the last run is the one that is about to crash or hang. Raises `Inexpressible`."""
+) -> tuple[str, bytes | None]:
+    """The script, and any file of tensors for it. Raises `Inexpressible`.
+
+    With no verdict, the last run is the one that is about to crash or hang.
+    """
     if not runs:
         raise Inexpressible("it fails before any call is made")
     backend, defined = trial.backend, {"torch", "sys"}
@@ -193,11 +202,13 @@ def render_script(
     for number, module in enumerate(imports):
         lines += definition(f"plugin{number}", load_module(module, "--import"), defined)
     lines += backend.script_setup().splitlines()
-    mismatch = verdict.mismatch if verdict else None
+    mismatch, start = verdict.mismatch if verdict else None, len(lines)
+    is_large = runs[-1].program.is_model or sum(tensor.numel() for tensor in runs[-1].tensors) > _MOST_ELEMENTS
+    stored = StoredTensors(_LONG if is_large else _MOST_ELEMENTS)
     if mismatch and mismatch.uses_plain_run:
-        setup, action = _preparation(backend, runs[-2], defined)
+        setup, action = _preparation(backend, runs[-2], defined, stored)
         lines += [*setup, *action[:-1], action[-1].replace("out = ", "plain = ", 1)]
-    setup, action = _preparation(backend, runs[-1], defined)
+    setup, action = _preparation(backend, runs[-1], defined, stored)
     lines += [*setup, *(mismatch.setup.splitlines() if mismatch else ())]
     if is_watched:
         action[-1] = f"out = watched({runs[-1].program.entry}, {', '.join(runs[-1].program.inputs)})"
@@ -217,4 +228,5 @@ def render_script(
         lines += [*evidence[0].splitlines(), *action, *_comparison(Mismatch(evidence[1], None, []))]
     else:
         raise Inexpressible("a script cannot observe this kind of fallback")
-    return "\n".join(lines) + "\n"
+    lines[start:start] = stored.loading
+    return "\n".join(lines) + "\n", stored.file

@@ -17,6 +17,7 @@ from opwright.core.store import (
     REPROS,
     RESULTS_FILE,
     RUN_FILE,
+    TENSORS_SUFFIX,
     measure_results,
     miscount,
     read_results,
@@ -80,6 +81,7 @@ class RunFolder:
         with suppress(UsageError):
             for script in {result.repro for result in read_results(self.path) if result.repro}:
                 (self.path / REPROS / Path(script).name).unlink(missing_ok=True)
+                (self.path / REPROS / f"{Path(script).stem}{TENSORS_SUFFIX}").unlink(missing_ok=True)
         self._results.unlink(missing_ok=True)
         (self.path / INVENTORY_FILE).unlink(missing_ok=True)
 
@@ -121,7 +123,7 @@ class RunFolder:
                 self._file.truncate(self._results.stat().st_size - written)
                 raise
 
-    def add_script(self, result: Result, text: str) -> str:
+    def add_script(self, result: Result, text: str, tensors: bytes | None = None) -> str:
         """Store a repro script, and return its path under the folder."""
         stem = re.sub(r"\W+", "_", f"{result.op}_{result.check}", flags=re.ASCII)[:80]
         number = 1
@@ -130,6 +132,8 @@ class RunFolder:
         with self._writing():
             (self.path / REPROS).mkdir(exist_ok=True)
             (self.path / name).write_text(text, encoding="utf-8")
+            if tensors:
+                (self.path / name).with_suffix(TENSORS_SUFFIX).write_bytes(tensors)
         return name
 
     def amend(self, change: Callable[[Result], Result | None]) -> None:

@@ -11,7 +11,7 @@ from functools import partial
 from opwright.checks import result_key, spec_of
 from opwright.core.cause import NOT_LOADED, OUT_OF_MEMORY, SKIPPED_BY_EXPECTATION
 from opwright.core.errors import UsageError
-from opwright.core.result import FAILURES, FATAL, Result
+from opwright.core.result import FAILURES, FATAL, WRONG, Result
 from opwright.core.settings import Chunk, History
 from opwright.runner.context import RunContext
 from opwright.runner.crash_recovery import delayed_crash
@@ -147,7 +147,10 @@ class _Scheduler:
         if result.status not in FAILURES or is_allowed or not result.binding:
             return
         self._convicted.add(result.op)
-        is_conviction = config.stops_early and not self._context.expectations.apply(result).expected
+        # A model that is wrong on its example is reduced. Compiling it for more cases would only show that again.
+        is_wrong_model = config.setup.is_model(result.op) and result.status in WRONG and not result.axis
+        stops = config.stops_early or (is_wrong_model and not config.policy.update_expectations)
+        is_conviction = stops and not self._context.expectations.apply(result).expected
         if is_conviction or (not result.axis and result.status in ("error", *FATAL)):
             self._stopped.add(result.op)
 

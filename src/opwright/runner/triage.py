@@ -5,10 +5,12 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import msgspec
 
 from opwright.checks import spec_of
+from opwright.core.case import FAULT, Case
 from opwright.core.cause import DELAYED_CRASH, DEVICE_SPOILT, NOT_LOADED, OUT_OF_MEMORY
 from opwright.core.heartbeat import Phase
 from opwright.core.result import FATAL, Result, Status
@@ -23,6 +25,9 @@ from opwright.worker.messages import Repro, RunScript, Shrink, WriteRepro
 
 _log = logging.getLogger(__name__)
 _NOT_ALONE = Repro(obstacle="it does not fail without the cases before it")
+#: Reducing a model may take this many seconds, or this many times as long as it took to load, compile and judge it.
+_MODEL_SECONDS, _MODEL_RUNS = 120.0, 15
+_MOST_FAULTS = 5
 _NOT_STEADY = Repro(obstacle="it does not fail every time")
 
 
@@ -32,6 +37,8 @@ class Finding:
     #: What the reruns showed, to be added to the message.
     note: str = ""
     repro: Repro = field(default_factory=Repro)
+    #: For a model: other faults in the same case.
+    others: tuple[Repro, ...] = ()
 
 
 def triage_failures(context: RunContext, folder: RunFolder, examples: Mapping[tuple[str, ...], Example]) -> None:
@@ -44,21 +51,24 @@ def triage_failures(context: RunContext, folder: RunFolder, examples: Mapping[tu
     def job(example: Example, worker: Worker) -> None:
         if context.config.setup.pairs:
             worker.stop()
-        findings[example.result.group] = _Triage(runner, reruns, worker, *example).run()
-        context.progress("shrinking failures", len(findings), len(examples))
+        is_model = context.config.setup.is_model(example.result.op)
+        findings[example.result.group] = _Triage(runner, reruns, worker, *example, is_model).run()
+        context.progress(words, len(findings), len(examples))
 
     def is_due(failure: Result) -> bool:
         is_allowed = context.config.policy.allow_fallback and failure.status == "fallback"
         # A resumed run may have triaged it before.
         return not (is_allowed or failure.smallest or failure.status == "flaky")
 
-    context.progress("shrinking failures", 0, len(examples))
+    has_models = any(context.config.setup.is_model(example.result.op) for example in examples.values())
+    words = "reducing" if has_models else "shrinking failures"
+    context.progress(words, 0, len(examples))
     context.pool.work(partial(job, example) for example in examples.values() if is_due(example.result))
-    scripts = {
-        group: folder.add_script(examples[group].result, finding.repro.script)
-        for group, finding in sorted(findings.items())
-        if finding.repro.script
-    }
+
+    def store(group: tuple[str, ...], repro: Repro) -> str | None:
+        return folder.add_script(examples[group].result, repro.script, repro.tensors) if repro.script else None
+
+    scripts = {group: store(group, finding.repro) for group, finding in sorted(findings.items())}
 
     def amend(result: Result) -> Result:
         if finding := findings.get(result.group):
@@ -69,12 +79,22 @@ def triage_failures(context: RunContext, folder: RunFolder, examples: Mapping[tu
     # A status may have changed to flaky, so the expectations are applied anew.
     context.expectations.forget_results()
     folder.amend(amend)
+    for group, finding in sorted(findings.items()):
+        for number, repro in enumerate(finding.others, 2):
+            example = examples[group].result
+            result = msgspec.structs.replace(
+                example, case=Case({FAULT: str(number), **Case.parse(example.case).params}).id
+            )
+            result = _amended(result, Finding(finding.status, repro=repro), store(group, repro), is_example=True)
+            folder.append(context.expectations.apply(result))
 
 
 def _amended(result: Result, finding: Finding, script: str | None, *, is_example: bool) -> Result:
     # A resumed run may have added the note before.
     message = result.message.removesuffix(f". {finding.note}") + f". {finding.note}" if finding.note else result.message
     smallest = finding.repro.details if is_example else ()
+    if culprit := finding.repro.culprit:
+        result = msgspec.structs.replace(result, culprit=culprit, modules=culprit.modules)
     return msgspec.structs.replace(
         result, status=finding.status, message=message, repro=script, no_repro=finding.repro.obstacle, smallest=smallest
     )
@@ -88,6 +108,7 @@ class _Triage:
     worker: Worker
     failure: Result
     history: History
+    is_model: bool = False
 
     def run(self) -> Finding:
         failure = self.failure
@@ -96,14 +117,32 @@ class _Triage:
         ):
             return Finding(failure.status, repro=Repro(obstacle="it belongs to no one case"))
         name = f"{failure.op}, {failure.check}, {failure.case}"
+        started = time.monotonic()
         with timed(_log, "confirming %s", name):
             doubt = None if failure.expected else self._confirm()
         if doubt is not None:
             return doubt
+        seconds = 30.0 if self.runner.compiles else 5.0
+        if self.is_model:
+            seconds = max(_MODEL_SECONDS, _MODEL_RUNS * (time.monotonic() - started))
+        seconds /= 10 if failure.expected else 1
         with timed(_log, "shrinking %s", name):
-            smallest = self._shrink()
+            smallest = self._shrink(seconds)
         with timed(_log, "writing the script of %s", name):
-            return Finding(failure.status, repro=self._repro(smallest))
+            repro = self._repro(smallest)
+        with timed(_log, "looking for other faults in %s", name):
+            return Finding(failure.status, repro=repro, others=tuple(self._other_faults(repro, seconds)))
+
+    def _other_faults(self, first: Repro, seconds: float) -> Iterator[Repro]:
+        """A model is reduced again without the faults that are known, wherever they occur, until the rest is right."""
+        found = [first]
+        while found[-1].pattern and len(found) < _MOST_FAULTS:
+            smallest = self._shrink(seconds, tuple(each.pattern for each in found))
+            if smallest is None or not (repro := self._repro(smallest)).pattern:
+                return
+            if all(each.culprit and repro.culprit and each.culprit.ops != repro.culprit.ops for each in found):
+                yield repro
+            found.append(repro)
 
     def _reruns(self, count: int, before: History = ()) -> Iterator[bool]:
         """Whether it fails again, each time in a fresh worker that first runs the cases `before`."""
@@ -132,14 +171,14 @@ class _Triage:
             )
         return Finding("flaky", f"Alone in a fresh worker, it failed {sum(alone)} of {len(alone)} times", _NOT_STEADY)
 
-    def _shrink(self) -> bytes | None:
+    def _shrink(self, seconds: float, known: tuple[Any, ...] = ()) -> bytes | None:
         """The smallest sample that fails in the same way. If a candidate ends the worker, a new one goes on."""
         failure, runner = self.failure, self.runner
         if failure.status == "fallback" and runner.compiles:
             return None  # The operator that fell back is named already, so more compiles would add nothing.
         if failure.code == DELAYED_CRASH.code:
             return None  # Whether corrupt memory ends a process is too much a matter of chance to guide a search.
-        deadline = time.monotonic() + (30.0 if runner.compiles else 5.0) / (10 if failure.expected else 1)
+        deadline = time.monotonic() + seconds
         # An eager call that hangs can be told from one that does not well before the full timeout.
         timeout = min(runner.timeout, 1.0) if failure.status == "timeout" and not runner.compiles else runner.timeout
         best: bytes | None = None
@@ -147,7 +186,7 @@ class _Triage:
         while (left := deadline - time.monotonic()) > 0:
             trying = None
             try:
-                for step in self.worker.stream(Shrink(failure, left, best, frozenset(tried)), timeout):
+                for step in self.worker.stream(Shrink(failure, left, best, frozenset(tried), known), timeout):
                     tried.add(step.digest)
                     trying, best = (None, step.sample) if step.still_fails else (step.sample, best)
                 break
@@ -156,7 +195,9 @@ class _Triage:
                     continue
                 if trying is None:
                     break
-                if (lost.status, str(lost.cause)) == (failure.status, failure.cause) and lost.phase != Phase.ORACLE:
+                # Which signal ends a process with corrupt memory is a matter of chance.
+                is_same = lost.status == failure.status and (self.is_model or str(lost.cause) == failure.cause)
+                if is_same and lost.phase != Phase.ORACLE:
                     best = trying
         return best
 
@@ -164,8 +205,8 @@ class _Triage:
         """For the shrunk sample, or else for the case as drawn. A script is kept only if it shows the failure."""
         for sample in dict.fromkeys([smallest, None]):
             if repro := self._write_repro(sample):
-                if repro.script and not self._shows_failure(repro.script):
-                    return Repro(None, repro.details, "the script that was written did not show the failure")
+                if repro.script and not self._shows_failure(RunScript(repro.script, repro.tensors)):
+                    return replace(repro, script=None, obstacle="the script that was written did not show the failure")
                 return repro
         return Repro(obstacle="it did not fail in the same way when it was run for its script")
 
@@ -180,10 +221,10 @@ class _Triage:
             return latest if lost.status == failure.status or is_delayed else None
         return None if failure.status in FATAL and not is_delayed else latest
 
-    def _shows_failure(self, script: str) -> bool:
+    def _shows_failure(self, request: RunScript) -> bool:
         if self.failure.status in FATAL and self.failure.code != DELAYED_CRASH.code:
             return True  # Its last program has just been seen to end a worker.
         try:
-            return self.worker.ask(RunScript(script), max(self.runner.timeout, 60))
+            return self.worker.ask(request, max(self.runner.timeout, 60))
         except WorkerLost:
             return False

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
+from opwright.core.case import FAULT
 from opwright.core.names import DEPTHS, Depth, VariedAxis, dtype_label
 from opwright.subjects.domains import FINITE_KINDS, REDRAWN, SPECIAL_KINDS
 from opwright.subjects.space import DRAW, EXAMPLE, LAYOUT, LAYOUTS, STATE, VALUES, InputSpace
@@ -32,7 +33,7 @@ def axis_of(space: InputSpace, params: Mapping[str, str], dtypes: Sequence[str])
         return "empty"
     if "dtype" in params and params["dtype"] not in (dtypes or [dtype_label(space.dtype)]):
         return "dtypes"
-    if params.keys() <= {"dtype", EXAMPLE}:
+    if params.keys() <= {"dtype", EXAMPLE, FAULT}:
         return None
     return "sizes" if any(name in params for name in space.extents) and DRAW not in params else "values"
 
@@ -40,9 +41,11 @@ def axis_of(space: InputSpace, params: Mapping[str, str], dtypes: Sequence[str])
 class CasePlanner:
     def __init__(self, space: InputSpace, depth: Depth, compiles: bool) -> None:
         self._space, self._level = space, DEPTHS.index(depth)
-        # Every case is compiled anew, so a backend that compiles gets those of the next depth down.
+        # A backend that compiles does so anew for other sizes, layouts and dtypes, and so gets few of those.
         self._most = (2, 4, 40)[self._level] if compiles else 1000
-        self._light = self._smaller({}, _LIGHT)
+        # Other values need no new compile if the sizes are the example's.
+        self._compiles, self._light = compiles, {} if compiles else self._smaller({}, _LIGHT)
+        self.is_costly = space.examples.cost.total > _BUDGET[self._level]
 
     def _cost(self, chosen: Mapping[str, int]) -> int | None:
         sizes = self._space.sizes_for(chosen)
@@ -68,10 +71,12 @@ class CasePlanner:
     def _params(self, chosen: Mapping[str, int], **more: str) -> Params:
         return {name: str(size) for name, size in chosen.items() if size != self._space.extents[name].size} | more
 
-    def _within_budget(self, cases: Iterator[tuple[dict[str, int], Params]], least: int) -> Iterator[Params]:
+    def _within_budget(
+        self, cases: Iterator[tuple[dict[str, int], Params]], least: int, most: int = 0
+    ) -> Iterator[Params]:
         spent, overhead = 0, self._space.examples.cost.total - self._space.examples.cost.elements
         costed = ((cost, chosen, more) for chosen, more in cases if (cost := self._cost(chosen)) is not None)
-        for count, (cost, chosen, more) in enumerate(itertools.islice(costed, self._most)):
+        for count, (cost, chosen, more) in enumerate(itertools.islice(costed, most or self._most)):
             if count >= least and spent + cost + overhead > _BUDGET[self._level]:
                 return
             spent += cost + overhead
@@ -82,15 +87,21 @@ class CasePlanner:
 
     def values(self, *, smooth: bool = False) -> Iterator[Params]:
         space = self._space
-        state = {STATE: "random"} if space.has_state else {}
-        variations: list[Params] = [{VALUES: "signed", **state}]
-        variations += [{VALUES: kind} for kind in ("large", "tiny")]
-        variations += [{name: label} for name, (_, options) in space.scalars.items() for label in options]
-        variations += [
-            {VALUES: kind, **state} for kind in (*FINITE_KINDS, REDRAWN) if kind not in _SMOOTH_KINDS and not smooth
-        ]
+        state = {STATE: "random"} if space.has_constant_state else {}
+        scalars = [{name: label} for name, (_, options) in space.scalars.items() for label in options]
+        others = [kind for kind in (*FINITE_KINDS, REDRAWN) if kind not in _SMOOTH_KINDS and not smooth]
+        if space.is_discrete:
+            variations = [{VALUES: REDRAWN}, {VALUES: REDRAWN, **state}, *scalars]
+        elif self._compiles:
+            # Other parameters and other scalars are compiled anew, so they come last.
+            variations = [*({VALUES: kind} for kind in (*_SMOOTH_KINDS, *others)), {VALUES: "signed", **state}]
+            variations += scalars[: self._most // 2]
+        else:
+            variations = [{VALUES: "signed", **state}, {VALUES: "large"}, {VALUES: "tiny"}, *scalars]
+            variations += [{VALUES: kind, **state} for kind in others]
         rounds = range(1, 4 if self._level == 2 else 2)
-        return self._within_budget(((self._light, {**each, DRAW: str(n)}) for n in rounds for each in variations), 2)
+        cases = ((self._light, {**each, DRAW: str(n)}) for n in rounds for each in variations)
+        return self._within_budget(cases, 2, len(rounds) * len(variations))
 
     def _long(self, name: str) -> Iterator[dict[str, int]]:
         """One case with the extent well above the example's, and past the usual block sizes if that is affordable."""
@@ -127,8 +138,7 @@ class CasePlanner:
                 if size != extents[name].size
             )
 
-        is_costly = self._space.examples.cost.total > _BUDGET[self._level]
-        return self._within_budget(((chosen, more) for chosen in cases()), 1 if is_costly else 1 + len(extents))
+        return self._within_budget(((chosen, more) for chosen in cases()), 1 if self.is_costly else 1 + len(extents))
 
     def _some(self, axis: VariedAxis, variations: list[Params], binding: Sequence[str]) -> Iterator[Params]:
         """An axis that does not bind gets just enough cases to say how the candidate does there."""
@@ -140,9 +150,10 @@ class CasePlanner:
 
     def other_axes(self, binding: Sequence[str], dtypes: Sequence[str]) -> Iterator[Params]:
         light = self._light
+        if not self._space.is_discrete:
+            yield from self._some("special", [{VALUES: kind} for kind in SPECIAL_KINDS], binding)
         yield from self.layouts(binding)
         if self._space.dtype:
-            yield from self._some("special", [{VALUES: kind} for kind in SPECIAL_KINDS], binding)
             others = [name for name in ("float32", "float16", "bfloat16") if name not in dtypes]
             yield from self._some("dtypes", [{"dtype": name} for name in others], binding)
         empty = (
@@ -150,7 +161,29 @@ class CasePlanner:
             for name in self._space.extents
             if self._cost({**light, name: 0}) is not None
         )
-        yield from itertools.islice(empty, None if "empty" in binding else 1)
+        yield from itertools.islice(empty, None if "empty" in binding else not (self._compiles and self.is_costly))
 
     def light(self) -> Params:
         return self._params(self._light) | {VALUES: "signed", DRAW: "1"}
+
+
+def later_calls(space: InputSpace) -> Iterator[tuple[str, Params]]:
+    """Calls to make on one model after its example, each with words for what is new in it.
+
+    A compiler specialises on the first call, generalises on the second, and only then reuses what it has.
+    """
+    scalars = {name: list(options) for name, (_, options) in space.scalars.items() if options}
+    for turn in range(3 * bool(scalars)):
+        labels = {name: options[turn % len(options)] for name, options in scalars.items()}
+        yield "other Python scalars", {**labels, VALUES: REDRAWN}
+    extents = {name: each for name, each in space.extents.items() if all(slot.kind != "init" for slot in each.slots)}
+    is_costly = space.examples.cost.total > _BUDGET[1]
+    for sizes in ((3, 5, 7, 9, 11), (4, 17, 6, 33, 10), *[(1, 2, 2, 2, 2)] * (not is_costly)):
+        chosen: dict[str, int] = {}
+        for (name, extent), size in zip(extents.items(), itertools.cycle(sizes)):
+            accepted = (
+                each for each in (size, 2 * extent.size) if space.accepted(space.sizes_for({**chosen, name: each}))
+            )
+            chosen[name] = next(accepted, extent.size)
+        if space.sizes_for(chosen):
+            yield "other sizes", {**{name: str(size) for name, size in chosen.items()}, VALUES: REDRAWN}

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from opwright._torch import TorchDispatchMode, argument_names
-from opwright.graph.recording import tensors_in
+from opwright.graph.nodes import tensors_in
 
 #: Writing one element takes about as long as this many multiplications in a matrix product.
 _PRODUCTS_FOR_AN_ELEMENT = 32

@@ -51,13 +51,15 @@ def find_extents(sizes: Mapping[Slot, int], probe: Probe, most_probes: int) -> l
     found: list[Extent] = []
     for size, slots in sorted(by_size.items(), reverse=True):
         free, tried = set(slots), set[tuple[Slot, ...]]()
-        for subset in _subsets(slots):
+        allowance = most_probes // len(by_size)
+        # If the model is too costly to try many, the likeliest is that equal extents must all agree.
+        for subset in itertools.chain([tuple(slots)] * (allowance < len(slots)), _subsets(slots)):
             has_tensor = any(slot.kind == "tensor" for slot in subset)
             may_be_size = has_tensor or (size >= _LEAST_OUTPUT_SIZE and all(slot.kind == "init" for slot in subset))
             # An extent of 1 may be there to broadcast, so it is never tied to another.
             if not (may_be_size and free.issuperset(subset)) or subset in tried or (size <= 1 and len(subset) > 1):
                 continue
-            if len(tried) >= most_probes // len(by_size):
+            if len(tried) >= allowance:
                 break
             tried.add(subset)
             shapes = probe(dict.fromkeys(subset, 2 * size or 2))

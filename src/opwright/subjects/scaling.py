@@ -6,6 +6,7 @@ which replacements work.
 """
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ from opwright.subjects.task import Task, tensors_of
 #: Costs, in elements. Examples are kept as they are up to the first. Larger ones are brought near the second if the
 #: reference allows, and a model that cannot be brought below the third is not judged.
 _AS_GIVEN, _WANTED, _LARGEST = 4_000_000, 400_000, 200_000_000
+#: A model that a backend compiles is judged whole, at any cost, if its inputs have no more elements than this.
+_MODEL_INPUTS = 1_500_000
 #: A smaller number among a constructor's arguments is more likely a kernel's width or a stride than a size.
 _LEAST_SIZE_ARGUMENT = 16
 #: The longest extent to aim for, by the highest rank among the inputs.
@@ -66,7 +69,7 @@ class _Resizing(TorchFunctionMode):
         return (call if func is torch.tensor else _replaced(call, self._sizes)).apply(func)
 
 
-def _try(task: Task, sizes: Mapping[int, int], most: int, seed: int) -> Examples:
+def _try(task: Task, sizes: Mapping[int, int], most: float, seed: int) -> Examples:
     """Raises `TooLarge`, or whatever the reference raises."""
     with Meter(most) as meter, torch.no_grad(), without_onednn(), task.on_cpu():
         torch.manual_seed(seed)
@@ -123,11 +126,21 @@ def _sizes_of(task: Task) -> tuple[list[int], list[int], int]:
     return sorted(sizes), batches, max(map(len, shapes), default=0)
 
 
+def _is_fixed_model(task: Task) -> bool:
+    """Whether its cost lies in the model itself, as with real weights, and not in sizes that it is given."""
+    with task.on_cpu(), torch.device("meta"), _Resizing({}, "meta"):
+        elements = sum(tensor.numel() for call in task.make_examples() for tensor in tensors_of(call))
+        numbers = [leaf for leaf in Call(tuple(task.make_init()), {}).leaves() if type(leaf) is int]
+    return elements <= _MODEL_INPUTS and all(number < _LEAST_SIZE_ARGUMENT for number in numbers)
+
+
 def workable_examples(task: Task, seed: int) -> Examples:
     """The task's examples, scaled down if they have to be."""
     try:
         with suppress(TooLarge):
             return _try(task, {}, _AS_GIVEN, seed)
+        if task.exported or (not task.has_candidate and _is_fixed_model(task)):
+            return _try(task, {}, math.inf, seed)
         sizes, batches, rank = _sizes_of(task)
     except UsageError:
         raise

@@ -10,7 +10,7 @@ import torch
 
 from opwright._torch import is_inexact, without_onednn
 from opwright.core.call import Call
-from opwright.core.case import OMITTED
+from opwright.core.case import FAULT, OMITTED
 from opwright.inputs.choices import Axis, Rejected
 from opwright.inputs.draw import Draw
 from opwright.inputs.dtypes import FLOATS
@@ -56,25 +56,36 @@ class InputSpace:
         self.task, self.examples, self.seed = task, examples, seed
         self._call = examples.calls[0]
         self._leaves = self._call.leaves()
-        self._plain_domains = {
-            k: ValueDomain.of(leaf) for k, leaf in enumerate(self._leaves) if isinstance(leaf, torch.Tensor)
-        }
         self._answers: dict[tuple[Any, ...], Accepted | None] = {}
         self._built: tuple[Any, Any] = (None, None)
 
     @cached_property
-    def _reference_state(self) -> dict[str, torch.Tensor]:
-        return state_of(self._reference(self.examples.init))
+    def _plain_domains(self) -> dict[int, ValueDomain]:
+        return {k: ValueDomain.of(leaf) for k, leaf in enumerate(self._leaves) if isinstance(leaf, torch.Tensor)}
+
+    def _reference_state(self) -> list[torch.Tensor]:
+        return list(state_of(self._reference(self.examples.init)).values())
+
+    def release_reference(self) -> None:
+        """A large model's copy should not lie in memory beside those that a case builds."""
+        self._built = (None, None)
 
     @cached_property
     def dtype(self) -> torch.dtype | None:
         """The examples' own floating-point dtype, or else that of the parameters."""
-        tensors = [*(domain.example for domain in self._plain_domains.values()), *self._reference_state.values()]
+        tensors = [*(domain.example for domain in self._plain_domains.values()), *self._reference_state()]
         return next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), None)
 
+    @cached_property
+    def has_constant_state(self) -> bool:
+        """Whether `unsettle` would change any parameter or buffer."""
+        floats = (each for each in self._reference_state() if each.is_floating_point() and each.numel())
+        return any(each.min() == each.max() for each in floats)
+
     @property
-    def has_state(self) -> bool:
-        return any(tensor.is_floating_point() for tensor in self._reference_state.values())
+    def is_discrete(self) -> bool:
+        """Whether every input holds indices, labels or a mask."""
+        return all(domain.is_discrete for domain in self._plain_domains.values())
 
     # What the reference accepts
 
@@ -193,7 +204,7 @@ class InputSpace:
                     if type(leaf) is bool
                     else [leaf + 1, leaf - 1]
                     if type(leaf) is int
-                    else [leaf * 3 or 0.25, leaf / 2]
+                    else [leaf * 3 or 0.25, leaf / 2, leaf * 0.75]
                 )
                 valid = [value for value in others if value != leaf and self.accepted({}, {position: value})]
                 found[self._name(position)] = (
@@ -210,6 +221,7 @@ class InputSpace:
 
     def __call__(self, draw: Draw) -> Call:
         dtype = draw.dtype(list(dict.fromkeys([self.dtype, *FLOATS]))) if self.dtype else None
+        draw._ask(Axis(FAULT, {OMITTED: 1}, "argument", int))
         if number := draw.option(EXAMPLE, *range(1, len(self.examples.calls))):
             call = self.examples.calls[number]
             given = {k: ValueDomain.of(leaf) for k, leaf in enumerate(call.leaves()) if isinstance(leaf, torch.Tensor)}
@@ -265,7 +277,9 @@ def _parse_size(label: str) -> int:
 
 
 def _layout_like(example: torch.Tensor, shape: tuple[int, ...]) -> str:
-    """Dense, with the dimensions in the example's order in memory."""
+    """The example's own strides for its own shape. Any other is dense, with its dimensions in the same order."""
+    if shape == example.shape and not example.is_contiguous():
+        return exact_layout(example.stride())
     if example.is_contiguous() or 0 in example.stride():
         return "contiguous"
     order = sorted(range(example.ndim), key=lambda dim: -example.stride()[dim])

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from opwright.core.names import VariedAxis, dtype_label
 from opwright.core.opinfo import OpInfo
 from opwright.core.settings import Pair, Setup
+from opwright.core.timing import step
 from opwright.inputs.recipe import Recipe
 from opwright.subjects.cases import axis_of
 from opwright.subjects.scaling import workable_examples
@@ -56,6 +57,7 @@ class Subjects(Mapping[str, OpInfo]):
         return self._loaded[name]
 
     def _load(self, pair: Pair) -> Subject:
+        step("recording")
         task = self._given(self._device) if self._given else task_from_files(pair, self._device)
         seed = self._setup.seed % 2**62
         space = InputSpace(task, workable_examples(task, seed), seed)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -27,22 +27,28 @@ _REFERENCE, _CANDIDATE = "Model", "ModelNew"
 class Task:
     #: A module class, a module or a function.
     reference: Any
-    #: It gives the same, or None if the backend's compilation of the reference is under test. And its file's module.
-    load_candidate: Callable[[], tuple[Any, ModuleType | None]]
+    #: It gives the same, and its file's module. With none, the backend's compilation of the reference is under test.
+    load_candidate: Callable[[], tuple[Any, ModuleType | None]] | None
     #: They are called again for each size that is tried, if the examples have to be scaled down.
     make_examples: Callable[[], Sequence[Call]]
     make_init: Callable[[], Sequence[Any]] = tuple
     #: Where the candidate runs.
     device: str = "cpu"
     is_reference_for_gpu: bool = False
+    #: The .pt2 file that the reference came from.
+    exported: Path | None = None
+
+    @property
+    def has_candidate(self) -> bool:
+        return self.load_candidate is not None
 
     @cached_property
     def _loaded(self) -> tuple[Any, ModuleType | None]:
-        return self.load_candidate()
+        return self.load_candidate() if self.load_candidate else (self.reference, None)
 
     @property
     def candidate(self) -> Any:
-        return self.reference if self._loaded[0] is None else self._loaded[0]
+        return self._loaded[0]
 
     @cached_property
     def kernel_use(self) -> KernelUse:
@@ -86,13 +92,13 @@ def _listed(function: Callable[[], Any], source: str) -> list[Any]:
 
 
 def task_from_files(pair: Pair, device: str = "cpu") -> Task:
-    def load_candidate() -> tuple[Any, ModuleType | None]:
-        return _load(pair.candidate, "candidate", _CANDIDATE, device) if pair.candidate else (None, None)
-
+    load_candidate = partial(_load, pair.candidate, "candidate", _CANDIDATE, device) if pair.candidate else None
     if pair.reference.lower().endswith(".pt2"):
-        exported = load_exported(Path(pair.reference).expanduser(), "the reference")
+        path = Path(pair.reference).expanduser()
+        exported = load_exported(path, "the reference")
         args, kwargs = exported.example_inputs
-        return Task(exported.module(), load_candidate, lambda: [Call(tuple(args), kwargs)], device=device)
+        examples = [Call(tuple(args), dict(kwargs))]
+        return Task(exported.module(), load_candidate, lambda: examples, device=device, exported=path.resolve())
     reference, module = _load(pair.reference, "reference", _REFERENCE, device)
     source = split_name(pair.reference)[0]
     if not callable(getattr(module, "get_inputs", None)):
@@ -115,7 +121,7 @@ def task_from_objects(
 ) -> Task:
     return Task(
         reference,
-        lambda: (candidate, None),
+        None if candidate is None else lambda: (candidate, None),
         lambda: examples,
         lambda: init,
         device,

@@ -10,7 +10,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+import msgspec
+
 from opwright.checks._check import Check, load_check
+from opwright.checks._models import located_graph
 from opwright.checks._trial import Trial
 from opwright.core.cause import BROKEN_DECLARATION, FELL_BACK, INTERNAL_ERROR, OUT_OF_MEMORY
 from opwright.core.errors import DeclarationError, describe
@@ -28,6 +31,7 @@ from opwright.execution.program import Program
 from opwright.inputs.recipe import Recipe
 from opwright.inputs.recorded import modules_of
 from opwright.inputs.sample import Sample, make_sample
+from opwright.repro.culprit import fallback_culprit
 from opwright.repro.details import details
 from opwright.repro.error_map import error_map
 from opwright.subjects.subject import Subject
@@ -44,6 +48,12 @@ class Attempt(NamedTuple):
     #: The number of the autotune configuration that was run, and how many there are.
     configuration: int = 0
     configurations: int = 1
+    fell_back: tuple[str, ...] = ()
+
+    def is_same_fault(self, failure: Result) -> bool:
+        """For a part of a model, whose outputs and inputs have other names than the whole's."""
+        is_same_kind = (self.verdict.status, self.verdict.cause.code) == (failure.status, failure.code)
+        return is_same_kind if self.verdict.failed else self.fails_like(failure)
 
     def fails_like(self, failure: Result) -> bool:
         return (self.verdict.status, str(self.verdict.cause)) == (failure.status, failure.cause)
@@ -55,9 +65,9 @@ def run_cases(context: WorkerContext, request: RunCases) -> Iterator[Result | No
     recipes = [context.planned.get((op.name, check.name, case)) or check.recipe(op, case) for case in chunk.cases]
     if request.judge_support and check.run_and_judge:
         check = replace(check, run=check.run_and_judge)
-    if context.backend.compiles:
+    if context.backend.compiles and not check.spec.for_subjects:
         context.compiler.clear()
-        if request.batch and not (check.spec.invalid_calls or check.spec.for_subjects):
+        if request.batch and not check.spec.invalid_calls:
             _compile_in_batches(context, check, recipes)
     for recipe in recipes:
         context.require_device()
@@ -142,7 +152,8 @@ def _attempt_once(
         return _attempt_once(context, check, sample, configuration, False, before_run)
     count = max((watch.configuration_count for watch in executor.watches), default=1)
     native = False if verdict.status == "fallback" else evidence.native
-    return Attempt(_with_kernels(verdict, executor.watches), native, executor.narrow_truth, configuration, count)
+    verdict = _with_kernels(verdict, executor.watches)
+    return Attempt(verdict, native, executor.narrow_truth, configuration, count, tuple(evidence.fell_back))
 
 
 def _with_kernels(verdict: Verdict, watches: Sequence[KernelWatch]) -> Verdict:
@@ -199,7 +210,19 @@ def _run_case(context: WorkerContext, check: Check, recipe: Recipe) -> Result | 
     if outcome.verdict is NOT_APPLICABLE:
         return None
     lines = details(sample, outcome.verdict) if outcome.verdict.status in FAILURES else ()
-    return _result(context, check, recipe, outcome, lines)
+    result = _result(context, check, recipe, outcome, lines)
+    if result.status == "fallback" and outcome.fell_back and context.setup.is_model(result.op):
+        return _with_places(context, result, sample, outcome.fell_back)
+    return result
+
+
+def _with_places(context: WorkerContext, result: Result, sample: Sample, fell_back: Sequence[str]) -> Result:
+    """A model's fallback, with the modules and lines that make those calls."""
+    if (graph := located_graph(Trial(sample, Executor(context.backend, None)))) is None:
+        return result
+    culprit, remark = fallback_culprit(graph, fell_back)
+    notes = (*result.notes, *[remark] * bool(remark and not result.axis))
+    return msgspec.structs.replace(result, culprit=culprit, modules=culprit.modules, notes=notes)
 
 
 def _result(

@@ -3,11 +3,13 @@
 import contextlib
 import hashlib
 import io
+import itertools
 import logging
 import pickle
 import runpy
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from opwright._torch import move_with_layout
@@ -15,12 +17,16 @@ from opwright.checks._check import Check, load_check
 from opwright.checks._trial import Trial
 from opwright.core.reducer import reductions
 from opwright.core.result import FATAL, PLAINLY_WRONG, Result
+from opwright.core.store import TENSORS_SUFFIX
 from opwright.core.verdict import Verdict
 from opwright.execution.executor import Executor, Tensors
 from opwright.execution.program import Program
+from opwright.graph.nodes import Graph
+from opwright.graph.patterns import pattern_of
 from opwright.inputs.layouts import Shape
 from opwright.inputs.sample import Sample, make_sample
 from opwright.judge.arrays import to_array, to_tensor
+from opwright.repro.culprit import culprit_of, elsewhere
 from opwright.repro.definitions import Inexpressible
 from opwright.repro.details import details
 from opwright.repro.script import ProgramRun, render_script
@@ -28,8 +34,10 @@ from opwright.repro.shrink_passes import SamplePasses
 from opwright.worker.cases import attempt
 from opwright.worker.context import WorkerContext
 from opwright.worker.messages import Repro, RunScript, Shrink, ShrinkStep, WriteRepro
+from opwright.worker.narrowing import edited, edits_in, narrow, part_sample, whole_graph
 
 _log = logging.getLogger(__name__)
+_SHORT = 8
 
 
 def _step(sample: Sample, *, still_fails: bool) -> ShrinkStep:
@@ -51,6 +59,11 @@ def _worst_index(verdict: Verdict) -> Shape:
 
 def shrink(context: WorkerContext, request: Shrink) -> Iterator[ShrinkStep]:
     failure, check, tried = request.failure, load_check(request.failure.check), set(request.tried)
+    if (edits_in(request.start) or not request.start) and (whole := whole_graph(context, check, failure)):
+        steps = narrow(context, check, request, whole)
+        if (first := next(steps, None)) or request.start or request.known:
+            yield from itertools.chain(filter(None, [first]), steps)
+            return
     start = _sample(context, check, failure, request.start)
     focus = _worst_index(attempt(context, check, start).verdict) if failure.status == "fail" else ()
     least_error = min(PLAINLY_WRONG, (failure.nearness or 0) * 0.9)
@@ -74,18 +87,32 @@ def shrink(context: WorkerContext, request: Shrink) -> Iterator[ShrinkStep]:
         yield _step(smaller, still_fails=True)
 
 
+def _blame(whole: Graph | None, part: Graph | None) -> tuple[Repro, list[str]]:
+    """A repro with only its culprit, and lines for people. A short program that could not be cut is its own culprit."""
+    if whole is None or part is None:
+        return Repro(culprit=culprit_of(whole) if whole and len(whole.nodes) <= _SHORT else None), []
+    pattern = pattern_of(part)
+    return Repro(culprit=culprit_of(part), pattern=pattern), elsewhere(whole, part, pattern)
+
+
 def write_repro(context: WorkerContext, request: WriteRepro) -> Iterator[Repro]:
     failure, check = request.failure, load_check(request.failure.check)
-    sample = _sample(context, check, failure, request.sample)
+    edits = edits_in(request.sample)
+    whole = whole_graph(context, check, failure) if failure.status != "fallback" else None
+    part = edited(whole, edits).graph if whole and edits else None
+    sample = part_sample(context, check, failure, part) if part else _sample(context, check, failure, request.sample)
+    blank, extra = _blame(whole, part)
     # This trial is only described, and never run.
     trial = Trial(sample, Executor(context.backend, context.impl, kernel_use=context.kernel_use(sample.recipe.op)))
     runs: list[ProgramRun] = []
 
     def render(verdict: Verdict | None, lines: tuple[str, ...]) -> Repro:
+        repro = replace(blank, details=(*extra, *lines))
         try:
-            return Repro(render_script(trial, failure, runs, verdict, request.timeout, context.setup.imports), lines)
+            script, tensors = render_script(trial, failure, runs, verdict, request.timeout, context.setup.imports)
         except Inexpressible as obstacle:
-            return Repro(None, lines, str(obstacle))
+            return replace(repro, obstacle=str(obstacle))
+        return replace(repro, script=script, tensors=tensors)
 
     def before_run(ran: Sample, program: Program, tensors: Tensors) -> None:
         runs.append(ProgramRun(program, [move_with_layout(tensor.detach(), "cpu") for tensor in tensors]))
@@ -93,11 +120,11 @@ def write_repro(context: WorkerContext, request: WriteRepro) -> Iterator[Repro]:
             verdict = Verdict(failure.status, other_inputs=program.other_inputs(runs[-1].tensors))
             context.send(render(None, details(ran, verdict)))
 
-    if failure.status in FATAL:
+    if failure.status in FATAL and not check.spec.for_subjects:
         # The baseline makes the call before any program runs, and may be what crashes.
         before_run(sample, trial.programs.discarded_call(), sample.fresh(contiguous=trial.executor.is_eager_cpu))
     outcome = attempt(context, check, sample, use_batches=False, before_run=before_run)
-    if outcome.fails_like(failure):
+    if outcome.is_same_fault(failure) if part else outcome.fails_like(failure):
         verdict, trial.executor.configuration = outcome.verdict, outcome.configuration
         worst = [f"worst     {verdict.detail}"] if verdict.failed and verdict.detail else []
         yield render(verdict, (*details(sample, verdict), *worst))
@@ -108,6 +135,8 @@ def run_script(request: RunScript) -> Iterator[bool]:
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         path = Path(folder, "repro.py")
         path.write_text(request.script, encoding="utf-8")
+        if request.tensors:
+            path.with_suffix(TENSORS_SUFFIX).write_bytes(request.tensors)
         try:
             runpy.run_path(str(path), run_name="__main__")
         except SystemExit as ended:

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from opwright.core.errors import UsageError
 from opwright.core.query import Query, Term
-from opwright.core.result import Inventory, Result
+from opwright.core.result import Culprit, Inventory, Result
 from opwright.core.settings import Chunk, Description, Selection
 
 Reply = TypeVar("Reply")
@@ -139,6 +139,8 @@ class Shrink(Request[ShrinkStep]):
     #: After a crash: the smallest failing sample so far, and the digests of those that have been tried.
     start: bytes | None
     tried: frozenset[bytes]
+    #: For a model: the patterns of the faults that have been found in it. They are left out, to find another.
+    known: tuple[Any, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -149,6 +151,11 @@ class Repro:
     details: tuple[str, ...] = ()
     #: Why there is no script.
     obstacle: str = ""
+    #: A safetensors file that the script reads from beside itself.
+    tensors: bytes | None = None
+    #: For a part of a model: what it is, and its pattern.
+    culprit: Culprit | None = None
+    pattern: Any = None
 
 
 @dataclass(frozen=True)
@@ -169,3 +176,4 @@ class RunScript(Request[bool]):
     """Whether a repro script shows its failure. It runs in a process that has loaded no set-up, as a user's would."""
 
     script: str
+    tensors: bytes | None = None

@@ -131,6 +131,8 @@ def _subject_chunks(subject: Any, check: Check, selection: Selection, backend: B
 
 def plan_chunks(context: WorkerContext, request: Plan) -> Iterator[Chunk | Result]:
     op, check = context.ops[request.op], load_check(request.check)
+    if check.spec.for_models and isinstance(op, Subject) and (op.space.task.has_candidate or _obstacle(context, check)):
+        return
     if cause := _obstacle(context, check):
         blank = Result(op=op.name, case="", check=check.name, backend=context.setup.backend, dtype="", status="skipped")
         yield blank.concluding("skipped", cause)

@@ -1,0 +1,87 @@
+"""`recompile`: one compiled object stays right as its sizes and Python scalars change, and then on its first input."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from opwright.checks import outputs
+from opwright.checks._check import Check
+from opwright.checks._comparison import Observation, compare
+from opwright.checks._models import Models, subject_of
+from opwright.checks._trial import Trial
+from opwright.core.check_spec import CheckSpec
+from opwright.core.verdict import NOT_APPLICABLE, Verdict
+from opwright.execution.program import Source, arguments, literal, tuple_of
+from opwright.inputs.choices import Rejected, Replay, Scope
+from opwright.inputs.recipe import draw_recipe
+from opwright.inputs.sample import Sample, make_sample
+from opwright.subjects.cases import CasePlanner, Params, later_calls
+from opwright.subjects.graphs import GraphSubject
+from opwright.subjects.subject import Subject
+
+
+def _calls(trial: Trial) -> list[tuple[str, Sample]]:
+    """Each with the words that name it in a failure."""
+    subject, calls = subject_of(trial), [("the first call", trial.sample)]
+    dtype = {"dtype": trial.recipe.case["dtype"]} if "dtype" in trial.recipe.choices else {}
+    varied = replace(subject, inputs=subject.space)
+    for words, params in later_calls(subject.space):
+        try:
+            recipe = draw_recipe(varied, Replay({**dtype, **params}, lenient=True), Scope())
+        except Rejected:
+            continue
+        calls.append((f"a later call with {words}", make_sample(recipe, trial.sample.seed)))
+    return [*calls, ("a repeat of the first call", trial.sample)]
+
+
+def _observe(trial: Trial, models: Models) -> Observation:
+    calls, program = _calls(trial), models.program
+    leaves = [sample.recipe.call.leaves() for _, sample in calls]
+    numbers = {
+        position: f"number{position}"
+        for position, values in enumerate(zip(*leaves, strict=True))
+        if type(values[0]) in (bool, int, float) and len(set(values)) > 1
+    }
+    if not isinstance(trial.op, GraphSubject):
+        positions = itertools.count()
+
+        def spelt(leaf: Any) -> Any:
+            return Source(name) if (name := numbers.get(next(positions))) else leaf
+
+        call = ", ".join(arguments(trial.recipe.call.map(spelt), {}))
+        program = replace(program, body=(f"return tuple(flatten(op({call})).values())",))
+    names = [[f"{name}_{k}" if k else name for name in trial.recipe.names] for k in range(len(calls))]
+    lines = [
+        f"    out += f({', '.join([*tensors, *(literal(own[position]) for position in numbers)])})"
+        for tensors, own in zip(names, leaves, strict=True)
+    ]
+    inputs = [name for tensors in names for name in tensors]
+    body = [
+        "torch.manual_seed(0)",
+        "out = []",
+        "with torch.no_grad():",
+        *lines,
+        f"return {tuple_of(['*out', *inputs])}",
+    ]
+    program = replace(program, is_reused=True, numbers=tuple(numbers.values()))
+    return Observation(
+        program.wrapped("in_sequence", inputs[len(names[0]) :], body),
+        lambda: [tensor for _, sample in calls for tensor in sample.fresh()],
+        lambda count: [calls[k * len(calls) // count][0] for k in range(count)],
+        inputs,
+    )
+
+
+def run(trial: Trial) -> Verdict:
+    if not (any(later_calls(subject_of(trial).space)) and outputs.is_right(trial)):
+        return NOT_APPLICABLE
+    return compare(trial, _observe)
+
+
+def variations(subject: Subject, planner: CasePlanner) -> Iterator[Params]:
+    yield from ()
+
+
+SPEC = CheckSpec("recompile", order=215, cost=60, traces=True, for_subjects=True, for_models=True)
+CHECK = Check(SPEC, run, variations=variations, needs=("recompile",))
