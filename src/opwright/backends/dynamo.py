@@ -9,7 +9,7 @@ import torch
 
 from opwright._torch import compilers
 from opwright.backends._device import OnDevice
-from opwright.core.backend import Compiled, Evidence, StageError, TensorFunction
+from opwright.core.backend import WHOLE_CALL, Compiled, Evidence, StageError, TensorFunction
 from opwright.core.errors import UsageError, unknown
 from opwright.graph.origins import is_users_file
 
@@ -128,7 +128,7 @@ class _WholeGraph:
             self._evidence.native = not self._evidence.fell_back
         elif not all(any(output is tensor for tensor in tensors) for output in outputs):
             # Dynamo makes no graph of a function that only returns its inputs, and that shows nothing either way.
-            record_fallbacks(self._evidence, {"the whole call, which torch.compile left to eager"})
+            record_fallbacks(self._evidence, {WHOLE_CALL})
         return outputs
 
 

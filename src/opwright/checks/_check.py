@@ -17,6 +17,7 @@ from opwright.inputs.choices import Scope
 from opwright.inputs.cover import Cross
 from opwright.inputs.recipe import Recipe, Ways, replay
 from opwright.subjects.cases import CasePlanner, Params
+from opwright.subjects.graphs import SubjectSeries
 from opwright.subjects.subject import Subject
 
 #: Kinds of values that keep a check on something else away from overflow and cancellation.
@@ -60,6 +61,7 @@ class Check:
 
     def recipe(self, op: OpInfo, case_id: str) -> Recipe:
         case = Case.parse(case_id)
+        op = op.member(case) if isinstance(op, SubjectSeries) else op
         return replay(op, case, self.ways, self.scope_for(case))
 
 

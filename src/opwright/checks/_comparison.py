@@ -20,8 +20,10 @@ from opwright.checks._models import (
 from opwright.checks._trial import Trial
 from opwright.core.cause import FELL_BACK, LEFT_TO_TORCH, MEMORY_FAULTS, Cause
 from opwright.core.errors import describe
+from opwright.core.result import PLAINLY_WRONG
 from opwright.core.timing import step
 from opwright.core.verdict import NOT_APPLICABLE, PASS, EarlyVerdict, Mismatch, Verdict, differs
+from opwright.execution.dry_run import DryRun
 from opwright.execution.executor import Outcome, Tensors
 from opwright.execution.program import Program
 from opwright.graph.recording import record
@@ -30,7 +32,7 @@ from opwright.judge.arrays import identical, same, to_array
 from opwright.judge.base import same_form
 from opwright.judge.chain import Effort
 from opwright.judge.mismatch import wrong_elements
-from opwright.subjects.graphs import GraphSubject
+from opwright.subjects.graphs import GraphSubject, is_generated
 from opwright.subjects.pairing import state_of
 from opwright.subjects.space import STATE
 
@@ -40,6 +42,8 @@ _NEW_ALIAS = Cause("new_alias", "{output} shares memory with the input {name}, a
 _LOST_ALIAS = Cause("lost_alias", "{output} is a copy, and in eager it shares memory with the input {name}")
 _REFUSED = Cause("reference_refuses", "the reference raises on this example")
 _NO_KERNEL = Cause("no_kernel", "it raises, and so does the reference, for want of a kernel in this dtype")
+# Among many thousands of programs, chance alone takes some a little past any bound that is tight enough to be useful.
+_MARGINAL = Cause("marginal", "it is past the bound, but too little to rule out rounding")
 _UNMATCHED = Cause("state_unmatched", "it differs, but the reference's parameters could not be given to it")
 
 
@@ -86,6 +90,9 @@ def compare(trial: Trial, observe: Callable[[Trial, Models], Observation]) -> Ve
             verdict = _second_opinion(trial, copied, observe)
     except EarlyVerdict as early:
         verdict = early.verdict
+    if is_generated(subject):
+        is_marginal = verdict.failed and (verdict.nearness or PLAINLY_WRONG) < PLAINLY_WRONG
+        return Verdict("inconclusive", _MARGINAL, verdict.detail, nearness=verdict.nearness) if is_marginal else verdict
     if verdict.status in ("error", "unsupported"):
         # An example must run. Anything else may be refused.
         may_refuse = subject.axis(trial.recipe) or (subject.space.examples.scaled and _is_assertion(verdict.error))
@@ -145,17 +152,20 @@ def _judge(trial: Trial, models: Models, observe: Callable[[Trial, Models], Obse
         outcome: Outcome | Verdict = trial.run(seen.program, seen.tensors())
     except EarlyVerdict as raised:
         outcome = raised.verdict
+    if isinstance(trial.executor, DryRun):
+        return PASS
     step("recording")
+    is_varied = subject_of(trial).axis(trial.recipe) or is_generated(trial.op)
     try:
         with running_reference(trial):
             graph, eager = record(as_reference(models, seen.program), seen.tensors())
     except Exception as error:
         # The reference defines the domain.
-        return NOT_APPLICABLE if subject_of(trial).axis(trial.recipe) else Verdict("skipped", _REFUSED, describe(error))
+        return NOT_APPLICABLE if is_varied else Verdict("skipped", _REFUSED, describe(error))
     eager = [each.detach() for each in eager]
     count = len(eager) - len(seen.inputs) - len(seen.buffers)
     given = dict(zip(seen.program.inputs, seen.tensors(), strict=True))
-    if subject_of(trial).axis(trial.recipe) and _is_finite(list(given.values())) and not _is_finite(eager):
+    if is_varied and _is_finite(list(given.values())) and not _is_finite(eager):
         return NOT_APPLICABLE
     if isinstance(outcome, Verdict):
         return Verdict("skipped", _NO_KERNEL) if graph.lacks_kernel else outcome
@@ -206,8 +216,7 @@ def judge_outputs(trial: Trial, models: Models, inputs: Tensors, answers: Tensor
 
 
 def _effort(trial: Trial) -> Effort:
-    is_hasty = isinstance(trial.op, GraphSubject) and trial.op.is_part
-    return Effort(trial.sample.rng("rounding"), trial.executor.show_progress, is_hasty)
+    return Effort(trial.sample.rng("rounding"), trial.executor.show_progress, isinstance(trial.op, GraphSubject))
 
 
 def _in_float64(

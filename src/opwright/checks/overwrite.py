@@ -56,5 +56,7 @@ def variations(subject: Subject, planner: CasePlanner) -> Iterator[Params]:
     yield from ()
 
 
-SPEC = CheckSpec("overwrite", order=225, cost=60, traces=True, for_subjects=True, backward=True, for_models=True)
+SPEC = CheckSpec(
+    "overwrite", order=225, cost=60, traces=True, for_subjects=True, backward=True, for_models=True, one_in=10
+)
 CHECK = Check(SPEC, run, variations=variations, needs=("grad",))

@@ -17,7 +17,7 @@ from opwright.inputs.choices import Rejected, Replay, Scope
 from opwright.inputs.recipe import draw_recipe
 from opwright.inputs.sample import Sample, make_sample
 from opwright.subjects.cases import CasePlanner, Params, later_calls
-from opwright.subjects.graphs import GraphSubject
+from opwright.subjects.graphs import GraphSubject, statements
 from opwright.subjects.subject import Subject
 
 
@@ -35,6 +35,12 @@ def _calls(trial: Trial) -> list[tuple[str, Sample]]:
     return [*calls, ("a repeat of the first call", trial.sample)]
 
 
+def _gains(subject: Subject) -> tuple[float, ...]:
+    """A graph takes no Python scalars. So all of the floats in it are scaled by one, as if by a schedule."""
+    nodes = subject.graph.nodes if isinstance(subject, GraphSubject) else ()
+    return (0.75, 0.5, 0.25) * any(type(leaf) is float for node in nodes for leaf in node.call.leaves())
+
+
 def _observe(trial: Trial, models: Models) -> Observation:
     calls, program = _calls(trial), models.program
     leaves = [sample.recipe.call.leaves() for _, sample in calls]
@@ -43,7 +49,13 @@ def _observe(trial: Trial, models: Models) -> Observation:
         for position, values in enumerate(zip(*leaves, strict=True))
         if type(values[0]) in (bool, int, float) and len(set(values)) > 1
     }
-    if not isinstance(trial.op, GraphSubject):
+    extra = [[literal(own[position]) for position in numbers] for own in leaves]
+    if isinstance(trial.op, GraphSubject):
+        if gains := _gains(trial.op):
+            calls[1:1] = [("a later call with other Python scalars", trial.sample)] * len(gains)
+            numbers, extra = {0: "gain"}, [[str(gain)] for gain in (1.0, *gains, *[1.0] * (len(extra) - 1))]
+            program = replace(program, body=tuple(statements(trial.op.graph, "gain")))
+    else:
         positions = itertools.count()
 
         def spelt(leaf: Any) -> Any:
@@ -52,10 +64,7 @@ def _observe(trial: Trial, models: Models) -> Observation:
         call = ", ".join(arguments(trial.recipe.call.map(spelt), {}))
         program = replace(program, body=(f"return tuple(flatten(op({call})).values())",))
     names = [[f"{name}_{k}" if k else name for name in trial.recipe.names] for k in range(len(calls))]
-    lines = [
-        f"    out += f({', '.join([*tensors, *(literal(own[position]) for position in numbers)])})"
-        for tensors, own in zip(names, leaves, strict=True)
-    ]
+    lines = [f"    out += f({', '.join([*tensors, *own])})" for tensors, own in zip(names, extra, strict=True)]
     inputs = [name for tensors in names for name in tensors]
     body = [
         "torch.manual_seed(0)",
@@ -74,7 +83,8 @@ def _observe(trial: Trial, models: Models) -> Observation:
 
 
 def run(trial: Trial) -> Verdict:
-    if not (any(later_calls(subject_of(trial).space)) and outputs.is_right(trial)):
+    subject = subject_of(trial)
+    if not ((_gains(subject) or any(later_calls(subject.space))) and outputs.is_right(trial)):
         return NOT_APPLICABLE
     return compare(trial, _observe)
 
@@ -83,5 +93,5 @@ def variations(subject: Subject, planner: CasePlanner) -> Iterator[Params]:
     yield from ()
 
 
-SPEC = CheckSpec("recompile", order=215, cost=60, traces=True, for_subjects=True, for_models=True)
+SPEC = CheckSpec("recompile", order=230, cost=60, traces=True, for_subjects=True, for_models=True, one_in=50)
 CHECK = Check(SPEC, run, variations=variations, needs=("recompile",))

@@ -62,5 +62,5 @@ def variations(subject: Subject, planner: CasePlanner) -> Iterator[Params]:
     yield planner.light()
 
 
-SPEC = CheckSpec("sequence", order=210, cost=60, traces=True, for_subjects=True)
+SPEC = CheckSpec("sequence", order=210, cost=60, traces=True, for_subjects=True, one_in=20)
 CHECK = Check(SPEC, run, variations=variations, on_examples=False)

@@ -11,6 +11,7 @@ import typer
 from opwright import __version__
 from opwright.checks import PLAIN_CALL_CHECKS, SUPPORT_CHECKS, check_name
 from opwright.cli import options, reports
+from opwright.cli.fuzz import fuzz
 from opwright.cli.output import print_lines, showing_progress
 from opwright.cli.running import run_with_progress
 from opwright.cli.verify import verify
@@ -122,6 +123,7 @@ def run(
 
 
 app.command()(verify)
+app.command()(fuzz)
 app.command()(reports.report)
 app.command()(reports.diff)
 

@@ -64,8 +64,8 @@ class _Steps(logging.Handler):
         self._phase = phase
 
     def emit(self, record: logging.LogRecord) -> None:
-        # Reducing compiles and judges each part in turn.
-        words = self._phase if self._phase == "reducing" else record.getMessage()
+        # These phases compile and judge many small programs in turn.
+        words = self._phase if self._phase in ("reducing", "fuzzing") else record.getMessage()
         if self._describe:
             self._describe(words)
         elif words not in self._named:

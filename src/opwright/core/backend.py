@@ -27,6 +27,8 @@ LACKING: dict[Capability, str] = {
     "dynamic": "does not capture graphs with dynamic shapes",
     "recompile": "does not compile again by itself for other sizes",
 }
+#: Among the operators that fell back, this says that the backend compiled nothing.
+WHOLE_CALL = "the whole call, which torch.compile left to eager"
 #: Matrix products, convolutions and recurrent layers.
 Product = Literal["matmul", "conv", "rnn"]
 

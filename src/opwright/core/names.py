@@ -81,3 +81,7 @@ def float_dtype_name(dtype: object) -> str:
     if (name := dtype_name(dtype)) not in ("float64", "float32", "float16", "bfloat16"):
         raise UsageError(f"examples are run in float64, float32, float16 or bfloat16, and not in {name}")
     return name
+
+
+#: The operator that stands for every generated program, and the parameter that numbers them.
+PROGRAM = "program"

@@ -26,6 +26,8 @@ FATAL: frozenset[Status] = frozenset({"crash", "timeout"})
 WRONG: frozenset[Status] = FAILURES - {"fallback"}
 #: An error of this many times the bound convinces a reader, so it is preferred to a smaller input with a smaller error.
 PLAINLY_WRONG = 10.0
+#: They join the two halves of each item of `Result.reached`.
+FEEDS, WITH = ">", "@"
 
 
 class ErrorMap(msgspec.Struct, frozen=True):
@@ -53,6 +55,8 @@ class Culprit(msgspec.Struct, frozen=True):
     ops: tuple[str, ...]
     modules: tuple[str, ...] = ()
     lines: tuple[str, ...] = ()
+    #: Its operators in a form that many programs with one fault share, such as "view, mul, argmax".
+    form: str = ""
 
     @property
     def names(self) -> str:
@@ -111,6 +115,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     modules: tuple[str, ...] = ()
     error_map: ErrorMap | None = None
     culprit: Culprit | None = None
+    #: For a generated program: the operators that feed each other, as "mul>sum", and their features, as "sum@int8".
+    reached: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.cause and not self.code and self.cause in CODES_BY_STORED_TEXT:
@@ -136,7 +142,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     def group(self) -> tuple[str, ...]:
         """Results with the same group are taken to have one cause."""
         if self.culprit:
-            return (self.op, "", self.status, f"{self.code}: {self.culprit.names}", self.reason)
+            return (self.op, "", self.status, f"{self.code}: {self.culprit.form or self.culprit.names}", self.reason)
         return (self.op, self.check, self.status, self.cause, self.reason)
 
 
@@ -169,6 +175,8 @@ class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
     #: For `verify`: each pair's reference and candidate, and how long it took, by the name in its results' `op`.
     pairs: dict[str, tuple[str, str | None]] = {}
     pair_seconds: dict[str, float] = {}
+    #: The run is one of `fuzz`.
+    fuzzes: bool = False
     #: I and N.
     shard: tuple[int, int] | None = None
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -53,12 +54,14 @@ class Setup:
     #: For `verify`: what is under test in place of operators, and the dtypes to run the examples in.
     pairs: tuple[Pair, ...] = ()
     example_dtypes: tuple[str, ...] = ()
+    #: For `fuzz`: generated programs are under test in place of operators.
+    fuzzes: bool = False
     #: Workers send the parent their log records of this level and above. The default is the level in force here.
     log_level: int = field(default_factory=logging.getLogger("opwright").getEffectiveLevel)
 
     def is_model(self, name: str) -> bool:
-        """Whether this names a pair with no candidate, so that the backend's run of the reference is under test."""
-        return any(pair.name == name and pair.candidate is None for pair in self.pairs)
+        """Whether this names a program with no candidate, so that the backend's run of it is under test."""
+        return self.fuzzes or any(pair.name == name and pair.candidate is None for pair in self.pairs)
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,9 @@ class Selection:
     #: Probes of dtypes also judge their answers, for a support matrix that can say `wrong`.
     judge_support: bool = False
     shard: Shard = field(default_factory=Shard)
+    #: For `fuzz`: the indices of the programs, and the forms of the culprits that they should not hold.
+    programs: Sequence[int] = ()
+    avoided: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from opwright._torch import move_with_layout
-from opwright.core.backend import Backend, Compiled, TensorFunction
+from opwright.core.backend import WHOLE_CALL, Backend, Compiled, TensorFunction
 from opwright.core.errors import DeviceSpoilt
 from opwright.core.heartbeat import Heartbeat
 from opwright.core.timing import step, timed
@@ -41,11 +41,13 @@ class Member:
     #: Example inputs on the CPU, which stand in while another member is being run.
     inputs: Sequence[torch.Tensor]
     output_count: int
+    #: A compiled function is only reused in the mode in which it was captured.
+    is_in_no_grad: bool = False
 
     @staticmethod
     def of(program: Program, inputs: Sequence[torch.Tensor], output_count: int) -> "Member":
         copies = [move_with_layout(t.detach(), "cpu").requires_grad_(t.requires_grad) for t in inputs]
-        return Member(program, copies, output_count)
+        return Member(program, copies, output_count, not torch.is_grad_enabled())
 
     @property
     def training(self) -> bool:
@@ -55,8 +57,9 @@ class Member:
 class Compiler:
     """Hands out compiled programs: from a batch where one was built, or else compiled alone."""
 
-    def __init__(self, backend: Backend, heartbeat: Heartbeat) -> None:
-        self._backend, self._heartbeat = backend, heartbeat
+    def __init__(self, backend: Backend, heartbeat: Heartbeat, *, allows_fallback: bool = False) -> None:
+        """With `allows_fallback`, a batch is used even if a part of it fell back. No member then counts as native."""
+        self._backend, self._heartbeat, self._allows_fallback = backend, heartbeat, allows_fallback
         self._batched: dict[Hashable, Compiled] = {}
         self._alone: dict[Hashable, Compiled | Exception] = {}
         self._model: Hashable = None
@@ -100,10 +103,11 @@ class Compiler:
 
     def build(self, members: Sequence[Member]) -> None:
         """Batch what can be batched. The rest is compiled alone when it is asked for."""
+        members = [member for member in members if not self.from_batch(member.program, member.inputs)]
         # One input that requires grad makes a training graph of the whole function, which compiles differently.
         # And only a function with no inputs is given the backend's device as its default.
-        for kind in itertools.product((False, True), repeat=2):
-            alike = [member for member in members if (member.training, not member.inputs) == kind]
+        for kind in itertools.product((False, True), repeat=3):
+            alike = [each for each in members if (each.training, not each.inputs, each.is_in_no_grad) == kind]
             for part in _split(alike, -(-len(alike) // self._backend.batch_size)):
                 if len(part) > 1 and not self._try_batch(part):
                     self._bisect(part)
@@ -124,9 +128,9 @@ class Compiler:
             placed = [[self._place(tensor) for tensor in member.inputs] for member in members]
             inputs = [tensor for tensors in placed for tensor in tensors]
             with timed(_log, "compiling and running a batch of %d programs", len(members)), undoing_changes(changes):
-                compiled = self._backend.compile(_joined(members), inputs)
-                with self._backend.watch() as seen:
-                    outputs = compiled.run(*inputs)
+                compiled = self._backend.compile(_joined(members), copies := _copies(inputs, members))
+                with self._backend.watch() as seen, torch.set_grad_enabled(not members[0].is_in_no_grad):
+                    outputs = compiled.run(*copies)
                     _run_backward(outputs, inputs)
                 self._backend.synchronize()
         except Exception:
@@ -134,8 +138,10 @@ class Compiler:
                 raise DeviceSpoilt from None
             return False
         if False in (compiled.evidence.native, seen.native):
-            _log.info("that batch is not used, because a part of it fell back")
-            return False
+            if not self._allows_fallback or WHOLE_CALL in compiled.evidence.fell_back:
+                _log.info("that batch is not used, because a part of it fell back")
+                return False
+            compiled = Compiled(compiled.run)
         # A member that changes the state of the process would change it for those after it.
         if changes or len(outputs) != sum(member.output_count for member in members):
             return False
@@ -143,7 +149,9 @@ class Compiler:
         for member, tensors in zip(members, placed, strict=True):
             own_inputs = slice(first_input, first_input := first_input + len(tensors))
             own_outputs = slice(first_output, first_output := first_output + member.output_count)
-            self._batched[signature(member.program, tensors)] = _slot(compiled, inputs, own_inputs, own_outputs)
+            self._batched[signature(member.program, tensors)] = _slot(
+                compiled, partial(_copies, inputs, members), own_inputs, own_outputs
+            )
         return True
 
     def _place(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -189,8 +197,19 @@ def _run_backward(outputs: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor
         torch.autograd.grad(varying, leaves, [torch.ones_like(output) for output in varying], allow_unused=True)
 
 
-def _slot(batch: Compiled, stand_ins: Sequence[torch.Tensor], inputs: slice, outputs: slice) -> Compiled:
+def _copies(inputs: Sequence[torch.Tensor], members: Sequence[Member]) -> list[torch.Tensor]:
+    """The inputs of a batch, with a new copy of each that its member writes to."""
+    is_written = (k in member.program.written for member in members for k in range(len(member.inputs)))
+    with torch.enable_grad():
+        return [
+            each.detach().new_empty_strided(each.shape, each.stride()).copy_(each) if written else each
+            for each, written in zip(inputs, is_written, strict=True)
+        ]
+
+
+def _slot(batch: Compiled, others: Callable[[], Sequence[torch.Tensor]], inputs: slice, outputs: slice) -> Compiled:
     def run(*tensors: torch.Tensor) -> Sequence[torch.Tensor]:
+        stand_ins = others()
         return batch.run(*stand_ins[: inputs.start], *tensors, *stand_ins[inputs.stop :])[outputs]
 
     return Compiled(run, batch.evidence)

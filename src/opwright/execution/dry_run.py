@@ -26,13 +26,13 @@ class DryRun(Executor):
         return nullcontext()
 
     def run(self, sample: Sample, program: Program, tensors: Tensors) -> Outcome:
-        baseline = program.with_op(self.baseline_of(sample)).inner()
+        baseline = (program.with_op(self.baseline_of(sample)) if "op" in program.names else program).inner()
 
         def f(*inputs: torch.Tensor) -> Any:
             # The inputs are copied first, because the call may write to them.
             member = Member.of(program, inputs, 0)
             outputs = baseline(*inputs)
-            if not program.dynamic and program.threads == 1:
+            if not (program.dynamic or program.is_reused) and program.threads == 1:
                 self.members.setdefault(signature(program, inputs), replace(member, output_count=len(outputs)))
             return outputs
 

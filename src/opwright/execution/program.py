@@ -138,6 +138,8 @@ class Program:
     #: One compiled `f` serves every call, whatever the sizes. After its tensors it takes the Python `numbers`.
     is_reused: bool = False
     numbers: tuple[str, ...] = ()
+    #: The positions of the tensors that a generated `f` writes to.
+    written: frozenset[int] = frozenset()
     #: How many threads torch's CPU kernels may use.
     threads: int = 1
     #: Source that makes the objects in `names`, for those that a script cannot import, and what that source refers to.

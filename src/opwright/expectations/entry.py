@@ -72,6 +72,8 @@ class Entry:
     checks: tuple[str, ...] = ()
     dtypes: tuple[str, ...] = ()
     message: re.Pattern[str] | None = None
+    #: The form of the culprit that a model or a generated program must be reduced to. Empty means any.
+    culprit: str = ""
     issue: str = ""
     untriaged: bool = False
     when: Conditions = field(default_factory=Conditions)
@@ -86,7 +88,17 @@ class Entry:
     def meaning(self) -> tuple[object, ...]:
         """What stays the same when the entry moves or its reason is reworded."""
         conditions = frozenset(self.when.versions.items()), frozenset(self.when.facts.items())
-        return (self.queries, self.statuses, self.checks, self.dtypes, self.message, conditions, self.depth, self.seed)
+        return (
+            self.queries,
+            self.statuses,
+            self.checks,
+            self.dtypes,
+            self.message,
+            self.culprit,
+            conditions,
+            self.depth,
+            self.seed,
+        )
 
     def names(self, op: str) -> bool:
         return any(query.matches_op(op) for query in self.queries)
@@ -104,6 +116,8 @@ class Entry:
 
     def covers(self, result: Result) -> bool:
         """Whether this very failure is expected, and not merely one of the same case."""
+        if self.culprit and self.culprit != (result.culprit and result.culprit.form):
+            return False
         return result.status in self.statuses and (
             self.message is None or any(map(self.message.search, (result.message, result.cause)))
         )
@@ -111,4 +125,8 @@ class Entry:
     def __str__(self) -> str:
         more = len(self.queries) - _MOST_SHOWN
         queries = ", ".join(map(str, self.queries[:_MOST_SHOWN])) + f" and {more} more" * (more > 0)
-        return f"{self.origin}: {queries}" + f" ({', '.join(self.checks)})" * bool(self.checks)
+        return (
+            f"{self.origin}: {queries}"
+            + f" ({', '.join(self.checks)})" * bool(self.checks)
+            + f" [{self.culprit}]" * bool(self.culprit)
+        )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from opwright.checks import spec_of
 from opwright.core.case import Case
-from opwright.core.names import DTYPES
+from opwright.core.names import DTYPES, PROGRAM
 from opwright.core.query import Query, Term
 from opwright.core.result import FAILURES, WRONG, Result, Status
 from opwright.core.settings import Selection
@@ -25,10 +25,20 @@ class _Outcome(NamedTuple):
 def generalise(
     results: Callable[[], Iterable[Result]], is_red: Callable[[Result], bool], selection: Selection, seed: int
 ) -> Iterator[Entry]:
-    """There is an entry for each operator, status and cause, or one for each check where checks disagree."""
+    """There is an entry for each operator, status and cause, or one for each check where checks disagree.
+
+    Generated programs get one for each culprit instead.
+    """
     groups: defaultdict[tuple[str, Status, str], list[_Outcome]] = defaultdict(list)
+    culprits: dict[tuple[str, Status, str], str] = {}
     for result in filter(is_red, results()):
-        groups[result.op, result.status, result.cause].append(_outcome(result))
+        if result.op == PROGRAM and result.culprit:
+            key = result.op, result.status, result.culprit.form
+            culprits[key] = min(result.cause, culprits.get(key, result.cause))
+        else:
+            groups[result.op, result.status, result.cause].append(_outcome(result))
+    for (op, status, form), cause in sorted(culprits.items()):
+        yield Entry("", (Query(op),), (status,), " ".join(f"Untriaged: {cause}".split()), culprit=form, untriaged=True)
     tried: dict[tuple[str, str], list[_Outcome]] = {
         (op, each.check): [] for (op, _, _), group in groups.items() for each in group
     }

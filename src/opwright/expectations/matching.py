@@ -10,6 +10,7 @@ from packaging.version import Version
 
 from opwright.checks import CHECKS
 from opwright.core.case import Case
+from opwright.core.names import PROGRAM
 from opwright.core.query import is_glob
 from opwright.core.result import Result
 from opwright.core.settings import Description, Selection, Setup
@@ -87,12 +88,20 @@ class Expectations:
     def can_go_stale(self, entry: Entry) -> bool:
         # A Python caller shows only some of its operators, so a glob may stand for others too.
         open_ended = self._setup.objects is not None and any(is_glob(query.op) for query in entry.queries)
-        # A flaky case passes at times, and a skipped one is not run.
-        return entry in self._recorded_here and not open_ended and not {"flaky", "skipped"} & set(entry.statuses)
+        # Generated programs steer clear of known culprits. A flaky case passes at times, and a skipped one is not run.
+        return (
+            entry in self._recorded_here
+            and not (open_ended or self._setup.fuzzes)
+            and not {"flaky", "skipped"} & set(entry.statuses)
+        )
 
     def looks_stale(self, entry: Entry) -> bool:
         """Whether some of its cases passed, and it covered nothing."""
         return entry in self._passed and entry not in self._used
+
+    @property
+    def known_culprits(self) -> tuple[str, ...]:
+        return tuple(entry.culprit for entry in self._for_op(PROGRAM) if entry.culprit)
 
     @property
     def untriaged(self) -> list[Entry]:

@@ -21,7 +21,20 @@ from opwright.expectations.source import KeyPath, Source, load_toml
 
 FORMAT_VERSION = 1
 _TOP_KEYS = ("version", "expect", "recorded_on")
-_ENTRY_KEYS = ("op", "check", "dtype", "status", "message", "reason", "issue", "untriaged", "when", "depth", "seed")
+_ENTRY_KEYS = (
+    "op",
+    "check",
+    "dtype",
+    "status",
+    "message",
+    "culprit",
+    "reason",
+    "issue",
+    "untriaged",
+    "when",
+    "depth",
+    "seed",
+)
 _REASON_KEY = re.compile(r"""reason["']?[ \t]*=""")
 _T = TypeVar("_T")
 
@@ -196,6 +209,7 @@ def _entry(table: _Table) -> Entry:
         checks=table.each("check", lambda word: check_name(word, SPECS)),
         dtypes=table.each("dtype", dtype_name),
         message=table.get("message", lambda value: re.compile(_text(value))) if "message" in table.values else None,
+        culprit=", ".join(table.get("culprit", _text, "").replace(",", " ").split()),
         issue=table.get("issue", _text, ""),
         untriaged=table.get("untriaged", _flag, False),
         when=table.conditions("when"),

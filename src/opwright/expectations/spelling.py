@@ -8,7 +8,7 @@ from functools import cache
 from importlib.metadata import distributions, entry_points
 
 from opwright.core.errors import UsageError, unknown
-from opwright.core.names import BACKENDS
+from opwright.core.names import BACKENDS, PROGRAM
 from opwright.core.query import Query, Term, is_glob
 from opwright.core.settings import Description, Setup
 from opwright.expectations.entry import Conditions, Entry, fact_matches, installed_version
@@ -44,10 +44,10 @@ def check_spelling(entries: Iterable[Entry], setup: Setup, found: Description, f
     mentioned = set().union(*named.values())
     for name, origin in op_origins.items():
         # Parameters are checked only for the selected operators, because drawing cases takes time.
-        if term_origins[name] and not named[name].isdisjoint(found.ops):
+        if term_origins[name] and not setup.fuzzes and not named[name].isdisjoint(found.ops):
             for term, typo in find_typos(Query(name, tuple(term_origins[name]))):
                 raise UsageError(f"{term_origins[name][term]}: {typo}")
-        if named[name] or setup.objects is not None or setup.pairs:
+        if named[name] or setup.objects is not None or setup.pairs or setup.fuzzes or name == PROGRAM:
             continue
         # One file may serve several catalogs of a user's own, so there only a near miss is taken for a typo.
         if not setup.catalogs or set(difflib.get_close_matches(name, found.all_ops, cutoff=_NEAR_OPERATOR)) - mentioned:

@@ -34,6 +34,8 @@ def _entry_text(entry: Entry) -> str:
         table["message"] = tomlkit.string(
             pattern, literal="\\" in pattern and "'" not in pattern and pattern.isprintable()
         )
+    if entry.culprit:
+        table["culprit"] = entry.culprit
     if entry.depth != "standard":
         table["depth"] = entry.depth
     if entry.seed:

@@ -1,9 +1,11 @@
 """Finding where else in a graph the same few operators are joined in the same way. Views between them are ignored."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from opwright.graph.nodes import Graph, Ref
 
+VIEW = "view"
 #: An operator's name, and the patterns that some of its inputs must come from.
 Pattern = tuple[str, tuple["Pattern", ...]]
 
@@ -44,3 +46,29 @@ def occurrences(graph: Graph, pattern: Pattern) -> Iterator[list[int]]:
         return [position, *(each for part in parts for each in part)] if all(parts) else []
 
     return filter(None, (match(position, pattern) for position in range(len(graph.nodes))))
+
+
+def form_of(graph: Graph) -> str:
+    """The names of the operators, with one word for all the views among them."""
+    names = [graph.nodes[position].name for position in _computing(graph)]
+    return ", ".join([VIEW] * (len(names) < len(graph.nodes)) + names)
+
+
+def distinctive_names(form: str) -> list[str]:
+    """Those that any program with this culprit must have. A reduction puts `mul` in place of any elementwise step."""
+    return [name for name in map(str.strip, form.split(",")) if name not in (VIEW, "mul", "mul_")]
+
+
+def may_contain(graph: Graph, form: str) -> bool:
+    wanted = Counter(distinctive_names(form))
+    return bool(wanted) and wanted <= Counter(node.name for node in graph.nodes)
+
+
+def has_overlapping_write(graph: Graph) -> bool:
+    """Whether a call writes to memory that it also reads through another tensor. The result may be undefined."""
+    return any(
+        ref.storage == target.storage and ref != target
+        for node in graph.nodes
+        for target in node.written
+        for ref in node.inputs
+    )

@@ -60,6 +60,9 @@ class Summary:
     case_notes: dict[str, None] = field(default_factory=dict)
     #: The operators with which PyTorch computed beside the kernels of an --impl.
     left_to_torch: dict[str, None] = field(default_factory=dict)
+    #: For `fuzz`: how many programs were run, and the pairs that they reached.
+    programs: int = 0
+    reached: set[str] = field(default_factory=set)
     #: Shards that are missing or unfinished, and remarks on the files that decide nothing.
     gaps: Sequence[str] = ()
     notes: Sequence[str] = ()
@@ -120,6 +123,8 @@ class Summary:
             self.groups.setdefault(result.group, Group(result)).add(result)
         elif result.status != "pass" and not result.expected and not spec_of(result.check).per_dtype:
             self.remarks[result.status, result.check, result.cause] += 1
+        self.programs += bool(result.reached)
+        self.reached.update(result.reached)
         self.needs_gpu |= result.code == NOT_SIMULATED.code and not result.expected
         self.case_notes.update(dict.fromkeys(() if self.info.pairs else result.notes))
         self.left_to_torch.update(dict.fromkeys(() if self.info.pairs else result.left_to_torch))
@@ -149,7 +154,8 @@ def summarise_results(info: RunInfo, results: Callable[[], Iterable[Result]]) ->
     summary.groups = dict(sorted(summary.groups.items()))
     for group in summary.groups.values():
         key = group.example.op, group.example.check
-        group.tried, group.traits = tried[key].count, shared_traits(group.counts, passed[key], tried[key])
+        group.tried = tried[key].count
+        group.traits = [] if info.fuzzes else shared_traits(group.counts, passed[key], tried[key])
     return summary
 
 

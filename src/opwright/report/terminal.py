@@ -7,7 +7,8 @@ from pathlib import Path
 
 from rich.text import Text
 
-from opwright.core.result import FAILURES, STATUSES, RunInfo, Status
+from opwright.core.names import PROGRAM
+from opwright.core.result import FAILURES, FEEDS, STATUSES, RunInfo, Status
 from opwright.report.summary import Group, Summary, counted
 
 _STYLES = {"pass": "green", "known": "cyan", "fallback": "yellow"} | dict.fromkeys(FAILURES - {"fallback"}, "bold red")
@@ -42,6 +43,8 @@ def status_columns(totals: Collection[Counter[str]]) -> list[str]:
 
 
 def rerun_command(info: RunInfo, op: str, check: str, case: str) -> str:
+    if info.fuzzes:
+        return shlex.join(["opwright", "fuzz", *info.rerun_flags, "--case", case])
     if op in info.pairs:
         return shlex.join(
             ["opwright", "verify", *filter(None, info.pairs[op]), *info.rerun_flags, *["--case", case] * bool(case)]
@@ -77,7 +80,9 @@ def description(group: Group) -> list[str]:
     """What the failures share, and the smallest of them."""
     example = group.example
     lines = [f"shared    {'; '.join(group.traits)}"] if group.traits else []
-    lines += [f"culprit   {example.culprit.names}"] if example.culprit else []
+    if example.culprit:
+        is_one = example.op == PROGRAM and len(example.culprit.ops) == 1
+        lines.append(f"culprit   {example.culprit.names}" + " alone, so this is that operator's bug" * is_one)
     lines += [f"modules   {_some_of(group.modules)}"] * bool(group.modules)
     lines += [f"source    {line}" for line in example.culprit.lines[:_MOST_MODULES]] if example.culprit else []
     lines += example.smallest or example.details
@@ -143,6 +148,12 @@ def notices(summary: Summary) -> Iterator[Text]:
     yield from (Text("BROKEN", "bold red") + plain(f" {message}") for message in summary.broken.values())
     yield from (Text("UPDATED", "bold cyan") + plain(f" {change}") for change in info.updates)
     yield from (Text("NOTE", "bold yellow") + plain(f" {note}") for note in (*summary.notes, *summary.case_notes))
+    if info.fuzzes:
+        pairs = sum(FEEDS in each for each in summary.reached)
+        yield plain(
+            f"{counted(summary.programs, 'program')} reached {pairs:,} pairs of operators, and"
+            f" {len(summary.reached) - pairs:,} of an operator and a feature such as a dtype or a layout"
+        )
     if summary.left_to_torch:
         yield plain(f"Beside its kernels, PyTorch still computes {_some_of(summary.left_to_torch)}")
     totals = summary.totals
@@ -157,7 +168,7 @@ def notices(summary: Summary) -> Iterator[Text]:
         )
     if info.untriaged:
         yield Text(f"{counted(len(info.untriaged), 'untriaged expectation')}, in need of a real reason", "yellow")
-    if summary.proven_native < summary.proven and not summary.totals["fallback"] and not summary.totals["known"]:
+    if summary.proven_native < summary.proven and not (totals["fallback"] or totals["known"] or info.fuzzes):
         yield Text(f"{summary.proven - summary.proven_native:,} passes have no evidence of where they ran", "yellow")
 
 

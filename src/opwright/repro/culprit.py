@@ -5,9 +5,12 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import msgspec
+
+from opwright.core.backend import WHOLE_CALL
 from opwright.core.result import Culprit
 from opwright.graph.nodes import Graph, Node, Origin
-from opwright.graph.patterns import Pattern, occurrences
+from opwright.graph.patterns import Pattern, form_of, occurrences
 
 _GRAPH_BREAK = re.compile(r"a graph break at (.+):(\d+) \(")
 _MOST_PLACES = 3
@@ -27,7 +30,8 @@ def _located(ops: Iterable[str], origins: Sequence[Origin]) -> Culprit:
 
 
 def culprit_of(part: Graph) -> Culprit:
-    return _located((str(node.op) for node in part.nodes), [node.origin for node in part.nodes])
+    located = _located((str(node.op) for node in part.nodes), [node.origin for node in part.nodes])
+    return msgspec.structs.replace(located, form=form_of(part))
 
 
 def elsewhere(whole: Graph, part: Graph, pattern: Pattern) -> list[str]:
@@ -55,7 +59,7 @@ def _makers(graph: Graph, name: str) -> list[Node]:
 
 def fallback_culprit(graph: Graph, fell_back: Sequence[str]) -> tuple[Culprit, str]:
     """Where the model makes the calls that a backend names, and a remark on how much of the model they are."""
-    operators = [name for name in fell_back if not name.startswith(("a graph break", "the whole call"))]
+    operators = [name for name in fell_back if not name.startswith(("a graph break", WHOLE_CALL))]
     makers = {name: _makers(graph, name) for name in fell_back}
     origins = [node.origin for name in operators for node in makers[name]]
     count, total = len(origins), sum(not node.is_view for node in graph.nodes)

@@ -13,6 +13,7 @@ import torch
 
 from opwright.graph.edits import Bypass, Double, DropOutput, Edit, Keep, Resize, SimplifyLeaf
 from opwright.graph.nodes import Graph, Ref
+from opwright.graph.patterns import VIEW, distinctive_names, has_overlapping_write, may_contain
 from opwright.subjects.graphs import statements
 
 #: A graph of more nodes than this is cut into halves before single nodes are tried.
@@ -41,7 +42,7 @@ class Reduced:
                 graph = edit.apply(self.graph)
             except Exception:
                 continue
-            if graph.nodes and not graph.gap:
+            if graph.nodes and not graph.gap and has_overlapping_write(graph) <= has_overlapping_write(self.graph):
                 yield Reduced(graph, (*self.edits, edit))
 
 
@@ -59,6 +60,21 @@ def cone(graph: Graph, results: Sequence[Ref]) -> list[int]:
             needed.update(node.inputs)
             storages.update(ref.storage for ref in node.inputs)
     return kept
+
+
+def known_culprits(forms: Sequence[str], best: Reduced) -> Iterator[Reduced]:
+    """Only the operators that another program was reduced to, with the views and then also the steps that feed them."""
+    graph, parts = best.graph, []
+    for form in sorted((form for form in forms if may_contain(graph, form)), key=len):
+        kept = {k for k, node in enumerate(graph.nodes) if node.name in distinctive_names(form)}
+        for takes_any in (False, True)[: 1 + ("mul" in form)]:
+            needed = {ref for k in kept for ref in graph.nodes[k].inputs}
+            for position, node in reversed(list(enumerate(graph.nodes))):
+                if needed.intersection(node.outputs) and (takes_any or (node.is_view and VIEW in form)):
+                    kept.add(position)
+                    needed.update(node.inputs if node.is_view else ())
+            parts.append(set(kept))
+    return best.edited(keeping(graph, parts[: _FEW // 2]))
 
 
 def halves(best: Reduced) -> Iterator[Reduced]:

@@ -30,7 +30,7 @@ class ResultCollector:
 
     def add(self, result: Result, history: Callable[[], History]) -> None:
         result = self._expectations.apply(result)
-        if result.status in FAILURES and result.binding:
+        if result.status in FAILURES and result.binding and not (result.repro or result.no_repro):
             # Triage replaces this, with a script or with a reason of its own.
             result = msgspec.structs.replace(result, no_repro=self._untriaged)
         self._folder.append(result)

@@ -31,6 +31,9 @@ class RunConfig:
     backward: bool = False
     #: A pair is tried no further after its first unexpected failure.
     stops_early: bool = False
+    #: For `fuzz`: how many programs to run, or for how many minutes.
+    programs: int | None = None
+    minutes: float | None = None
     #: The run is one pytest item of many, so it finds no expectation stale and does not triage known failures.
     is_test_item: bool = False
 

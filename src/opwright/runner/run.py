@@ -24,9 +24,9 @@ from opwright.runner.context import Progress, RunContext, no_progress, prepare
 from opwright.runner.expectation_review import review_expectations
 from opwright.runner.pool.pool import WorkerPool
 from opwright.runner.results_writer import RunFolder
-from opwright.runner.scheduler import run_cases
+from opwright.runner.scheduler import run_cases, run_programs
 from opwright.runner.transport.user_files import fingerprint, own_files
-from opwright.runner.triage import triage_failures
+from opwright.runner.triage import ProgramTriage, triage_failures
 from opwright.worker.messages import TakeInventory
 
 _log = logging.getLogger(__name__)
@@ -63,6 +63,11 @@ def run(config: RunConfig, out: Path, progress: Progress = no_progress, pool: Wo
 def _run_phases(context: RunContext, folder: RunFolder) -> dict[str, Any]:
     """Returns the fields of run.json that are known only now."""
     config, collector = context.config, ResultCollector(context, folder)
+    if config.setup.fuzzes:
+        stored = collector.load_stored() if folder.earlier else None
+        triage = ProgramTriage(context, folder, (example.result for example in collector.examples.values()))
+        run_programs(context, collector.add, stored, triage.explain if config.triage else None)
+        return asdict(review_expectations(context, folder))
     # Only the command's runs are kept for reports.
     if config.command and not config.setup.pairs:
         folder.write_inventory(context.pool.workers[0].ask(TakeInventory(config.selection)))
@@ -119,7 +124,9 @@ def _run_info(config: RunConfig, found: Description, own: ExpectationFile | None
             "--backward": "given" * config.backward,
             "the fingerprint of your files": fingerprint([*own_files(setup), *filter(None, [config.model])]),
             **_selected_pairs(setup),
+            **({"the command": "fuzz"} if setup.fuzzes else {}),
         },
         pairs={pair.name: (pair.reference, pair.candidate) for pair in setup.pairs},
+        fuzzes=setup.fuzzes,
         shard=astuple(selection.shard) if selection.shard.count > 1 else None,
     )

@@ -2,8 +2,11 @@
 
 import itertools
 import logging
+import math
+import sys
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,9 +14,10 @@ from functools import partial
 from opwright.checks import result_key, spec_of
 from opwright.core.cause import NOT_LOADED, OUT_OF_MEMORY, SKIPPED_BY_EXPECTATION
 from opwright.core.errors import UsageError
+from opwright.core.names import PROGRAM
 from opwright.core.result import FAILURES, FATAL, WRONG, Result
-from opwright.core.settings import Chunk, History
-from opwright.runner.context import RunContext
+from opwright.core.settings import Chunk, History, Selection
+from opwright.runner.context import RunContext, no_progress
 from opwright.runner.crash_recovery import delayed_crash
 from opwright.runner.estimate import WorkEstimate
 from opwright.runner.pool.pool import Job
@@ -25,6 +29,36 @@ from opwright.worker.messages import BlankResult, Plan
 ResultSink = Callable[[Result, Callable[[], History]], None]
 _log = logging.getLogger(__name__)
 _REMEMBERED_CHUNKS = 3
+
+
+#: Takes a failure, what its worker ran before it and that worker, and gives the failure with its culprit and script.
+Explain = Callable[[Result, History, Worker], Result]
+#: So many generated programs share a compile. More would compile no faster, and one that raises spoils the batch.
+_PROGRAMS_IN_A_CHUNK = 16
+
+
+def run_programs(context: RunContext, sink: ResultSink, stored: StoredCases | None, explain: Explain | None) -> None:
+    """Run generated programs until there have been enough, or the time is up."""
+    config, started, done = (
+        context.config,
+        time.monotonic(),
+        itertools.count(_PROGRAMS_IN_A_CHUNK, _PROGRAMS_IN_A_CHUNK),
+    )
+    shard, seconds = config.selection.shard, 60 * config.minutes if config.minutes else math.inf
+    indices = range(shard.index - 1, 1 if config.selection.case else config.programs or sys.maxsize, shard.count)
+    selection = replace(config.selection, avoided=context.expectations.known_culprits)
+    estimate = WorkEstimate((), selection.depth, compiles=True)
+    scheduler = _Scheduler(replace(context, progress=no_progress), sink, stored or StoredCases(), estimate, explain)
+
+    def job(start: int, worker: Worker) -> None:
+        scheduler.run_programs(replace(selection, programs=indices[start : start + _PROGRAMS_IN_A_CHUNK]), worker)
+        context.progress("fuzzing", min(1, max(next(done) / len(indices), (time.monotonic() - started) / seconds)), 1)
+
+    starts = range(0, len(indices), _PROGRAMS_IN_A_CHUNK)
+    in_time = itertools.takewhile(lambda start: not start or time.monotonic() - started < seconds, starts)
+    context.progress("fuzzing", 0, 1)
+    context.pool.work(partial(job, start) for start in in_time)
+    scheduler.retry_alone()
 
 
 def run_cases(context: RunContext, sink: ResultSink, stored: StoredCases | None = None) -> dict[str, float]:
@@ -45,9 +79,18 @@ def run_cases(context: RunContext, sink: ResultSink, stored: StoredCases | None 
 
 
 class _Scheduler:
-    def __init__(self, context: RunContext, sink: ResultSink, stored: StoredCases, estimate: WorkEstimate) -> None:
+    def __init__(
+        self,
+        context: RunContext,
+        sink: ResultSink,
+        stored: StoredCases,
+        estimate: WorkEstimate,
+        explain: Explain | None = None,
+    ) -> None:
         self._context, self._sink, self._stored, self._estimate = context, sink, stored, estimate
         self.seconds: dict[str, float] = {}
+        #: With `explain`, each worker's failures wait here until it is free to reduce them.
+        self._explain, self._unexplained = explain, defaultdict[Worker, list[tuple[Result, History]]](list)
         #: The pairs that have failed, and those of them that are tried no further.
         self._convicted: set[str] = set()
         self._stopped: set[str] = set()
@@ -79,6 +122,22 @@ class _Scheduler:
                 job(worker)
         worker.stop()
         self.seconds[op] = round(time.monotonic() - started, 3)
+
+    def run_programs(self, selection: Selection, worker: Worker) -> None:
+        """A job that runs every check on some generated programs, and then reduces those that failed."""
+        for check in self._context.config.checks:
+            try:
+                planned = list(worker.stream(Plan(PROGRAM, check, selection)))
+            except WorkerLost:
+                # A program had to be generated to see what it holds, and eager PyTorch crashed on it.
+                planned = list(worker.stream(Plan(PROGRAM, check, replace(selection, avoided=()))))
+            for chunk in (each for each in planned if isinstance(each, Chunk)):
+                self._run(chunk, worker)
+        for failure, history in self._unexplained.pop(worker, ()):
+            assert self._explain is not None
+            explained = self._explain(failure, history, worker)
+            with self._lock:
+                self._sink(explained, tuple)
 
     def _planned_for_pair(self, request: Plan, worker: Worker) -> list[Chunk | Result]:
         """Planning imports the pair's files. Whatever goes wrong there is that pair's error, and ends no other."""
@@ -172,9 +231,11 @@ class _Scheduler:
                     name, spec = result_key(result)[2], spec_of(chunk.check)
                     cases = tuple(case for case in chunk.cases if spec.result_name(case) == name)
                     self._out_of_memory.append(replace(chunk, cases=cases))
+                elif result is not None and self._explain and result.status in WRONG:
+                    self._unexplained[worker].append((result, history()))
                 elif result is not None:
                     self._sink(result, history)
-                    if spec_of(chunk.check).for_subjects:
+                    if self._context.config.setup.pairs:
                         self._note_failure(result)
                 self._context.progress("checking", self._estimate.done, self._estimate.total)
             if chunk.op in self._stopped:

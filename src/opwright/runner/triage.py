@@ -1,8 +1,10 @@
 """What happens to each distinct failure: it is confirmed alone, shrunk, and written as a script."""
 
 import logging
+import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -21,7 +23,7 @@ from opwright.runner.context import RunContext
 from opwright.runner.crash_recovery import ChunkRunner
 from opwright.runner.pool.worker import Worker, WorkerLost
 from opwright.runner.results_writer import RunFolder
-from opwright.worker.messages import Repro, RunScript, Shrink, WriteRepro
+from opwright.worker.messages import Repro, RunScript, Shrink, ShrinkStep, WriteRepro
 
 _log = logging.getLogger(__name__)
 _NOT_ALONE = Repro(obstacle="it does not fail without the cases before it")
@@ -100,6 +102,38 @@ def _amended(result: Result, finding: Finding, script: str | None, *, is_example
     )
 
 
+class ProgramTriage:
+    """Explains each failure of a generated program as it is found, since its group is not known until it is reduced."""
+
+    def __init__(self, context: RunContext, folder: RunFolder, stored: Iterable[Result]) -> None:
+        self._runner, self._folder = replace(context.runner, batch=False), folder
+        self._lock = threading.Lock()
+        #: The script of each culprit that has one, by the kind of failure and then by its form.
+        self._scripts: defaultdict[tuple[str, str], dict[str, str | None]] = defaultdict(dict)
+        for result in stored:
+            if result.culprit and result.repro:
+                self._scripts[result.status, result.code][result.culprit.form] = result.repro
+
+    def explain(self, failure: Result, history: History, worker: Worker) -> Result:
+        with self._lock:
+            scripts = self._scripts[failure.status, failure.code]
+            forms = tuple(scripts)
+        with timed(_log, "reducing %s, %s", failure.check, failure.case):
+            finding = _Triage(self._runner, 1, worker, failure, history, is_model=True).run_generated(forms)
+        repro = finding.repro
+        form = repro.culprit.form if repro.culprit else failure.case
+        with self._lock:
+            is_new = form not in scripts
+            if is_new and repro.script:
+                scripts[form] = self._folder.add_script(failure, repro.script, repro.tensors)
+            script = scripts.get(form)
+        return _amended(failure, finding, script, is_example=is_new)
+
+
+def _sample_of(step: ShrinkStep | None) -> bytes | None:
+    return step.sample if step else None
+
+
 @dataclass(frozen=True)
 class _Triage:
     runner: ChunkRunner
@@ -127,17 +161,26 @@ class _Triage:
             seconds = max(_MODEL_SECONDS, _MODEL_RUNS * (time.monotonic() - started))
         seconds /= 10 if failure.expected else 1
         with timed(_log, "shrinking %s", name):
-            smallest = self._shrink(seconds)
+            smallest = _sample_of(self._shrink(seconds))
         with timed(_log, "writing the script of %s", name):
             repro = self._repro(smallest)
         with timed(_log, "looking for other faults in %s", name):
             return Finding(failure.status, repro=repro, others=tuple(self._other_faults(repro, seconds)))
 
+    def run_generated(self, forms: tuple[str, ...]) -> Finding:
+        """A script that shows the failure in a process of its own confirms it, and so does a known culprit."""
+        status = self.failure.status
+        best = self._shrink(_MODEL_SECONDS, forms=forms)
+        if best and best.culprit and best.culprit.form in forms:
+            return Finding(status, repro=Repro(culprit=best.culprit))
+        repro = self._repro(_sample_of(best))
+        return (None if repro.script else self._confirm()) or Finding(status, repro=repro)
+
     def _other_faults(self, first: Repro, seconds: float) -> Iterator[Repro]:
         """A model is reduced again without the faults that are known, wherever they occur, until the rest is right."""
         found = [first]
         while found[-1].pattern and len(found) < _MOST_FAULTS:
-            smallest = self._shrink(seconds, tuple(each.pattern for each in found))
+            smallest = _sample_of(self._shrink(seconds, tuple(each.pattern for each in found)))
             if smallest is None or not (repro := self._repro(smallest)).pattern:
                 return
             if all(each.culprit and repro.culprit and each.culprit.ops != repro.culprit.ops for each in found):
@@ -171,7 +214,7 @@ class _Triage:
             )
         return Finding("flaky", f"Alone in a fresh worker, it failed {sum(alone)} of {len(alone)} times", _NOT_STEADY)
 
-    def _shrink(self, seconds: float, known: tuple[Any, ...] = ()) -> bytes | None:
+    def _shrink(self, seconds: float, known: tuple[Any, ...] = (), forms: tuple[str, ...] = ()) -> ShrinkStep | None:
         """The smallest sample that fails in the same way. If a candidate ends the worker, a new one goes on."""
         failure, runner = self.failure, self.runner
         if failure.status == "fallback" and runner.compiles:
@@ -181,14 +224,16 @@ class _Triage:
         deadline = time.monotonic() + seconds
         # An eager call that hangs can be told from one that does not well before the full timeout.
         timeout = min(runner.timeout, 1.0) if failure.status == "timeout" and not runner.compiles else runner.timeout
-        best: bytes | None = None
+        best: ShrinkStep | None = None
         tried: set[bytes] = set()
         while (left := deadline - time.monotonic()) > 0:
             trying = None
             try:
-                for step in self.worker.stream(Shrink(failure, left, best, frozenset(tried), known), timeout):
+                for step in self.worker.stream(
+                    Shrink(failure, left, _sample_of(best), frozenset(tried), known, forms), timeout
+                ):
                     tried.add(step.digest)
-                    trying, best = (None, step.sample) if step.still_fails else (step.sample, best)
+                    trying, best = (None, step) if step.still_fails else (step, best)
                 break
             except WorkerLost as lost:
                 if lost.cause == DEVICE_SPOILT:

@@ -12,9 +12,11 @@ from typing import NamedTuple
 
 import msgspec
 
+from opwright.checks import subject_checks
 from opwright.checks._check import Check, load_check
 from opwright.checks._models import located_graph
 from opwright.checks._trial import Trial
+from opwright.core.backend import WHOLE_CALL
 from opwright.core.cause import BROKEN_DECLARATION, FELL_BACK, INTERNAL_ERROR, OUT_OF_MEMORY
 from opwright.core.errors import DeclarationError, describe
 from opwright.core.heartbeat import Phase
@@ -34,6 +36,7 @@ from opwright.inputs.sample import Sample, make_sample
 from opwright.repro.culprit import fallback_culprit
 from opwright.repro.details import details
 from opwright.repro.error_map import error_map
+from opwright.subjects.graphs import GraphSubject
 from opwright.subjects.subject import Subject
 from opwright.worker.context import WorkerContext
 from opwright.worker.messages import BlankResult, RunCases, RunOracle
@@ -62,11 +65,16 @@ class Attempt(NamedTuple):
 def run_cases(context: WorkerContext, request: RunCases) -> Iterator[Result | None]:
     chunk = request.chunk
     op, check = context.ops[chunk.op], load_check(chunk.check)
+    if context.setup.fuzzes:
+        # Generating a program runs it in eager PyTorch, which may crash.
+        context.heartbeat.enter(Phase.BATCH if request.batch else Phase.ORACLE)
     recipes = [context.planned.get((op.name, check.name, case)) or check.recipe(op, case) for case in chunk.cases]
     if request.judge_support and check.run_and_judge:
         check = replace(check, run=check.run_and_judge)
-    if context.backend.compiles and not check.spec.for_subjects:
-        context.compiler.clear()
+    if context.backend.compiles and (context.setup.fuzzes or not check.spec.for_subjects):
+        # The checks of generated programs follow each other, and the later ones reuse what the first compiled.
+        if not context.setup.fuzzes or check.name == subject_checks(backward=False)[0]:
+            context.compiler.clear()
         if request.batch and not check.spec.invalid_calls:
             _compile_in_batches(context, check, recipes)
     for recipe in recipes:
@@ -90,6 +98,12 @@ def run_oracle(context: WorkerContext, request: RunOracle) -> Iterator[None]:
 
 def blank_result(context: WorkerContext, request: BlankResult) -> Iterator[Result]:
     check = load_check(request.check)
+    if context.setup.fuzzes:
+        # Generating the program may be what ended the worker.
+        yield Result(
+            op=request.op, case=request.case, check=check.name, backend=context.setup.backend, dtype="", status="pass"
+        )
+        return
     yield _result(context, check, check.recipe(context.ops[request.op], request.case), Attempt(PASS))
 
 
@@ -141,7 +155,9 @@ def _attempt_once(
         verdict = _after_device_error(context, verdict, executor.errors)
     evidence = executor.evidence
     is_right = verdict.status in ("pass", "inconclusive") and verdict.cause != OUT_OF_MEMORY
-    if is_right and evidence.native is False and not check.spec.invalid_calls:
+    # Most generated programs have some operator that a compiler leaves to eager, and the rest is still under test.
+    may_fall_back = check.spec.invalid_calls or (context.setup.fuzzes and WHOLE_CALL not in evidence.fell_back)
+    if is_right and evidence.native is False and not may_fall_back:
         operators = ", ".join(evidence.fell_back) or "it did not run natively"
         verdict = Verdict("fallback", FELL_BACK.of(operators=operators))
     if verdict.status in FAILURES and verdict.sample is None and executor.latest:
@@ -257,6 +273,9 @@ def _result(
         timing=verdict.timing,
         details=lines,
         modules=modules_of(recipe),
+        reached=subject.reached
+        if isinstance(subject, GraphSubject) and check.spec.one_in == 1 and not check.spec.backward
+        else (),
         error_map=error_map(verdict.mismatch) if verdict.failed else None,
     )
 

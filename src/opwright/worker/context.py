@@ -20,6 +20,7 @@ from opwright.execution.batching import Compiler
 from opwright.execution.kernel_sources import importing_kernels, kernel_use
 from opwright.execution.kernel_watch import KernelUse
 from opwright.execution.process_state import State, ignore_warnings, set_state, standard_state, undoing_changes
+from opwright.fuzz.programs import programs
 from opwright.inputs.recipe import Recipe
 from opwright.subjects.subject import Subject, Subjects
 from opwright.worker.messages import UnloadableObjects
@@ -84,7 +85,10 @@ def load_context(
     with undoing_changes():
         backend = backend or open_backend(spelling, slot)
     ops: Mapping[str, OpInfo]
-    if setup.pairs:
+    if setup.fuzzes:
+        # Only inputs are moved to a device.
+        ops = catalog.by_name([programs(setup.catalogs, setup.seed, has_constants=backend.device == "cpu")])
+    elif setup.pairs:
         ops = Subjects(setup, own_ops, backend.device)
     else:
         ops = catalog.by_name(own_ops) if own_ops else catalog.load(setup.catalogs)
@@ -95,7 +99,8 @@ def load_context(
         if not callable(impl):
             raise UsageError(f"--impl: {setup.impl} is not a function")
     heartbeat = heartbeat or Heartbeat()
-    return WorkerContext(setup, backend, ops, impl, installed, state, Compiler(backend, heartbeat), heartbeat, send)
+    compiler = Compiler(backend, heartbeat, allows_fallback=setup.fuzzes)
+    return WorkerContext(setup, backend, ops, impl, installed, state, compiler, heartbeat, send)
 
 
 def _unpickle(objects: bytes) -> Any:

@@ -57,6 +57,11 @@ def _worst_index(verdict: Verdict) -> Shape:
     return verdict.mismatch.index if verdict.mismatch else ()
 
 
+def _is_yes_or_no(verdict: Verdict) -> bool:
+    """The cause then says all."""
+    return verdict.mismatch is not None and type(verdict.mismatch.actual) is bool
+
+
 def shrink(context: WorkerContext, request: Shrink) -> Iterator[ShrinkStep]:
     failure, check, tried = request.failure, load_check(request.failure.check), set(request.tried)
     if (edits_in(request.start) or not request.start) and (whole := whole_graph(context, check, failure)):
@@ -109,7 +114,9 @@ def write_repro(context: WorkerContext, request: WriteRepro) -> Iterator[Repro]:
     def render(verdict: Verdict | None, lines: tuple[str, ...]) -> Repro:
         repro = replace(blank, details=(*extra, *lines))
         try:
-            script, tensors = render_script(trial, failure, runs, verdict, request.timeout, context.setup.imports)
+            # A generated program calls a custom operator by its name, so the catalog that defines it must be loaded.
+            imports = (*context.setup.imports, *context.setup.catalogs * context.setup.fuzzes)
+            script, tensors = render_script(trial, failure, runs, verdict, request.timeout, imports)
         except Inexpressible as obstacle:
             return replace(repro, obstacle=str(obstacle))
         return replace(repro, script=script, tensors=tensors)
@@ -126,7 +133,9 @@ def write_repro(context: WorkerContext, request: WriteRepro) -> Iterator[Repro]:
     outcome = attempt(context, check, sample, use_batches=False, before_run=before_run)
     if outcome.is_same_fault(failure) if part else outcome.fails_like(failure):
         verdict, trial.executor.configuration = outcome.verdict, outcome.configuration
-        worst = [f"worst     {verdict.detail}"] if verdict.failed and verdict.detail else []
+        worst = (
+            [f"worst     {verdict.detail}"] if verdict.failed and verdict.detail and not _is_yes_or_no(verdict) else []
+        )
         yield render(verdict, (*details(sample, verdict), *worst))
 
 

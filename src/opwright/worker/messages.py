@@ -130,6 +130,8 @@ class ShrinkStep:
     sample: bytes
     digest: bytes
     still_fails: bool
+    #: For a part of a program: what it is.
+    culprit: Culprit | None = None
 
 
 @dataclass(frozen=True)
@@ -141,6 +143,8 @@ class Shrink(Request[ShrinkStep]):
     tried: frozenset[bytes]
     #: For a model: the patterns of the faults that have been found in it. They are left out, to find another.
     known: tuple[Any, ...] = ()
+    #: For a generated program: the forms that others were reduced to. They are tried first, and end the search.
+    forms: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

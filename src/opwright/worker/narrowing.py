@@ -3,6 +3,7 @@
 import pickle
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from opwright.checks._check import Check
 from opwright.checks._models import located_graph
@@ -13,10 +14,11 @@ from opwright.core.result import Result
 from opwright.execution.executor import Executor
 from opwright.graph.edits import Edit, Keep
 from opwright.graph.nodes import Graph
-from opwright.graph.patterns import Pattern, occurrences
+from opwright.graph.patterns import Pattern, form_of, occurrences
 from opwright.inputs.recipe import replay
 from opwright.inputs.sample import Sample, make_sample
-from opwright.repro.graph_passes import CUTTING, POLISHING, Reduced, cone
+from opwright.repro.culprit import culprit_of
+from opwright.repro.graph_passes import CUTTING, POLISHING, Reduced, cone, known_culprits, plainer_operators
 from opwright.subjects.graphs import graph_subject
 from opwright.worker.cases import attempt
 from opwright.worker.context import WorkerContext
@@ -49,8 +51,9 @@ def edited(graph: Graph, edits: Sequence[Edit]) -> Reduced:
 
 def part_sample(context: WorkerContext, check: Check, failure: Result, part: Graph) -> Sample:
     """Gradients are taken of inputs only, and only inputs are moved to a device."""
-    has_constants = not check.spec.backward and context.backend.device == "cpu"
-    subject = graph_subject(failure.op, part, context.setup.seed, has_constants=has_constants)
+    setup, is_on_cpu = context.setup, context.backend.device == "cpu"
+    has_constants = is_on_cpu and (setup.fuzzes or not check.spec.backward)
+    subject = graph_subject(failure.op, part, setup.seed, has_constants=has_constants, is_generated=setup.fuzzes)
     return make_sample(replay(subject, Case({})), context.setup.seed)
 
 
@@ -66,7 +69,7 @@ def narrow(context: WorkerContext, check: Check, request: Shrink, whole: Graph) 
     least_error = min(_CLEARLY_WRONG, (failure.nearness or 0) * 0.9)
 
     def step(part: Reduced, *, still_fails: bool) -> ShrinkStep:
-        return ShrinkStep(pickle.dumps(part.edits), part.digest, still_fails)
+        return ShrinkStep(pickle.dumps(part.edits), part.digest, still_fails, culprit_of(part.graph))
 
     def still_fails(part: Reduced) -> bool:
         if part.digest in tried:
@@ -74,8 +77,9 @@ def narrow(context: WorkerContext, check: Check, request: Shrink, whole: Graph) 
         context.require_device()
         tried.add(part.digest)
         context.send(step(part, still_fails=False))
+        context.compiler.clear()
         outcome = attempt(context, check, part_sample(context, check, failure, part.graph))
-        return outcome.is_same_fault(failure) and (outcome.verdict.nearness or 0) >= least_error
+        return outcome.is_same_fault(failure) and (outcome.verdict.nearness or least_error) >= least_error
 
     if edits := edits_in(request.start):
         best = edited(whole, edits)
@@ -83,8 +87,13 @@ def narrow(context: WorkerContext, check: Check, request: Shrink, whole: Graph) 
         yield step(best := start, still_fails=True)
     else:
         return
-    for passes in (CUTTING, POLISHING):
+    cutting = (partial(known_culprits, request.forms), *CUTTING, plainer_operators) if context.setup.fuzzes else CUTTING
+    for passes in (cutting, POLISHING):
+        if form_of(best.graph) in request.forms:
+            return
         spent = time.monotonic() - started
-        seconds = min(request.seconds - spent, request.seconds if passes is CUTTING else max(_POLISHING_SECONDS, spent))
+        seconds = min(request.seconds - spent, request.seconds if passes is cutting else max(_POLISHING_SECONDS, spent))
         for best in reductions(best, passes, still_fails, seconds):  # noqa: B020
             yield step(best, still_fails=True)
+            if form_of(best.graph) in request.forms:
+                return

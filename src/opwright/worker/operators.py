@@ -57,7 +57,11 @@ def _dtypes_in_order(op: OpInfo) -> list[str]:
 def describe(context: WorkerContext, request: messages.Describe) -> Iterator[Description]:
     names, backend = _selected(context, request.selection), context.backend
     builtin = frozenset(
-        name for name in names if context.impl is None and not context.setup.pairs and is_builtin(context.ops[name].fn)
+        name
+        for name in names
+        if context.impl is None
+        and not (context.setup.pairs or context.setup.fuzzes)
+        and is_builtin(context.ops[name].fn)
     )
     versions = {"opwright": __version__, "python": platform.python_version(), "torch": str(torch.__version__)}
     versions |= {name: importlib.metadata.version(name) for name in ("numpy", "scipy", *backend.packages)}

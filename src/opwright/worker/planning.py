@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -19,6 +20,7 @@ from opwright.core.opinfo import OpInfo
 from opwright.core.result import Result
 from opwright.core.settings import EAGER_CHUNK, Chunk, Selection
 from opwright.core.timing import timed
+from opwright.fuzz.programs import Programs
 from opwright.inputs.choices import Rejected, Replay, Scope
 from opwright.inputs.cover import cover, with_other_values
 from opwright.inputs.declared import declared_dtypes
@@ -129,8 +131,21 @@ def _subject_chunks(subject: Any, check: Check, selection: Selection, backend: B
             yield mine
 
 
+def _program_chunks(programs: Programs, check: Check, selection: Selection) -> Iterator[Chunk]:
+    if selection.case is not None:
+        cases = [check.recipe(programs, selection.case).case.id]
+    else:
+        # By a checksum, so that every shard gets its share.
+        indices = (each for each in selection.programs if not zlib.crc32(f"{each}".encode()) % check.spec.one_in)
+        cases = [programs.case_for(index, selection.avoided).id for index in indices]
+    yield from [Chunk(programs.name, check.name, tuple(cases))] * bool(cases)
+
+
 def plan_chunks(context: WorkerContext, request: Plan) -> Iterator[Chunk | Result]:
     op, check = context.ops[request.op], load_check(request.check)
+    if isinstance(op, Programs):
+        yield from () if _obstacle(context, check) else _program_chunks(op, check, request.selection)
+        return
     if check.spec.for_models and isinstance(op, Subject) and (op.space.task.has_candidate or _obstacle(context, check)):
         return
     if cause := _obstacle(context, check):

@@ -18,7 +18,7 @@ def preload_for(setup: Setup, checks: Sequence[str] = (), *, traces: bool = Fals
     modules = [
         "opwright.worker.environment",
         "opwright.worker.startup",
-        *([] if setup.catalogs or setup.pairs else ["opwright.catalog.builtin"]),
+        *([] if (setup.catalogs or setup.pairs) and not setup.fuzzes else ["opwright.catalog.builtin"]),
     ]
     # Users' own operators may be custom operators, whose first call imports Dynamo.
     if traces or setup.backend != "cpu" or setup.catalogs or setup.objects or any(spec.traces for spec in specs):
