@@ -9,6 +9,8 @@ from typing import Any, Literal
 
 import torch
 
+from opwright._torch.cpp_kernels import building_together
+
 #: Takes a graph and example inputs, and returns a function: a `torch.compile` backend.
 GraphCompiler = Callable[..., Callable[..., Any]]
 #: Why Dynamo ended a graph, and the files and lines of the calls that led there, outermost first.
@@ -119,7 +121,8 @@ def inductor(on_fallback: Callable[[set[str]], None], on_backward_error: Callabl
 
     def compile_one(*args: Any, **kwargs: Any) -> Any:
         try:
-            return compile_fx_inner(*args, **kwargs)
+            with building_together():
+                return compile_fx_inner(*args, **kwargs)
         except Exception as error:
             if kwargs.get("is_backward"):
                 on_backward_error(error)

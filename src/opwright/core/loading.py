@@ -22,12 +22,18 @@ INSTALLED = tuple({sysconfig.get_path(name) for name in ("purelib", "platlib", "
 RENAMED = "_opwright_user_"
 
 
-def _import_file(path: Path) -> ModuleType:
+def _may_import_neighbours(path: Path) -> bool:
+    neighbours = {each.stem for each in path.parent.iterdir()} - {path.stem}
+    return not neighbours.isdisjoint(re.findall(r"\w+", text_of(str(path))))
+
+
+def _import_file(path: Path, *, is_plugin: bool) -> ModuleType:
     for module in list(sys.modules.values()):
         if getattr(module, "__dict__", {}).get("__file__") == str(path):
             return module
-    # Its neighbours import as they would if it were run as a script.
-    if str(path.parent) not in sys.path:
+    # Its neighbours import as they would if it were run as a script. But those that a plugin has no use for must not
+    # pass for packages that the user's model looks for.
+    if str(path.parent) not in sys.path and (not is_plugin or _may_import_neighbours(path)):
         sys.path.insert(0, str(path.parent))
     name = path.stem if path.stem not in sys.modules and "." not in path.stem else f"{RENAMED}{len(sys.modules)}"
     spec = importlib.util.spec_from_file_location(
@@ -62,7 +68,7 @@ def load_module(source: str, flag: str) -> ModuleType:
     if not is_file and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
-        return _import_file(path) if is_file else importlib.import_module(source)
+        return _import_file(path, is_plugin=flag == "--import") if is_file else importlib.import_module(source)
     except (Exception, SystemExit) as error:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         where = f" at line {frames[-1].lineno}" if frames else ""

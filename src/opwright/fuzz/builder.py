@@ -212,6 +212,10 @@ class Builder:
         unread = [each for step in self.steps for each in step.outputs if id(each) not in read]
         results = {id(each): each for each in (*unread, *self._returned)}
         leaves = [leaf for leaf in self._leaves if id(leaf.tensor) in read]
+        # What is constant, or a single yes or no, would hide whatever went wrong before it.
+        shown = [*results.values(), *(leaf.tensor for leaf in leaves if not torch.equal(leaf.tensor, leaf.values))]
+        if not any(each.min() < each.max() or (each.numel() == 1 and each.dtype != torch.bool) for each in shown):
+            raise Rejected
         again = {id(leaf.tensor): lay_out(leaf.values, leaf.layout) for leaf in leaves}
 
         def run(*_: Tensor) -> list[Tensor]:

@@ -40,6 +40,8 @@ class Node:
     #: What a random operator drew. It draws the same whenever the graph is replayed.
     drawn: tuple[torch.Tensor, ...] | None = None
     origin: Origin = Origin()  # noqa: RUF009
+    #: The positions in its result that hold no tensor, such as a gradient that was not asked for.
+    holes: tuple[int, ...] = ()
 
     @property
     def name(self) -> str:

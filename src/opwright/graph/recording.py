@@ -102,7 +102,9 @@ class _Recorder(TorchDispatchMode):
                 drew = state is not None and not torch.equal(state, torch.get_rng_state())
                 drawn = tuple(each.clone() for each in outputs) if drew else None
                 refs, is_single = tuple(map(self._add, outputs)), isinstance(result, torch.Tensor)
-                self.graph.nodes.append(Node(func, call, refs, is_single, drawn, self._locate()))
+                parts = result if isinstance(result, tuple) else ()
+                holes = tuple(k for k, part in enumerate(parts) if not tensors_in(part))
+                self.graph.nodes.append(Node(func, call, refs, is_single, drawn, self._locate(), holes))
         return result
 
 

@@ -56,6 +56,8 @@ def statements(graph: Graph, gain: str = "") -> list[str]:
         for ref in node.outputs:
             names[ref], count = (f"t{count}", count + 1) if ref in used else ("_", count)
             targets.append(names[ref])
+        for position in node.holes:
+            targets.insert(position, "_")
         target = ", ".join(targets) + "," * (len(targets) == 1 and not node.is_single)
         lines.append(f"{target} = {call}" if used.intersection(node.outputs) else call)
     return [*lines, f"return {tuple_of([names[ref] for ref in graph.outputs])}"]
