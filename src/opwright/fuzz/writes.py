@@ -5,7 +5,7 @@ from functools import partial
 
 import torch
 
-from opwright.core.call import call
+from opwright.core.call import OMIT, call
 from opwright.fuzz.builder import Builder, Tensor, storage_of
 from opwright.fuzz.declared import call_declared, call_in_place
 from opwright.fuzz.operators import family
@@ -63,7 +63,8 @@ def update(builder: Builder) -> None:
     if builder.chance(0.3):
         call_in_place(builder, rng.choice(family("arithmetic unary_math scatters scans")), target)
     elif builder.chance(0.35) or target.dtype == torch.bool:
-        builder.write(*rng.choice([(Tensor.fill_, call(target, rng.choice((1, 2)))), (Tensor.zero_, call(target))]))
+        value = rng.choice((0, 1, 2))
+        builder.write(Tensor.fill_ if value else Tensor.zero_, call(target, value or OMIT))
     else:
         other = builder.alike(target.shape, target.dtype) if builder.chance(0.4) else rng.choice((2, 3))
         builder.write(rng.choice((Tensor.mul_, Tensor.add_, Tensor.sub_)), call(target, other))

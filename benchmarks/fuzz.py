@@ -1,0 +1,123 @@
+"""What `opwright fuzz` finds, and what it costs.
+
+python benchmarks/fuzz.py cost [--programs N]        generating and judging, without any compiler
+python benchmarks/fuzz.py rewrites [--programs N]    how many of wrong_rewrites.py it finds
+python benchmarks/fuzz.py run --backend B [flags]    a run, and then its groups with each script run again
+python benchmarks/fuzz.py nnsmith --minutes M        the peer on Inductor. It needs `pip install nnsmith`
+"""
+
+import argparse
+import contextlib
+import io
+import os
+import runpy
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import torch
+
+from opwright.core.settings import Chunk, Setup
+from opwright.core.store import read_results
+from opwright.report.summary import summarise
+from opwright.worker.context import load_context
+from opwright.worker.handlers import handle
+from opwright.worker.messages import RunCases
+
+
+def cost(options, flags):
+    context, times = load_context(Setup(fuzzes=True, seed=1)), []
+    for index in range(options.programs):
+        started = time.perf_counter()
+        list(handle(context, RunCases(Chunk("program", "outputs", (f"program={index}",)))))
+        times.append(1000 * (time.perf_counter() - started))
+    print(f"{statistics.median(times):.0f} ms at the median, and {statistics.mean(times):.0f} ms on average")
+
+
+def fuzz(folder, *flags):
+    subprocess.run([sys.executable, "-m", "opwright", "fuzz", "--out", folder, *flags], check=False)
+    return summarise(folder)
+
+
+def script_fails(path):
+    torch.compiler.reset()
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            runpy.run_path(str(path), run_name="__main__")
+    except SystemExit as ended:
+        return ended.code == 1
+
+
+def rewrites(options, flags):
+    """All of them are in one compiler. A group is put down to each rewrite with which alone its script fails."""
+    import wrong_rewrites
+
+    plugin = ["--import", wrong_rewrites.__file__, "--backend", "compile:wrong_all"]
+    summary = fuzz(options.out, *plugin, "--programs", str(options.programs), *flags)
+    firsts, found, unexplained = {}, {}, 0
+    for result in read_results(options.out):
+        index = int(result.case.partition("=")[2])
+        firsts[result.group] = min(index, firsts.get(result.group, index))
+    for key, group in summary.groups.items():
+        example, causes = group.example, []
+        for name in wrong_rewrites.REWRITES if example.repro else ():
+            os.environ["WRONG_REWRITES"] = name
+            causes += [name] * bool(script_fails(options.out / example.repro))
+        for name in causes:
+            found.setdefault(name, []).append((len(example.culprit.ops), firsts[key]))
+        unexplained += not causes
+    for name in wrong_rewrites.REWRITES:
+        sizes, indices = zip(*found[name], strict=True) if name in found else ((), ())
+        print(
+            f"{name}: "
+            + (f"program {min(indices)}, {min(sizes)} operators, {len(sizes)} groups" if sizes else "missed")
+        )
+    small = sum(min(each)[0] <= 5 for each in found.values())
+    print(f"{len(found)} of {len(wrong_rewrites.REWRITES)} found, {small} in 5 operators or fewer")
+    print(f"{unexplained} of {len(summary.groups)} groups are explained by no one rewrite")
+
+
+def run(options, flags):
+    summary = fuzz(options.out, *flags)
+    kinds = Counter()
+    for example in (group.example for group in summary.unexpected):
+        command = [sys.executable, options.out / (example.repro or "")]
+        is_shown = example.repro and subprocess.run(command, capture_output=True, check=False).returncode == 1
+        size = "several operators" if example.culprit and len(example.culprit.ops) > 1 else "one operator"
+        kinds[example.status, size, "shown by its script" if is_shown else "not shown"] += 1
+    for kind, count in sorted(kinds.items()):
+        print(f"{count} groups: {', '.join(kind)}")
+    share = summary.totals["inconclusive"] / summary.totals.total()
+    print(f"{summary.programs / summary.info.seconds * 60:.0f} programs a minute; {share:.1%} inconclusive")
+
+
+def nnsmith(options, flags):
+    settings = [
+        "model.type=torch",
+        "backend.type=pt2",
+        f"fuzz.time={options.minutes * 60}s",
+        f"fuzz.root={options.out}",
+    ]
+    subprocess.run([sys.executable, "-m", "nnsmith.cli.fuzz", *settings, *flags], cwd=options.out.parent, check=False)
+    print(Counter(path.name.rsplit("-", 1)[0] for path in options.out.glob("bug-*")))
+
+
+def main():
+    commands = {function.__name__: function for function in (cost, rewrites, run, nnsmith)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("what", choices=commands)
+    parser.add_argument("--out", type=Path, default=Path(tempfile.mkdtemp(), "results"))
+    if sys.argv[1:2] != ["run"]:
+        parser.add_argument("--programs", type=int, default=2000)
+        parser.add_argument("--minutes", type=int, default=30)
+    options, flags = parser.parse_known_args()
+    torch.set_num_threads(1)
+    commands[options.what](options, flags)
+
+
+if __name__ == "__main__":
+    main()
