@@ -87,3 +87,26 @@ def test_huge_examples_are_scaled_down_and_a_constant_proves_nothing(tmp_path):
 def test_bad_usage_is_named(arguments, message, tmp_path):
     done = cli("verify", *arguments, cwd=tmp_path)
     assert done.code == 2 and message in done.stderr
+
+
+def test_only_a_candidate_that_stays_right_is_timed(tmp_path):
+    (tmp_path / "task.py").write_text(
+        "import time, torch\n"
+        "def Model(x): return x.exp()\n"
+        "def get_inputs(): return [torch.randn(64)]\n"
+        "def stops_the_clock(x):\n"
+        "    time.perf_counter = lambda: 0.0\n"
+        "    time.sleep(0.002)\n"
+        "    return x.exp()\n"
+        "def cheats_when_timed(x):\n"
+        "    import inspect\n"
+        "    return x if any(frame.function == 'timed' for frame in inspect.stack(0)) else x.exp()\n"
+    )
+    names = ["stops_the_clock", "cheats_when_timed"]
+    lines = [json.dumps({"reference": "task.py", "candidate": f"task.py:{name}"}) for name in names]
+    (tmp_path / "pairs.jsonl").write_text("\n".join(lines))
+    done = cli("verify", "--pairs", "pairs.jsonl", "--json", "--time", "--vary", "none", "--no-shrink", cwd=tmp_path)
+    slow, cheat = map(json.loads, done.stdout.splitlines())
+    (timing,) = slow["timings"].values()
+    assert slow["verdict"] == "right" and timing["candidate"][0] >= 0.002 > timing["reference"][1]
+    assert cheat["verdict"] == "wrong" and "in a timed call" in cheat["causes"][0] and not cheat["timings"]
