@@ -3,6 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
+# The tests start hundreds of processes, and each would compile the sources again.
+unexport PYTHONDONTWRITEBYTECODE
+
 BUILD_INPUTS := pyproject.toml setup.py constraints.txt $(shell find src/opwright/kernels/csrc -type f)
 
 .PHONY: run test test-slow lint bench

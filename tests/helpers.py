@@ -1,7 +1,9 @@
 """Ways for tests to run opwright: in this process, which is cheap, or as the real command."""
 
+import io
 import json
 import multiprocessing
+import signal
 import subprocess
 import sys
 import time
@@ -12,13 +14,18 @@ from dataclasses import dataclass
 from functools import cache, wraps
 from pathlib import Path
 
+import pytest
+
 from opwright import catalog
 from opwright.checks import CHECKS, spec_of
+from opwright.cli import main
 from opwright.core.cause import BROKEN_DECLARATION, INTERNAL_ERROR
 from opwright.core.query import Query
 from opwright.core.result import FAILURES, Result
-from opwright.core.settings import Chunk, Selection, Setup
+from opwright.core.settings import Chunk, Limits, Selection, Setup
 from opwright.runner.dtype_support import summarise_probes
+from opwright.runner.pool.preload import preload_for
+from opwright.runner.pool.process import LocalWorker
 from opwright.worker.context import load_context
 from opwright.worker.handlers import handle
 from opwright.worker.messages import DeclaredDtypes, Plan, RunCases
@@ -101,11 +108,38 @@ class Finished:
         return [json.loads(line) for line in (self.folder / "results.jsonl").read_text().splitlines()]
 
 
-def cli(*arguments, cwd, env=None):
-    """Run the command in `cwd`, where results go to the default folder."""
-    command = [sys.executable, "-m", "opwright", *map(str, arguments)]
+@cache
+def _start_shared_fork_server():
+    """It imports all that any command may need, once, where each command would spend seconds on its own."""
+    preload_for(Setup(backend="inductor", impl="any"))
+    with LocalWorker(Setup(), Limits().bytes()) as worker:
+        worker.ask(DeclaredDtypes("neg"))
+
+
+def _in_this_process(arguments, cwd):
+    _start_shared_fork_server()
+    handler, stdout, stderr = signal.getsignal(signal.SIGTERM), io.StringIO(), io.StringIO()
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as ended:
+        patch.chdir(cwd)
+        patch.setattr("opwright.core.streams.make_streams_tolerant", lambda: None)
+        for name, value in {"argv": ["opwright", *arguments], "stdout": stdout, "stderr": stderr}.items():
+            patch.setattr(sys, name, value)
+        main()
+    signal.signal(signal.SIGTERM, handler)
+    return ended.value.code or 0, stdout.getvalue(), stderr.getvalue()
+
+
+def cli(*arguments, cwd, env=None, alone=False):
+    """Run the command in `cwd`, where results go to the default folder. Its workers are always real processes.
+
+    The parent gets a process of its own with `alone`, and wherever the environment or the real streams matter.
+    """
+    arguments, folder = list(map(str, arguments)), Path(cwd) / "opwright-results"
+    if not (alone or env or {"--case", "-v", "--scheduler"} & set(arguments)):
+        return Finished(*_in_this_process(arguments, cwd), folder)
+    command = [sys.executable, "-m", "opwright", *arguments]
     done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=1200, check=False)
-    return Finished(done.returncode, done.stdout, done.stderr, Path(cwd) / "opwright-results")
+    return Finished(done.returncode, done.stdout, done.stderr, folder)
 
 
 def run_script(path):

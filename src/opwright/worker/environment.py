@@ -1,6 +1,10 @@
-"""Variables that libraries read when they load. The fork server imports this before torch."""
+"""Settings for loading the libraries. The fork server imports this before torch."""
 
+import gc
 import os
+
+# Imports leave little garbage, and looking for it takes a fifth of their time. Each worker turns this on again.
+gc.disable()
 
 # Otherwise asking whether CUDA is available initialises its driver, which no fork could then use.
 os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")

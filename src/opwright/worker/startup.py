@@ -21,6 +21,7 @@ gc.freeze()
 
 def prepare_process() -> None:
     gc.freeze()
+    gc.enable()
     # Forks share their random state, which would make a flaky kernel look steady.
     torch.default_generator.seed()
     np.random.seed()
