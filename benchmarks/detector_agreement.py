@@ -24,7 +24,7 @@ from opwright.checks._check import load_check
 from opwright.core.query import Query
 from opwright.inputs.sample import make_sample
 from opwright.inputs.spec import TensorSpec
-from opwright.worker.planning import plan
+from opwright.worker.plans import plan
 
 
 def compare(name: str, depth: str, outcomes) -> None:

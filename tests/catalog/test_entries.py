@@ -11,7 +11,7 @@ from opwright.inputs.sample import make_sample
 from opwright.worker.context import load_context
 from opwright.worker.handlers import handle
 from opwright.worker.messages import Describe, ListOps
-from opwright.worker.planning import plan
+from opwright.worker.plans import plan
 
 OPS = catalog.load()
 KNOWN = [entry for file in shipped() for entry in file.entries]

@@ -147,6 +147,22 @@ def schema_of(fn: Callable[..., Any]) -> Any:
     return None if op is None else op._schema
 
 
+@cache
+def out_overload(fn: Callable[..., Any]) -> tuple[str, list[str]] | None:
+    """For an overload: the path of the one that writes the same results to buffers, and the names of those."""
+    if not isinstance(op := registered_op(fn), OpOverload) or any(each.is_out for each in op._schema.arguments):
+        return None
+    # Factories take their options from the buffer.
+    options = ("dtype", "layout", "device", "pin_memory")
+    own = [(each.name, str(each.type)) for each in op._schema.arguments]
+    for other in (getattr(op.overloadpacket, name) for name in op.overloadpacket.overloads()):
+        buffers = [each.name for each in other._schema.arguments if each.is_out]
+        rest = [(each.name, str(each.type)) for each in other._schema.arguments if not each.is_out]
+        if buffers and rest in (own, [each for each in own if each[0] not in options]):
+            return f"torch.ops.{other}", buffers
+    return None
+
+
 def written_arguments(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
     """The arguments of a call that the operator's schema says it writes to."""
     schema = schema_of(fn)

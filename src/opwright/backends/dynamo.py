@@ -15,7 +15,7 @@ from opwright.graph.origins import is_users_file
 
 
 class Compile(OnDevice):
-    capabilities = frozenset({"grad", "mutation", "views", "dynamic", "recompile"})
+    capabilities = frozenset({"grad", "mutation", "views", "dynamic", "recompile", "autocast"})
 
     def __init__(self, argument: str = "") -> None:
         """`argument` is NAME or NAME:DEVICE."""

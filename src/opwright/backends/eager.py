@@ -10,7 +10,7 @@ from opwright.core.backend import Compiled, Evidence, StageError, TensorFunction
 
 
 class Eager(OnDevice):
-    capabilities = frozenset({"grad", "mutation", "views", "dispatch", "eager", "dynamic"})
+    capabilities = frozenset({"grad", "mutation", "views", "dispatch", "eager", "dynamic", "autocast"})
     compiles = False
 
     def compile(self, fn: TensorFunction, inputs: Sequence[torch.Tensor]) -> Compiled:

@@ -3,11 +3,16 @@
 import importlib
 import importlib.util
 import pkgutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import entry_points
+from operator import attrgetter
 from types import ModuleType
 
+import torch
+
+from opwright.core.aliases import CANONICAL
 from opwright.core.errors import UsageError
 from opwright.core.loading import load_module
 from opwright.core.names import OP_DB, RECORDING_SUFFIX
@@ -64,3 +69,12 @@ def load(sources: Sequence[str] = ()) -> dict[str, OpInfo]:
     if not sources:
         return by_name([*importlib.import_module(f"{__name__}.builtin").OPS, *installed()])
     return by_name(op for source in sources for op in _from_source(source))
+
+
+def aliases(ops: Mapping[str, OpInfo]) -> dict[str, OpInfo]:
+    """The built-in operators under their other names. Each calls the function that has that name."""
+    return {
+        alias: replace(ops[name], fn=attrgetter(alias)(torch), name=alias, aliases=())
+        for alias, name in CANONICAL.items()
+        if name in ops and alias not in ops
+    }

@@ -16,6 +16,7 @@ from opwright.core.verdict import Verdict
 from opwright.inputs.choices import Scope
 from opwright.inputs.cover import Cross
 from opwright.inputs.recipe import Recipe, Ways, replay
+from opwright.inputs.variations import Variation
 from opwright.subjects.cases import CasePlanner, Params
 from opwright.subjects.graphs import SubjectSeries
 from opwright.subjects.subject import Subject
@@ -35,6 +36,9 @@ class Check:
     #: Roles to cross fully: `first` before each option has had a case of its own, and `crosses` after.
     first: Sequence[Cross] = ()
     crosses: Sequence[Cross] = ()
+    #: The kinds of further cases that are made from the planned ones, and the most of those at each depth.
+    varied: Sequence[Variation] = ()
+    varied_budget: tuple[int, int, int] = (0, 0, 0)
     needs: tuple[Capability, ...] = ()
     #: On a backend that compiles: the most programs at each depth.
     programs: tuple[int, int, int] = (3, 12, 48)

@@ -16,6 +16,7 @@ from opwright.inputs.choices import Scope
 from opwright.inputs.dtypes import COMPLEX, FLOATS
 from opwright.inputs.layouts import conform, lay_out, layouts_for
 from opwright.inputs.recipe import Recipe
+from opwright.inputs.variations import Variation
 
 #: `dual` is forward mode by dual tensors, which every autograd.Function can support. Only `forward` nests.
 Mode = Literal["reverse", "dual", "forward"]
@@ -27,14 +28,19 @@ _DENSE = ("contiguous", "transposed", "stepped", "offset", "sliced", "permuted",
 #: PyTorch's nested forward mode hits an internal assert on any view of a conjugate view.
 NESTABLE = _DENSE[:-1]
 FORWARD_SCOPE = replace(REVERSE_SCOPE, layouts=_DENSE, max_size=300)
+DERIVATIVE_VARIATIONS: tuple[Variation, ...] = ("coinciding", "permuted", "points", "far", "dtypes")
 _PROJECTIONS = {"hermitian": "({0} + {0}.mH) / 2", "lower": "{0}.tril()", "upper": "{0}.triu()"}
 
 
-def differentiable_inputs(recipe: Recipe) -> list[str]:
+def differentiable_inputs(recipe: Recipe, *, with_scaled: bool = False) -> list[str]:
+    """`with_scaled` adds those whose gradient departs from the derivative by design, which only `grad` can judge."""
     return [
         spec.name
         for spec in recipe.tensors
-        if spec.grad and is_inexact(spec.dtype) and not spec.is_index_or_mask and spec.name not in recipe.mutated
+        if (spec.grad or (with_scaled and spec.gradient_scale))
+        and is_inexact(spec.dtype)
+        and not spec.is_index_or_mask
+        and spec.name not in recipe.mutated
     ]
 
 
@@ -58,7 +64,7 @@ class Differentiable:
     mode: Mode = "reverse"
 
     @staticmethod
-    def of(trial: Trial, program: Program | None = None) -> "Differentiable":
+    def of(trial: Trial, program: Program | None = None, *, with_scaled: bool = False) -> "Differentiable":
         """The case's call, kept within each input's structure and mapped to outputs that are unique."""
         if trial.judge.random:
             raise EarlyVerdict(NOT_APPLICABLE)
@@ -81,7 +87,7 @@ class Differentiable:
             program,
             values,
             tuple(spec.layout for spec in specs),
-            tuple(differentiable_inputs(trial.recipe)),
+            tuple(differentiable_inputs(trial.recipe, with_scaled=with_scaled)),
             labels,
         )
 

@@ -81,6 +81,7 @@ class DerivativeJudge:
             arithmetic=trial.backend.arithmetic,
             judging_eager=trial.baseline.is_under_test,
             derivative=True,
+            passes_through=trial.recipe.narrower_dtype,
         )
 
     @cached_property
@@ -117,11 +118,22 @@ class DerivativeJudge:
         candidates: list[Callable[[Arrays], Arrays]] = [partial(_evaluate, lower)]
         if trial.op.numpy and not lower.program.wrappers:
             candidates.append(trial.oracle.evaluate)
-        for evaluate in candidates:
+        for evaluate in map(self._by_definition, candidates):
             centre = _attempt(evaluate, None, point)
             if centre is not None:
                 return Differences(partial(_attempt, evaluate, centre), point, centre, trial.sample.rng("differences"))
         return None
+
+    def _by_definition(self, evaluate: Callable[[Arrays], Arrays]) -> Callable[[Arrays], Arrays]:
+        """Where an option scales a gradient by design, each step away from the point is scaled alike."""
+        specs, values = self.trial.recipe.tensors, self.trial.sample.values
+        scales = {k: to_array(spec.gradient_scale(values)) for k, spec in enumerate(specs) if spec.gradient_scale}
+
+        def scaled(arrays: Arrays) -> Arrays:
+            steps = enumerate(zip(arrays, self.point, strict=False))
+            return evaluate([at + (moved - at) * scales[k] if k in scales else moved for k, (moved, at) in steps])
+
+        return scaled if scales else evaluate
 
     def _by_differences(self, answers: Arrays, slack: float = 0.0) -> Verdict:
         lower, derivative = self.lower, self.derivative

@@ -10,7 +10,7 @@ import torch
 from opwright.checks._torch_errors import lacks_float64
 from opwright.core.cause import Cause
 from opwright.core.errors import DeclarationError, describe
-from opwright.core.verdict import EarlyVerdict, Verdict
+from opwright.core.verdict import NOT_APPLICABLE, EarlyVerdict, Verdict
 from opwright.execution.executor import Executor
 from opwright.execution.program import flatten
 from opwright.inputs.examples import EXAMPLE, is_as_given
@@ -36,6 +36,8 @@ def is_known_valid(recipe: Recipe) -> bool:
 
 def reference_failure(recipe: Recipe, error: Exception) -> Exception:
     """What to raise when the reference has raised `error`."""
+    if recipe.is_undeclared:
+        return EarlyVerdict(NOT_APPLICABLE)
     if not is_known_valid(recipe):
         return EarlyVerdict(Verdict("skipped", _REJECTED_VARIATION, describe(error)))
     hint = " If it is written for NumPy arrays, pass it as `numpy=`." if recipe.op.reference else ""

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 
 from opwright._torch import public_path
+from opwright.core.aliases import aliases_of
+from opwright.core.names import op_name
 from opwright.inputs.recipe import Recipe
 from opwright.inputs.spec import TensorSpec
 
@@ -33,23 +35,6 @@ _DIFFERENT_METHOD = {
     "normal",
     "detach",
 }
-
-_ALIASES = {
-    "abs": "absolute", "acos": "arccos", "acosh": "arccosh", "asin": "arcsin", "asinh": "arcsinh", "atan": "arctan",
-    "atan2": "arctan2", "atanh": "arctanh", "cat": "concat concatenate", "clamp": "clip",
-    "digamma": "special.psi special.digamma",
-    "div": "divide", "erf": "special.erf", "erfc": "special.erfc", "erfinv": "special.erfinv", "exp2": "special.exp2",
-    "expm1": "special.expm1", "ge": "greater_equal", "gt": "greater", "i0": "special.i0", "igamma": "special.gammainc",
-    "igammac": "special.gammaincc", "le": "less_equal", "lgamma": "special.gammaln", "linalg.det": "det",
-    "linalg.slogdet": "slogdet",
-    "linalg.inv": "inverse", "linalg.matrix_exp": "matrix_exp", "linalg.matrix_power": "matrix_power",
-    "log1p": "special.log1p", "logit": "special.logit", "logsumexp": "special.logsumexp", "lt": "less",
-    "matmul": "linalg.matmul", "movedim": "moveaxis", "mul": "multiply", "ne": "not_equal", "neg": "negative",
-    "outer": "ger", "sigmoid": "special.expit", "sinc": "special.sinc", "sub": "subtract",
-    "transpose": "swapdims swapaxes",
-    "trunc": "fix", "vstack": "row_stack", "xlogy": "special.xlogy", "nn.functional.relu": "relu",
-    "nn.functional.softmax": "softmax special.softmax", "nn.functional.log_softmax": "log_softmax special.log_softmax",
-}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -79,7 +64,7 @@ def spellings(recipe: Recipe) -> dict[str, Spelling]:
         f"alias{i + 1}": Spelling(_function("alias"), names={"alias": alias}) for i, alias in enumerate(op.aliases)
     }
     path = (public_path(op.fn) or "").removeprefix("torch.")
-    found |= {alias: Spelling(_function(f"torch.{alias}")) for alias in _ALIASES.get(path, "").split()}
+    found |= {alias: Spelling(_function(f"torch.{alias}")) for alias in aliases_of(op_name(path))}
     if not call.args or not isinstance(call.args[0], TensorSpec):
         return found
     writable = call.args[0].layout != "expanded" and sum(leaf is call.args[0] for leaf in call.leaves()) == 1

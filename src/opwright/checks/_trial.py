@@ -17,6 +17,7 @@ from opwright.execution.program_builder import ProgramBuilder
 from opwright.inputs.sample import Sample
 from opwright.judge.base import Judge
 from opwright.judge.bound import close
+from opwright.judge.nan import KeepsNan
 from opwright.judge.oracle import Arrays, Oracle
 
 _PLAIN_CALL_FAILS = Cause("plain_call_fails", "the plain call does not run")
@@ -37,7 +38,8 @@ class Trial:
 
     @cached_property
     def judge(self) -> Judge:
-        return (self.op.judge or close).for_case(self.recipe.drawn)
+        declared = (self.op.judge or close).for_case(self.recipe.drawn)
+        return KeepsNan(declared) if self.recipe.edge == "nan" else declared
 
     @cached_property
     def program(self) -> Program:
@@ -93,4 +95,5 @@ def _oracle_of(trial: Trial) -> Oracle:
         arithmetic=trial.backend.arithmetic,
         independent=independent,
         judging_eager=baseline.is_under_test,
+        passes_through=recipe.narrower_dtype,
     )

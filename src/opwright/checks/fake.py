@@ -101,4 +101,12 @@ def run(trial: Trial) -> Verdict:
 
 
 SPEC = CheckSpec("fake", order=120, cost=10, traces=True)
-CHECK = Check(SPEC, run, budget=(4, 30, 600), scope=Scope(values=("normal",), max_size=1100), needs=("eager",))
+CHECK = Check(
+    SPEC,
+    run,
+    budget=(4, 30, 600),
+    scope=Scope(values=("normal",), max_size=1100),
+    varied=("mixed", "permuted"),
+    varied_budget=(1, 8, 150),
+    needs=("eager",),
+)

@@ -1,7 +1,7 @@
 """`forward_grad`: forward-mode derivatives are right."""
 
 from opwright.checks._check import Check
-from opwright.checks._derivatives import FORWARD_SCOPE, Differentiable, if_differentiable
+from opwright.checks._derivatives import DERIVATIVE_VARIATIONS, FORWARD_SCOPE, Differentiable, if_differentiable
 from opwright.checks._judge_derivative import check_derivative
 from opwright.checks._trial import Trial
 from opwright.core.check_spec import CheckSpec
@@ -20,5 +20,7 @@ CHECK = Check(
     scope=FORWARD_SCOPE,
     ways=if_differentiable,
     crosses=(("dtype", "values"),),
+    varied=DERIVATIVE_VARIATIONS,
+    varied_budget=(1, 14, 300),
     needs=("grad", "eager"),
 )

@@ -7,12 +7,13 @@ from opwright._torch import (
     schema_of,
 )
 from opwright.checks._check import Check
-from opwright.checks._derivatives import REVERSE_SCOPE, Differentiable, if_differentiable
+from opwright.checks._derivatives import DERIVATIVE_VARIATIONS, REVERSE_SCOPE, Differentiable, differentiable_inputs
 from opwright.checks._judge_derivative import check_derivative
 from opwright.checks._trial import Trial
 from opwright.core.cause import Cause
 from opwright.core.check_spec import CheckSpec
 from opwright.core.verdict import Mismatch, Verdict
+from opwright.inputs.recipe import Recipe
 
 
 def _unregistered_autograd(trial: Trial) -> Verdict | None:
@@ -28,8 +29,14 @@ def _unregistered_autograd(trial: Trial) -> Verdict | None:
     return Verdict("fail", cause, "use torch.library.register_autograd", Mismatch(probe, False, True))
 
 
+def ways(recipe: Recipe) -> list[str]:
+    return [""] if differentiable_inputs(recipe, with_scaled=True) else []
+
+
 def run(trial: Trial) -> Verdict:
-    return _unregistered_autograd(trial) or check_derivative(lambda: Differentiable.of(trial).derivative("reverse"))
+    return _unregistered_autograd(trial) or check_derivative(
+        lambda: Differentiable.of(trial, with_scaled=True).derivative("reverse")
+    )
 
 
 SPEC = CheckSpec("grad", order=50, cost=5, uses_transforms=True, item_per_dtype=True)
@@ -38,8 +45,10 @@ CHECK = Check(
     run,
     budget=(9, 100, 2000),
     scope=REVERSE_SCOPE,
-    ways=if_differentiable,
+    ways=ways,
     crosses=(("dtype", "edge"), ("dtype", "values")),
+    varied=(*DERIVATIVE_VARIATIONS, "skewed", "mixed"),
+    varied_budget=(3, 36, 600),
     needs=("grad",),
     programs=(4, 24, 96),
 )

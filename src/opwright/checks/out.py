@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 
-from opwright._torch import registered_op, shares_memory, whole_storage
+from opwright._torch import out_overload, registered_op, shares_memory, whole_storage
 from opwright.checks._agreement import agree
 from opwright.checks._check import ORDINARY, Check
+from opwright.checks._torch_errors import fits_no_schema
 from opwright.checks._trial import Trial
 from opwright.core.backend import Backend
 from opwright.core.cause import Cause
@@ -29,8 +30,10 @@ _NEEDLESS_WARNING = Cause("needless_resize_warning", "it warns of resizing a val
 
 
 def ways(recipe: Recipe) -> Sequence[str]:
+    if not registered_op(recipe.op.fn):
+        return _WAYS
     # An overload's out= form is another overload.
-    return () if registered_op(recipe.op.fn) else _WAYS
+    return _WAYS if out_overload(recipe.op.fn) else ()
 
 
 def _buffer(like: torch.Tensor, way: str) -> torch.Tensor:
@@ -45,13 +48,30 @@ def _buffer(like: torch.Tensor, way: str) -> torch.Tensor:
     return lay_out(torch.full(shape, poison(dtype), dtype=dtype), layout)
 
 
+def _call(trial: Trial, names: Sequence[str], single: bool) -> str:
+    if (overload := out_overload(trial.op.fn)) is None:
+        return trial.programs.expression("out=" + (names[0] if single else tuple_of(names)))
+    path, parameters = overload
+    if trial.executor.impl is not None:
+        raise EarlyVerdict(NOT_APPLICABLE)
+    # One parameter may take a list of buffers.
+    buffers = names if len(parameters) == len(names) and (single or len(names) > 1) else [f"[{', '.join(names)}]"]
+    arguments = [each for each in trial.programs.arguments if not _is_buffers_option(trial, each)]
+    return f"{path}({', '.join([*arguments, *map('='.join, zip(parameters, buffers, strict=False))])})"
+
+
+def _is_buffers_option(trial: Trial, argument: str) -> bool:
+    """A factory takes its dtype from the buffer."""
+    return argument.startswith("dtype=") and not trial.recipe.tensors
+
+
 def _program(trial: Trial, names: Sequence[str]) -> Program:
     """Returns the buffers, the mutated inputs, what the call returned, and whether it warned of resizing."""
     single = isinstance(trial.baseline.result, torch.Tensor)
     body = [
         "with warnings.catch_warnings(record=True) as caught:",
         "    warnings.simplefilter('always')",
-        f"    result = {trial.programs.expression('out=' + (names[0] if single else tuple_of(names)))}",
+        f"    result = {_call(trial, names, single)}",
         "warned = torch.tensor(any('resize' in str(each.message) for each in caught))",
         f"return {tuple_of([*names, *trial.recipe.mutated, 'result' if single else 'result[0]', 'warned'])}",
     ]
@@ -121,7 +141,7 @@ def run(trial: Trial) -> Verdict:
     try:
         trial.baseline.run(program, [*trial.sample.fresh(), *(_buffer(like, "contiguous") for like in likes)])
     except Exception as error:
-        if isinstance(error, TypeError) or not trial.baseline.is_under_test:
+        if isinstance(error, TypeError) or fits_no_schema(error) or not trial.baseline.is_under_test:
             return NOT_APPLICABLE
     if way == "unsafe_dtype" and not trial.baseline.is_under_test and _eager_accepts(trial, program, likes):
         return NOT_APPLICABLE

@@ -5,7 +5,14 @@ from dataclasses import replace
 import torch
 
 from opwright.checks._check import Check
-from opwright.checks._derivatives import FORWARD_SCOPE, NESTABLE, Differentiable, Mode, differentiable_inputs
+from opwright.checks._derivatives import (
+    DERIVATIVE_VARIATIONS,
+    FORWARD_SCOPE,
+    NESTABLE,
+    Differentiable,
+    Mode,
+    differentiable_inputs,
+)
 from opwright.checks._judge_derivative import check_derivative
 from opwright.checks._trial import Trial
 from opwright.core.check_spec import CheckSpec
@@ -42,5 +49,7 @@ CHECK = Check(
     ways=ways,
     first=(("via", "float32", "values"),),
     crosses=(("via", "dtype", "values"),),
+    varied=DERIVATIVE_VARIATIONS,
+    varied_budget=(0, 10, 300),
     needs=("grad", "eager"),
 )

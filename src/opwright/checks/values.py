@@ -93,5 +93,7 @@ CHECK = Check(
         ("dtype", "values", "ragged"),
         ("float32", "values", "length"),
     ),
+    varied=("mixed", "scalars", "nan", "specials", "equal", "multiples", "skewed", "coinciding", "defaults", "dtypes"),
+    varied_budget=(14, 160, 2000),
     programs=(16, 96, 400),
 )

@@ -147,5 +147,7 @@ CHECK = Check(
     budget=(4, 24, 500),
     scope=Scope(values=ORDINARY, layouts=("contiguous",), max_size=300),
     ways=ways,
+    varied=("dtypes", "coinciding"),
+    varied_budget=(0, 6, 150),
     needs=("eager",),
 )

@@ -69,6 +69,10 @@ def run(
     case: options.CaseId = None,
     depth: options.DepthName = "standard",
     seed: options.Seed = 0,
+    explore: Annotated[
+        int,
+        typer.Option(min=0, max=100_000, metavar="N", help="Also draw N cases of each operator and check by the seed."),
+    ] = 0,
     jobs: options.Jobs = None,
     devices: options.Devices = None,
     timeout: options.Timeout = None,
@@ -102,7 +106,9 @@ def run(
     dtypes = options.words(dtype, dtype_name, "--dtype")
     config = RunConfig(
         setup,
-        Selection(options.queries(ops), checks, dtypes, depth_name(depth), case, shard=part),
+        Selection(
+            options.queries(ops), checks, dtypes, depth_name(depth), case, shard=part, widens=True, explore=explore
+        ),
         options.limits(jobs, timeout, memory, indices),
         options.policy(expect, update_expectations, allow_fallback, strict, part),
         not no_shrink,

@@ -11,7 +11,7 @@ from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeElapsed
 from rich.progress import Progress as Bar
 from rich.text import Text
 
-from opwright.core.timing import STEPS
+from opwright.core.timing import FOUND, STEPS
 from opwright.report.terminal import plain, printable
 from opwright.runner.context import Progress
 
@@ -73,8 +73,17 @@ class _Steps(logging.Handler):
             print(words, file=sys.stderr, flush=True)
 
 
+class _Found(logging.Handler):
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        self._console = console
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._console.print(plain(record.getMessage(), "red"), soft_wrap=True)
+
+
 @contextmanager
-def showing_progress() -> Iterator[Progress]:
+def showing_progress(*, announces: bool = False) -> Iterator[Progress]:
     console = Console(stderr=True)
     # A live bar would be torn apart by the log's lines.
     live = sys.stderr.isatty() and not _log.isEnabledFor(logging.INFO)
@@ -106,4 +115,6 @@ def showing_progress() -> Iterator[Progress]:
 
         STEPS.setLevel(logging.INFO)
         STEPS.handlers, STEPS.propagate = [steps], False
+        FOUND.setLevel(logging.INFO)
+        FOUND.handlers, FOUND.propagate = [_Found(bar.console)] * announces, False
         yield update

@@ -18,7 +18,7 @@ def run_with_progress(
     """If it is stopped, what had finished is summarised."""
     try:
         with (
-            showing_progress() as progress,
+            showing_progress(announces=True) as progress,
             with_model(config) as complete,
             on_cluster(complete, scheduler, jobs) as placed,
         ):

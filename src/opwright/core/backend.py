@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 #: Takes tensors, and returns a tuple of tensors.
 TensorFunction = Callable[..., Any]
 
-Capability = Literal["grad", "mutation", "views", "dispatch", "eager", "dynamic", "recompile"]
+Capability = Literal["grad", "mutation", "views", "dispatch", "eager", "dynamic", "recompile", "autocast"]
 #: What a backend lacks without each capability, in the words of a skipped result.
 LACKING: dict[Capability, str] = {
     "grad": "has no gradients",
@@ -26,6 +26,7 @@ LACKING: dict[Capability, str] = {
     "eager": "does not run under eager PyTorch's transforms",
     "dynamic": "does not capture graphs with dynamic shapes",
     "recompile": "does not compile again by itself for other sizes",
+    "autocast": "does not follow torch.autocast",
 }
 #: Among the operators that fell back, this says that the backend compiled nothing.
 WHOLE_CALL = "the whole call, which torch.compile left to eager"
@@ -103,7 +104,7 @@ class Backend:
     #: `grad`: autograd works through what `compile` returns. `mutation`: writes to inputs reach the caller.
     #: `views`: outputs share memory as eager's do. `dispatch`: each ATen call goes through PyTorch's dispatcher.
     #: `eager`: out=, forward mode, double backward, vmap and fake tensors work. `dynamic`: `compile_dynamic` works.
-    #: `recompile`: `compile_reusable` works.
+    #: `recompile`: `compile_reusable` works. `autocast`: a `torch.autocast` block in a function takes effect.
     capabilities: frozenset[Capability] = frozenset()
     #: Compiling is costly, so cases are batched into one function, and each is run on many sets of values.
     compiles: bool = True

@@ -9,6 +9,8 @@ from opwright.core.errors import UsageError
 OMITTED = "omitted"
 #: The parameter that holds a check's own choice, such as the layout of `out=`. It has no effect on the data.
 VIA = "via"
+#: The parameter that changes a drawn call in a way that no one draw can, as by making two operands equal.
+EDGE = "edge"
 #: It numbers the second and later faults that were found in one case. It has no effect on the data either.
 FAULT = "fault"
 _DEFAULT_BY_SUFFIX = {"layout": "contiguous", "values": "normal", "dtype": "same"}

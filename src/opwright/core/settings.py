@@ -15,6 +15,8 @@ from opwright.core.shards import Shard
 #: The most cases in a chunk, on a backend that does not compile.
 EAGER_CHUNK = 250
 _WORKERS_FOR_EACH_DEVICE = 3
+#: A run shares so many budgets among its checks, unless each would get less than the second part of one.
+_SPARE_BUDGETS, _LEAST_SPARE = 28, 0.1
 
 
 def available_cores() -> int:
@@ -81,6 +83,15 @@ class Selection:
     #: For `fuzz`: the indices of the programs, and the forms of the culprits that they should not hold.
     programs: Sequence[int] = ()
     avoided: tuple[str, ...] = ()
+    #: The fewer operators and checks are selected, the more cases each gets beyond the default plan.
+    widens: bool = False
+    #: So many further cases of each operator and check are drawn by the seed.
+    explore: int = 0
+
+    def spare(self, count: int) -> float:
+        """How many times its budget each check may add, in a run of `count` pairs of an operator and a check."""
+        share = (_SPARE_BUDGETS if self.depth != "quick" else 2 if self.dtypes else 0) / max(count, 1)
+        return share if self.widens and share >= _LEAST_SPARE else 0.0
 
 
 @dataclass(frozen=True)

@@ -22,5 +22,9 @@ def timed(log: logging.Logger, message: str, *arguments: object) -> Iterator[Non
 STEPS = logging.getLogger("opwright.steps")
 
 
+#: The first failure of each group, as soon as it is found. The command prints its records.
+FOUND = logging.getLogger("opwright.found")
+
+
 def step(name: Literal["recording", "compiling", "judging"]) -> None:
     STEPS.info(name)

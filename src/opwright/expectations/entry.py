@@ -13,7 +13,7 @@ from opwright.core.case import Case
 from opwright.core.names import Depth
 from opwright.core.query import Query
 from opwright.core.result import Result, Status
-from opwright.core.settings import Description
+from opwright.core.settings import Chunk, Description
 
 #: Facts about the machine that an entry can depend on.
 MACHINE_FACTS = ("backend", "platform", "machine", "cpu_capability", "device", "compute_capability")
@@ -80,6 +80,8 @@ class Entry:
     #: The run that is sure to show the failure. Only that run can find the entry stale.
     depth: Depth = "standard"
     seed: int = 0
+    #: A case that shows the failure, for an entry that the default plan may not reach.
+    example: Chunk | None = None
     #: The file and line of each query.
     query_origins: tuple[str, ...] = ()
     _queries_by_op: dict[str, list[Query]] = field(default_factory=dict, init=False, repr=False)

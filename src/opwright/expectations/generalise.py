@@ -10,7 +10,7 @@ from opwright.core.case import Case
 from opwright.core.names import DTYPES, PROGRAM
 from opwright.core.query import Query, Term
 from opwright.core.result import FAILURES, WRONG, Result, Status
-from opwright.core.settings import Selection
+from opwright.core.settings import Chunk, Selection
 from opwright.expectations.entry import Entry
 from opwright.expectations.separation import separating_terms
 
@@ -23,11 +23,16 @@ class _Outcome(NamedTuple):
 
 
 def generalise(
-    results: Callable[[], Iterable[Result]], is_red: Callable[[Result], bool], selection: Selection, seed: int
+    results: Callable[[], Iterable[Result]],
+    is_red: Callable[[Result], bool],
+    selection: Selection,
+    seed: int,
+    *,
+    is_widened: bool = False,
 ) -> Iterator[Entry]:
     """There is an entry for each operator, status and cause, or one for each check where checks disagree.
 
-    Generated programs get one for each culprit instead.
+    Generated programs get one for each culprit instead. If the run went beyond the default plan, it `is_widened`.
     """
     groups: defaultdict[tuple[str, Status, str], list[_Outcome]] = defaultdict(list)
     culprits: dict[tuple[str, Status, str], str] = {}
@@ -64,7 +69,13 @@ def generalise(
                 untriaged=True,
                 depth=selection.depth,
                 seed=seed,
+                example=_example(op, own) if is_widened else None,
             )
+
+
+def _example(op: str, failed: Sequence[_Outcome]) -> Chunk | None:
+    shortest = failed[0]
+    return Chunk(op, shortest.check, (shortest.case,)) if spec_of(shortest.check).judges_answers else None
 
 
 def _outcome(result: Result) -> _Outcome:

@@ -9,6 +9,7 @@ import msgspec
 from packaging.version import Version
 
 from opwright.checks import CHECKS
+from opwright.core.aliases import CANONICAL
 from opwright.core.case import Case
 from opwright.core.names import PROGRAM
 from opwright.core.query import is_glob
@@ -41,7 +42,7 @@ class Expectations:
         #: Entries recorded somewhere else still apply, but are never stale.
         self._recorded_here = {entry for file in built_in if _recorded_here(file, found) for entry in file.entries}
         self._recorded_here.update(self.own if own and own.recorded_on.hold(found) else ())
-        self._by_op: dict[str, list[Entry]] = {}
+        self._by_op: dict[str, list[tuple[Entry, str]]] = {}
         #: The user's entries by each operator name or glob that they mention, with their places in the file.
         self._own_by_name: defaultdict[str, list[tuple[int, Entry]]] = defaultdict(list)
         for place, entry in enumerate(self.own):
@@ -51,23 +52,25 @@ class Expectations:
         self._used: set[Entry] = set()
         self._passed: set[Entry] = set()
 
-    def _for_op(self, op: str) -> list[Entry]:
+    def _for_op(self, op: str) -> list[tuple[Entry, str]]:
+        """Each entry, with the name that it knows the operator by. An alias has the bugs of what it stands for."""
         if op not in self._by_op:
             names = (op, op.rpartition(".")[0], *self._globs)
             own = dict(pair for name in names for pair in self._own_by_name.get(name, ()))
-            entries = [own[place] for place in sorted(own)] + (self._shipped if op in self._found.builtin else [])
-            self._by_op[op] = [entry for entry in entries if entry.names(op)]
+            entries = [(own[place], op) for place in sorted(own)]
+            entries += [(entry, CANONICAL.get(op, op)) for entry in self._shipped if op in self._found.builtin]
+            self._by_op[op] = [(entry, name) for entry, name in entries if entry.names(name)]
         return self._by_op[op]
 
     def skip_reason(self, op: str, check: str, case: str) -> str | None:
-        for entry in self._for_op(op):
-            if "skipped" in entry.statuses and entry.selects(op, check, Case.parse(case)["dtype"], case):
+        for entry, name in self._for_op(op):
+            if "skipped" in entry.statuses and entry.selects(name, check, Case.parse(case)["dtype"], case):
                 return entry.reason
         return None
 
     def apply(self, result: Result) -> Result:
         """The result, marked as expected if an entry covers it."""
-        entries = [e for e in self._for_op(result.op) if e.selects(result.op, result.check, result.dtype, result.case)]
+        entries = [e for e, name in self._for_op(result.op) if e.selects(name, result.check, result.dtype, result.case)]
         if result.status == "pass":
             self._passed.update(entries)
             return result
@@ -101,7 +104,7 @@ class Expectations:
 
     @property
     def known_culprits(self) -> tuple[str, ...]:
-        return tuple(entry.culprit for entry in self._for_op(PROGRAM) if entry.culprit)
+        return tuple(entry.culprit for entry, _ in self._for_op(PROGRAM) if entry.culprit)
 
     @property
     def untriaged(self) -> list[Entry]:

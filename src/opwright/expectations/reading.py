@@ -11,11 +11,13 @@ from typing import Any, TypeVar
 from packaging.specifiers import SpecifierSet
 
 from opwright.checks import SPECS, check_name
+from opwright.core.case import Case
 from opwright.core.errors import UsageError, unknown
 from opwright.core.limits import MOST_EXPECTATIONS, checked_seed
 from opwright.core.names import depth_name, dtype_name
 from opwright.core.query import Query
 from opwright.core.result import STATUSES, Status
+from opwright.core.settings import Chunk
 from opwright.expectations.entry import MACHINE_FACTS, Conditions, Entry
 from opwright.expectations.source import KeyPath, Source, load_toml
 
@@ -34,6 +36,7 @@ _ENTRY_KEYS = (
     "when",
     "depth",
     "seed",
+    "example",
 )
 _REASON_KEY = re.compile(r"""reason["']?[ \t]*=""")
 _T = TypeVar("_T")
@@ -198,6 +201,12 @@ def _reason(value: Any) -> str:
     return " ".join(value.split())
 
 
+def _example(table: _Table) -> Chunk:
+    table.only(("op", "check", "case"))
+    check = table.get("check", lambda word: check_name(_text(word), SPECS))
+    return Chunk(table.get("op", _text), check, (table.get("case", lambda case: Case.parse(_text(case))).id,))
+
+
 def _entry(table: _Table) -> Entry:
     table.only(_ENTRY_KEYS)
     return Entry(
@@ -215,4 +224,5 @@ def _entry(table: _Table) -> Entry:
         when=table.conditions("when"),
         depth=table.get("depth", lambda value: depth_name(_text(value)), "standard"),
         seed=table.get("seed", lambda value: checked_seed(_whole_number(value)), 0),
+        example=_example(table.inner("example")) if "example" in table.values else None,
     )

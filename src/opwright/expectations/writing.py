@@ -40,6 +40,9 @@ def _entry_text(entry: Entry) -> str:
         table["depth"] = entry.depth
     if entry.seed:
         table["seed"] = entry.seed
+    if example := entry.example:
+        table["example"] = inline = tomlkit.inline_table()
+        inline.update(op=example.op, check=example.check, case=example.cases[0])
     table["reason"] = entry.reason
     if entry.untriaged:
         table["untriaged"] = True

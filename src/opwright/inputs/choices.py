@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, Protocol
 
 import torch
@@ -12,7 +13,7 @@ from opwright.core.case import OMITTED, default_label
 from opwright.core.errors import UsageError, unknown
 from opwright.core.names import Depth
 
-Role = Literal["dtype", "shape", "length", "values", "layout", "dim", "form", "via", "argument"]
+Role = Literal["dtype", "shape", "length", "values", "layout", "dim", "form", "via", "edge", "argument"]
 _RESERVED = re.compile(r"[^\w.+\-:@]")
 
 
@@ -42,6 +43,8 @@ class Axis(NamedTuple):
     parse: Callable[[str], Any] | None = None
     #: For axes whose keys are classes, such as "the largest allowed": spells the value for the id.
     spell: Callable[[Any], str] | None = None
+    #: Extreme numbers by label. A case may name one, but the declaration does not promise that it is valid.
+    extremes: Mapping[str, float] = MappingProxyType({})
 
     def label(self, key: str) -> str:
         return self.spell(self.options[key]) if self.spell else key
@@ -51,6 +54,10 @@ class Choice(NamedTuple):
     axis: Axis
     label: str
     value: Any
+
+    @property
+    def is_extreme(self) -> bool:
+        return self.label in self.axis.extremes and self.label not in self.axis.options
 
 
 class Chooser(Protocol):
@@ -86,6 +93,8 @@ class Replay:
         label = self.params.get(axis.name) or default_label(axis.name)
         if axis.spell is None and label in axis.options:
             return Choice(axis, label, axis.options[label])
+        if label in axis.extremes:
+            return Choice(axis, label, axis.extremes[label])
         if axis.parse is not None:
             try:
                 return Choice(axis, label, axis.parse(label))

@@ -265,6 +265,15 @@ def cover(
     yield from planner.pairs()
 
 
+def at_random(op: OpInfo, scope: Scope, ways: Ways | None, salt: str) -> Iterator[Recipe]:
+    """Distinct recipes with no aim but variety. It ends when new ones have become rare."""
+    planner, misses = _Planner(op, scope, ways, salt), 0
+    while misses < _PATIENCE:
+        recipe = planner.attempt({})
+        misses = 0 if recipe else misses + 1
+        yield from filter(None, [recipe])
+
+
 def with_other_values(recipe: Recipe, scope: Scope, ways: Ways | None) -> Iterator[Recipe]:
     """The same shapes, layouts and arguments with each kind of values: in every tensor, then in one at a time."""
     base = recipe.case.params

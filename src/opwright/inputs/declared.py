@@ -2,7 +2,7 @@
 
 import itertools
 
-from opwright.core.case import VIA
+from opwright.core.case import EDGE, VIA
 from opwright.core.opinfo import OpInfo
 from opwright.inputs.choices import Scope
 from opwright.inputs.cover import cover
@@ -15,4 +15,4 @@ def declared_dtypes(op: OpInfo) -> set[str]:
 
 def parameter_names(op: OpInfo) -> set[str]:
     recipes = itertools.islice(cover(op, Scope(depth="quick")), 200)
-    return {VIA, *(name for recipe in recipes for name in recipe.choices)}
+    return {VIA, EDGE, *(name for recipe in recipes for name in recipe.choices)}

@@ -19,6 +19,7 @@ from opwright.inputs.choices import Axis, Choice, Chooser, Rejected, Role, Scope
 from opwright.inputs.domain import ANY, Domain
 from opwright.inputs.dtypes import FLOATS
 from opwright.inputs.layouts import Shape, layouts_for
+from opwright.inputs.scalars import EXTREME_OPTIONS, extreme_elements
 from opwright.inputs.shapes import LENGTHS, SHAPES, broadcast_partners, parse_shape, shape_label
 from opwright.inputs.spec import Structure, TensorSpec
 from opwright.inputs.values import kinds_for
@@ -55,12 +56,22 @@ class Draw:
 
     # Arguments
 
-    def choice(self, name: str, options: Sequence[Any] | Mapping[str, Any]) -> Any:
-        """One of `options`, which come plainest first. A mapping gives each a label of its own."""
+    @staticmethod
+    def _argument(name: str, options: Sequence[Any] | Mapping[str, Any]) -> Axis:
         if not name.isidentifier():
             raise DeclarationError(f"a draw's name must be a Python identifier, and {name!r} is not")
         pairs = options.items() if isinstance(options, Mapping) else ((value, value) for value in options)
-        return self._ask(Axis(name, {label_of(label): value for label, value in pairs}))
+        return Axis(name, {label_of(label): value for label, value in pairs})
+
+    def choice(self, name: str, options: Sequence[Any] | Mapping[str, Any]) -> Any:
+        """One of `options`, which come plainest first. A mapping gives each a label of its own."""
+        axis = self._argument(name, options)
+        has_floats = not isinstance(options, Mapping) and any(type(value) is float for value in options)
+        return self._ask(axis._replace(extremes=EXTREME_OPTIONS) if has_floats else axis)
+
+    def _element(self, name: str, options: Sequence[Any], dtype: torch.dtype, domain: Domain = ANY) -> Any:
+        """A number that stands in for an element of `dtype`, and so has the extreme values of one."""
+        return self._ask(self._argument(name, options)._replace(extremes=extreme_elements(dtype, domain)))
 
     def option(self, name: str, *values: Any) -> Any:
         """An optional argument: `OMIT`, or one of `values`."""
@@ -89,7 +100,7 @@ class Draw:
         dtype = self.dtype()
         values: list[Any] = [True, False] if dtype == torch.bool else [2, 0, 1]
         values += [-3] * dtype.is_signed + [0.5, -1.25] * is_inexact(dtype) + [1.5 - 2j] * dtype.is_complex
-        return self.choice(name, [OMIT] * optional + values)
+        return self._element(name, [OMIT] * optional + values, dtype)
 
     def dim(self, name: str, *, of: TensorSpec | int, nonempty: bool = False, also: Sequence[Any] = ()) -> Any:
         """A dimension of a tensor, or of a rank, counted from either end. `also` adds options such as None."""
@@ -235,7 +246,7 @@ class Draw:
             inside = [
                 n for n in numbers if second_domain.low <= n <= second_domain.high and (n or not second_domain.nonzero)
             ]
-            return x, self.choice(second, inside)
+            return x, self._element(second, inside, dtype, second_domain)
         y = self.tensor(second, self.broadcast(second, x.shape, grow=True), dtype=other, domain=second_domain)
         # A 0-d complex operand would promote a half one to 32-bit complex, which few operators take.
         self.require(

@@ -9,11 +9,12 @@ import torch
 
 from opwright._torch import written_arguments
 from opwright.core.call import OMIT, Call
-from opwright.core.case import VIA, Case, default_label
+from opwright.core.case import EDGE, OMITTED, VIA, Case, default_label
 from opwright.core.errors import DeclarationError, UsageError, describe, unknown
 from opwright.core.opinfo import OpInfo
 from opwright.inputs.choices import Axis, Choice, Chooser, Rejected, Replay, Scope
 from opwright.inputs.draw import Draw
+from opwright.inputs.edges import UNDECLARED, Changes, edges_of, kind_of
 from opwright.inputs.examples import draw_from_examples
 from opwright.inputs.spec import TensorSpec, literal_spec
 
@@ -40,6 +41,26 @@ class Recipe:
     @property
     def via(self) -> str:
         return self.choices[VIA].label if VIA in self.choices else ""
+
+    @property
+    def edge(self) -> str:
+        """The kind of its edge, if it has one."""
+        choice = self.choices.get(EDGE)
+        return kind_of(choice.label) if choice and choice.axis.role == "edge" and choice.value else ""
+
+    @property
+    def is_undeclared(self) -> bool:
+        """Whether it goes beyond the declaration, so that it is a case only if eager PyTorch accepts it."""
+        return self.edge in UNDECLARED or any(choice.is_extreme for choice in self.choices.values())
+
+    @property
+    def narrower_dtype(self) -> torch.dtype | None:
+        """Where an edge has mixed two dtypes, the one with fewer digits. The operator may compute in it."""
+        return next((spec.exact_in for spec in self.tensors if spec.exact_in), None)
+
+    def edges(self, kind: str) -> dict[str, Changes]:
+        is_pointwise = self.op.judge is not None and self.op.judge.for_case(self.drawn).pointwise
+        return edges_of(kind, self.tensors, is_pointwise=is_pointwise)
 
     @property
     def empty(self) -> bool:
@@ -110,6 +131,10 @@ def draw_recipe(op: OpInfo, chooser: Chooser, scope: Scope, ways: Ways | None = 
     if not isinstance(call, Call):
         raise DeclarationError(f"{op.name}: its inputs function must return call(...), not {type(call).__name__}")
     recipe = Recipe(op, *_name_tensors(call), draw._choices)
+    if isinstance(chooser, Replay) and EDGE in chooser.params and EDGE not in recipe.choices:
+        edges = {OMITTED: (), **recipe.edges(kind_of(chooser.params[EDGE]))}
+        changed = {spec.name: spec for spec in draw._ask(Axis(EDGE, edges, "edge"))}
+        recipe = recipe.with_call(recipe.bind([changed.get(spec.name, spec) for spec in recipe.tensors]))
     # PyTorch's own handling of lazy bits breaks on an operator that writes to such a tensor and returns another.
     if any(spec.layout in ("expanded", "neg", "conj") and spec.name in recipe.mutated for spec in recipe.tensors):
         raise Rejected

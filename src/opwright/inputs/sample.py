@@ -60,6 +60,7 @@ def make_sample(recipe: Recipe, seed: int, given: Mapping[str, torch.Tensor] | N
     def make(spec: TensorSpec) -> torch.Tensor:
         if spec.name not in values:
             made = given[spec.name] if given and spec.name in given else generated(spec)
+            made = made.to(spec.exact_in) if spec.exact_in else made
             values[spec.name] = conform(_cast(made, spec.dtype), spec.layout)
         return values[spec.name]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -38,6 +38,11 @@ class TensorSpec:
     only_contiguous: bool = False
     #: Its values, where they are given and not generated.
     literal: torch.Tensor | None = None
+    #: A narrower dtype that holds each of its values exactly.
+    exact_in: torch.dtype | None = None
+    #: For an option that changes the gradient by design, where `grad` is False. It takes the call's tensors by name,
+    #: and gives the factors by which this tensor's gradient departs from the derivative.
+    gradient_scale: Callable[[Mapping[str, torch.Tensor]], torch.Tensor] | None = None
 
     @property
     def ndim(self) -> int:

@@ -106,6 +106,21 @@ _INTEGER_KINDS: _Kinds = {
     "wide": _wide_integers,
     "limits": _integer_limits,
 }
+
+
+def _specials(fill: _Fill, domain: Domain) -> np.ndarray:
+    if isinstance(fill.info, torch.iinfo):
+        limits = [int(fill.info.min), int(fill.info.max)] * (not domain.moderate)
+        return fill.among([0, 1, 2, *[-1] * bool(fill.info.min), *limits])
+    return fill.among([0.0, -0.0, 1.0, -1.0, 2.0, *[math.inf, -math.inf, math.nan] * (not domain.finite)])
+
+
+#: These are never drawn for one tensor. An edge sets them.
+_EDGE_KINDS: dict[str, Callable[[_Fill, Domain], np.ndarray]] = {
+    "specials": _specials,
+    "far": lambda fill, _: fill.normal() * 1000,
+    "many_nan": lambda fill, _: fill.sprinkle(np.array(math.nan), (0.6,)),
+}
 _SHARE_TRUE = {"normal": 0.5, "all": 1.0, "none": 0.0, "most": 0.9, "few": 0.1}
 _MODERATE = {"normal", "positive", "negative", "ties", "zeros"}
 # PyTorch does not define complex arithmetic on NaN and infinity, nor guard its intermediate results.
@@ -147,7 +162,7 @@ def generate(
     with np.errstate(all="ignore"):
         if not is_inexact(dtype):
             limits = torch.iinfo(dtype)
-            whole = domain.confine(_INTEGER_KINDS[kind](_Fill(rng, size, limits)))
+            whole = _confined(kind, _INTEGER_KINDS, _Fill(rng, size, limits), domain)
             return np.clip(whole, limits.min, min(limits.max, 2**63 - 1)).reshape(shape)
         fill = _Fill(rng, size, torch.finfo(dtype))
         values = _real_part(kind, fill, domain)
@@ -159,6 +174,10 @@ def generate(
         return values.reshape(shape)
 
 
+def _confined(kind: str, drawn_kinds: _Kinds, fill: _Fill, domain: Domain) -> np.ndarray:
+    return domain.confine(drawn_kinds[kind](fill) if kind in drawn_kinds else _EDGE_KINDS[kind](fill, domain))
+
+
 def _real_part(kind: str, fill: _Fill, domain: Domain) -> np.ndarray:
-    values = domain.confine(_FLOAT_KINDS[kind](fill))
+    values = _confined(kind, _FLOAT_KINDS, fill, domain)
     return np.clip(values, -fill.info.max, fill.info.max) if domain.finite else values

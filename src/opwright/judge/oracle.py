@@ -44,6 +44,8 @@ class Oracle:
     derivative: bool = False
     #: The operator may compute in the dtype of its narrowest input, whatever the dtype of its outputs.
     may_compute_narrow: bool = False
+    #: A dtype that intermediate results may be stored in, as under autocast.
+    passes_through: torch.dtype | None = None
     #: The right answer, where `evaluate` does not give it.
     known_truth: Arrays | None = None
     _movements: list[Arrays] = field(default_factory=list, init=False)
@@ -95,11 +97,12 @@ class Oracle:
     def _computing_dtypes(self) -> list[torch.dtype]:
         # A gradient has its input's dtype, but is computed in that of the outputs, which may be narrower.
         tensors = (*self.eager, *self.inputs.values()) if self.derivative or self.may_compute_narrow else self.eager
-        return [tensor.dtype for tensor in tensors if is_inexact(tensor.dtype)]
+        return [*(tensor.dtype for tensor in tensors if is_inexact(tensor.dtype)), *filter(None, [self.passes_through])]
 
     def coarsest(self, output: int) -> torch.dtype:
         """The narrowest dtype that an output's values pass through."""
         dtypes = [self.eager[output].dtype, *(self._computing_dtypes if self.derivative else ())]
+        dtypes += filter(None, [self.passes_through])
         return max(dtypes, key=lambda dtype: precision(dtype).stored)
 
     def stored_movement(self, output: int) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from opwright.checks._check import Check
-from opwright.core.case import VIA, Case, default_label
+from opwright.core.case import VIA, Case
 from opwright.core.errors import UsageError
 from opwright.core.reducer import Pass
 from opwright.inputs.choices import Choice, Rejected, Replay
@@ -135,6 +135,17 @@ class SamplePasses:
     def in_order(self) -> list[Pass[Sample]]:
         return [self.smaller_sizes, self.plainer_arguments, self.plainer_values]
 
+    def other_programs(self, sample: Sample) -> Iterator[Sample]:
+        """For a backend that compiles, where each step costs a compile: everything at once first, then the others."""
+        choices = sample.recipe.choices.values()
+        sized = {each.axis.name: parse_shape(each.label) for each in choices if each.axis.role in _SIZE_ROLES}
+        layouts = {each.axis.name: "contiguous" for each in choices if each.axis.role == "layout"}
+        for most in (1, 2):
+            capped = {name: shape_label(tuple(min(n, most) for n in shape)) for name, shape in sized.items()}
+            yield from self._with_labels(sample, {**capped, **layouts})
+        yield from self.smaller_sizes(sample)
+        yield from self.plainer_arguments(sample)
+
     def smaller_sizes(self, sample: Sample) -> Iterator[Sample]:
         return self._redrawn(sample, (each for each in sample.recipe.choices.values() if each.axis.role in _SIZE_ROLES))
 
@@ -157,17 +168,17 @@ class SamplePasses:
     def _redrawn(self, sample: Sample, choices: Iterable[Choice]) -> Iterator[Sample]:
         for choice in choices:
             for label in _simpler_labels(choice):
-                yield from self._with_label(sample, choice.axis.name, label)
+                yield from self._with_labels(sample, {choice.axis.name: label})
 
-    def _with_label(self, sample: Sample, name: str, label: str) -> Iterator[Sample]:
-        """The call with one draw changed: first with parts of the old values, and then with new ones."""
+    def _with_labels(self, sample: Sample, labels: Mapping[str, str]) -> Iterator[Sample]:
+        """The call with some draws changed: first with parts of the old values, and then with new ones."""
         old = sample.recipe
-        params: Mapping[str, str] = {**old.case.params, name: label}
+        params: Mapping[str, str] = {**old.case.params, **labels}
         try:
             scope = self.check.scope_for(Case(params))
             recipe = draw_recipe(old.op, Replay(params, lenient=True), scope, self.check.ways)
-            taken = recipe.choices[name].label if name in recipe.choices else default_label(name)
-            if taken != label or recipe.case[VIA] != old.case[VIA] or _size(recipe) > _size(old):
+            is_taken = recipe.case != old.case and all(recipe.case[name] == label for name, label in labels.items())
+            if not is_taken or recipe.case[VIA] != old.case[VIA] or _size(recipe) > _size(old):
                 return
             for focus in (self.focus(), None, ()):
                 yield make_sample(recipe, sample.seed, _carried(sample, recipe, focus))

@@ -9,6 +9,7 @@ from opwright.core.cause import SKIPPED_BY_EXPECTATION
 from opwright.core.result import FAILURES, Result
 from opwright.core.settings import History
 from opwright.core.store import read_results
+from opwright.core.timing import FOUND
 from opwright.runner.context import RunContext
 from opwright.runner.results_writer import RunFolder
 from opwright.runner.resume import StoredCases, histories
@@ -26,6 +27,7 @@ class ResultCollector:
         self._expectations, self._folder = context.expectations, folder
         self._wants_known_failures = not context.config.is_test_item
         self._untriaged = "it was not triaged" if context.config.triage else "--no-shrink was given"
+        self._announces = not (context.config.setup.pairs or context.config.setup.fuzzes)
         self.examples: dict[tuple[str, ...], Example] = {}
 
     def add(self, result: Result, history: Callable[[], History]) -> None:
@@ -34,6 +36,8 @@ class ResultCollector:
             # Triage replaces this, with a script or with a reason of its own.
             result = msgspec.structs.replace(result, no_repro=self._untriaged)
         self._folder.append(result)
+        if self._announces and result.status in FAILURES and not result.expected and result.group not in self.examples:
+            FOUND.info("found: %s, %s: %s", result.op, result.check, result.cause or result.status)
         self._consider(result, history)
 
     def _consider(self, result: Result, history: Callable[[], History]) -> None:

@@ -1,10 +1,11 @@
 """What the phases of a run share."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from opwright.core.settings import Description
-from opwright.expectations.matching import Expectations
+from opwright.expectations.matching import Expectations, shipped
 from opwright.expectations.reading import ExpectationFile
 from opwright.expectations.spelling import check_spelling
 from opwright.runner.config import RunConfig
@@ -29,12 +30,20 @@ class RunContext:
     runner: ChunkRunner
     progress: Progress = no_progress
 
+    @property
+    def spare(self) -> float:
+        """How many times its budget each check may add to the default plan."""
+        return self.config.selection.spare(len(self.found.ops) * len(self.config.checks))
+
 
 def prepare(
     config: RunConfig, pool: WorkerPool, own: ExpectationFile | None, progress: Progress = no_progress
 ) -> RunContext:
     """Have one worker load the set-up, so that a fault in it or in the expectations shows before any case runs."""
     worker = pool.workers[0]
+    if config.setup.backend == "cpu" and not (config.setup.impl or config.setup.pairs):
+        # This process has nothing else to do while the worker imports torch.
+        threading.Thread(target=shipped, daemon=True).start()
     found = worker.ask(Describe(config.selection))
     config = replace(config, limits=config.limits.on_accelerators(found.accelerators))
     pool.reduce_to(config.limits)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from opwright.core.errors import UsageError
 from opwright.core.result import DOUBTS, FAILURES, Result
 from opwright.core.settings import History, Selection
 from opwright.core.store import read_results
@@ -48,7 +49,9 @@ def is_stale(context: RunContext, entry: Entry) -> bool | None:
     expectations = context.expectations
     if not expectations.can_go_stale(entry):
         return None
-    _run_cases_of(context, entry)
+    _run_example_of(context, entry)
+    if not expectations.was_used(entry):
+        _run_cases_of(context, entry)
     return False if expectations.was_used(entry) else expectations.looks_stale(entry) or None
 
 
@@ -56,14 +59,28 @@ def _stale_entries(context: RunContext) -> list[Entry]:
     config, selection = context.config, context.config.selection
     candidates = [] if config.is_test_item else context.expectations.stale_candidates(selection)
     for entry in candidates:
+        _run_example_of(context, entry)
         # A shallower run, another seed or one shard may just have missed the failure.
-        if (entry.depth, entry.seed, 1) != (selection.depth, config.setup.seed, selection.shard.count):
+        is_same_run = (entry.depth, entry.seed, 1) == (selection.depth, config.setup.seed, selection.shard.count)
+        if not (is_same_run or context.expectations.was_used(entry)):
             _run_cases_of(context, entry)
     return list(filter(context.expectations.looks_stale, candidates))
 
 
+def _run_example_of(context: RunContext, entry: Entry) -> None:
+    if (example := entry.example) and example.op in context.found.ops:
+        # The case is gone if its declaration has changed.
+        with suppress(UsageError):
+            _run_again(context, entry, Selection(checks=(example.check,), case=example.cases[0]), (example.op,))
+
+
 def _run_cases_of(context: RunContext, entry: Entry) -> None:
-    """Apply the expectations to an entry's cases, at its own depth and seed. The results are not stored."""
+    selection = Selection(entry.queries, entry.checks, entry.dtypes, entry.depth)
+    _run_again(context, entry, selection, tuple(filter(entry.names, context.found.ops)))
+
+
+def _run_again(context: RunContext, entry: Entry, selection: Selection, ops: tuple[str, ...]) -> None:
+    """Apply the expectations to some of an entry's cases, at its own seed. The results are not stored."""
 
     def apply(result: Result, _: Callable[[], History]) -> None:
         context.expectations.apply(result)
@@ -71,10 +88,7 @@ def _run_cases_of(context: RunContext, entry: Entry) -> None:
             raise _StillFails
 
     setup = replace(context.config.setup, seed=entry.seed)
-    config = replace(
-        context.config, setup=setup, selection=Selection(entry.queries, entry.checks, entry.dtypes, entry.depth)
-    )
-    found = replace(context.found, ops=tuple(filter(entry.names, context.found.ops)))
+    config, found = replace(context.config, setup=setup, selection=selection), replace(context.found, ops=ops)
     with config.open_pool() as pool, suppress(_StillFails):
         run_cases(replace(context, config=config, pool=pool, found=found, progress=no_progress), apply)
 
@@ -88,6 +102,7 @@ def _update_file(context: RunContext, path: Path, folder: RunFolder, stale: list
         lambda result: result.status in red and not result.expected,
         config.selection,
         config.setup.seed,
+        is_widened=bool(context.spare or config.selection.explore),
     )
     updated = Expectations(context.found, update_file(path, stale, list(new)), config.setup)
     folder.amend(updated.apply)

@@ -123,6 +123,7 @@ def _run_info(config: RunConfig, found: Description, own: ExpectationFile | None
             "--import": " ".join(Path(source).name for source in setup.imports),
             "--backward": "given" * config.backward,
             "the fingerprint of your files": fingerprint([*own_files(setup), *filter(None, [config.model])]),
+            **({"--explore": str(selection.explore)} if selection.explore else {}),
             **_selected_pairs(setup),
             **({"the command": "fuzz"} if setup.fuzzes else {}),
         },

@@ -8,6 +8,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -23,12 +24,15 @@ from opwright.runner.estimate import WorkEstimate
 from opwright.runner.pool.pool import Job
 from opwright.runner.pool.worker import SETUP_SECONDS, Worker, WorkerLost
 from opwright.runner.resume import StoredCases
-from opwright.worker.messages import BlankResult, Plan
+from opwright.worker.messages import BlankResult, CompileTogether, Plan
 
 #: Takes each result, with a function that gives what its worker ran before it. It is called under a lock.
 ResultSink = Callable[[Result, Callable[[], History]], None]
 _log = logging.getLogger(__name__)
 _REMEMBERED_CHUNKS = 3
+#: On a backend that compiles: how many checks of operators are planned at once, the most cases of a chunk that shares
+#: its batches with others, and about the most of all that do.
+_MOST_UNITS_TOGETHER, _MOST_CASES_TO_SHARE, _MOST_CASES_TOGETHER = 24, 250, 1500
 
 
 #: Takes a failure, what its worker ran before it and that worker, and gives the failure with its culprit and script.
@@ -72,6 +76,10 @@ def run_cases(context: RunContext, sink: ResultSink, stored: StoredCases | None 
     if context.config.setup.pairs:
         by_op = itertools.groupby(units, key=lambda unit: unit[0])
         context.pool.work(partial(scheduler.run_isolated, op, [check for _, check in own]) for op, own in by_op)
+    elif context.found.compiles and context.runner.batch:
+        # Each worker should get several turns, so that they end together.
+        size = max(1, min(_MOST_UNITS_TOGETHER, len(units) // len(context.pool.workers) ** 2))
+        context.pool.work(partial(scheduler.plan_together, units[k : k + size]) for k in range(0, len(units), size))
     else:
         context.pool.work(partial(scheduler.plan, *unit) for unit in units)
     scheduler.retry_alone()
@@ -101,16 +109,44 @@ class _Scheduler:
 
     def plan(self, op: str, check: str, worker: Worker) -> Iterator[Job]:
         """A job that plans one check of one operator, and returns a job for each of its chunks."""
+        return (partial(self._run, chunk) for chunk in self._chunks(op, check, worker))
+
+    def plan_together(self, units: Sequence[tuple[str, str]], worker: Worker) -> Iterator[Job]:
+        """A job like `plan` for several checks and operators. Chunks that fill no batch alone share their batches."""
+        jobs: list[Job] = []
+        shared: list[Chunk] = []
+        for chunk in (chunk for unit in units for chunk in self._chunks(*unit, worker)):
+            spec = spec_of(chunk.check)
+            if spec.invalid_calls or spec.compiles or not 1 < len(chunk.cases) <= _MOST_CASES_TO_SHARE:
+                jobs.append(partial(self._run, chunk))
+                continue
+            shared.append(chunk)
+            if sum(len(each.cases) for each in shared) > _MOST_CASES_TOGETHER:
+                jobs.append(partial(self._run_together, shared))
+                shared = []
+        return iter([*jobs, *[partial(self._run_together, shared)] * bool(shared)])
+
+    def _run_together(self, chunks: Sequence[Chunk], worker: Worker) -> None:
+        chunks = [due for chunk in chunks if (due := self._due(chunk, worker)).cases]
+        runner = self._context.runner
+        if len(chunks) > 1:
+            # If this ends the worker, each chunk is compiled by itself, which finds the case to blame.
+            with suppress(WorkerLost):
+                worker.ask(CompileTogether(tuple(chunks), runner.judge_support), runner.timeout)
+        for chunk in chunks:
+            self._run(chunk, worker)
+
+    def _chunks(self, op: str, check: str, worker: Worker) -> list[Chunk]:
         selection = self._context.config.selection
         plan = self._planned_for_pair if self._context.config.setup.pairs else self._planned
-        planned = plan(Plan(op, check, selection), worker)
+        planned = plan(Plan(op, check, selection, self._context.spare), worker)
         chunks = [item for item in planned if isinstance(item, Chunk)]
         with self._lock:
             self._estimate.planned(check, sum(len(chunk.cases) for chunk in chunks))
             for skipped in (item for item in planned if isinstance(item, Result)):
                 if selection.shard.holds(*result_key(skipped)) and not self._stored.holds(op, check, skipped.case):
                     self._sink(skipped, tuple)
-        return (partial(self._run, chunk) for chunk in chunks)
+        return chunks
 
     def run_isolated(self, op: str, checks: Sequence[str], worker: Worker) -> None:
         """A job that runs all of one pair in a process of its own, so that nothing which it does can reach another."""
@@ -213,8 +249,11 @@ class _Scheduler:
         if is_conviction or (not result.axis and result.status in ("error", *FATAL)):
             self._stopped.add(result.op)
 
+    def _due(self, chunk: Chunk, worker: Worker) -> Chunk:
+        return self._without_stored(self._without_skipped(chunk, worker))
+
     def _run(self, chunk: Chunk, worker: Worker) -> None:
-        chunk = self._without_stored(self._without_skipped(chunk, worker))
+        chunk = self._due(chunk, worker)
         if not chunk.cases:
             return
         earlier = self._histories.get(worker, ()) if worker.running else ()

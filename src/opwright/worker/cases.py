@@ -6,7 +6,6 @@ import time
 import traceback
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -25,10 +24,9 @@ from opwright.core.result import FAILURES, WRONG, Result
 from opwright.core.verdict import NOT_APPLICABLE, PASS, EarlyVerdict, Verdict
 from opwright.execution.backend_executor import BackendExecutor
 from opwright.execution.device_health import has_device, is_out_of_memory, is_spoilt
-from opwright.execution.dry_run import DryRun
 from opwright.execution.executor import Executor, Tensors
 from opwright.execution.kernel_watch import KernelWatch
-from opwright.execution.process_state import Change, leak_verdict, undoing_changes
+from opwright.execution.process_state import Change, leak_verdict
 from opwright.execution.program import Program
 from opwright.inputs.recipe import Recipe
 from opwright.inputs.recorded import modules_of
@@ -38,8 +36,9 @@ from opwright.repro.details import details
 from opwright.repro.error_map import error_map
 from opwright.subjects.graphs import GraphSubject
 from opwright.subjects.subject import Subject
+from opwright.worker.batches import check_of, compile_in_batches, recipes_of
 from opwright.worker.context import WorkerContext
-from opwright.worker.messages import BlankResult, RunCases, RunOracle
+from opwright.worker.messages import BlankResult, RunCases
 
 _log = logging.getLogger(__name__)
 
@@ -52,6 +51,7 @@ class Attempt(NamedTuple):
     configuration: int = 0
     configurations: int = 1
     fell_back: tuple[str, ...] = ()
+    used_batch: bool = False
 
     def is_same_fault(self, failure: Result) -> bool:
         """For a part of a model, whose outputs and inputs have other names than the whole's."""
@@ -64,19 +64,19 @@ class Attempt(NamedTuple):
 
 def run_cases(context: WorkerContext, request: RunCases) -> Iterator[Result | None]:
     chunk = request.chunk
-    op, check = context.ops[chunk.op], load_check(chunk.check)
+    op, check = context.ops[chunk.op], check_of(chunk.check, request.judge_support)
     if context.setup.fuzzes:
         # Generating a program runs it in eager PyTorch, which may crash.
         context.heartbeat.enter(Phase.BATCH if request.batch else Phase.ORACLE)
-    recipes = [context.planned.get((op.name, check.name, case)) or check.recipe(op, case) for case in chunk.cases]
-    if request.judge_support and check.run_and_judge:
-        check = replace(check, run=check.run_and_judge)
-    if context.backend.compiles and (context.setup.fuzzes or not check.spec.for_subjects):
+    recipes = recipes_of(context, chunk)
+    is_compiled = request.batch and chunk in context.compiled_together
+    if context.backend.compiles and (context.setup.fuzzes or not check.spec.for_subjects) and not is_compiled:
+        context.compiled_together.clear()
         # The checks of generated programs follow each other, and the later ones reuse what the first compiled.
         if not context.setup.fuzzes or check.name == subject_checks(backward=False)[0]:
             context.compiler.clear()
         if request.batch and not check.spec.invalid_calls:
-            _compile_in_batches(context, check, recipes)
+            compile_in_batches(context, [(check, recipe) for recipe in recipes])
     for recipe in recipes:
         context.require_device()
         _log.debug("starting %s, %s, %s", op.name, check.name, recipe.case.id)
@@ -87,13 +87,6 @@ def run_cases(context: WorkerContext, request: RunCases) -> Iterator[Result | No
             "%s, %s, %s: %s in %.3f s", op.name, check.name, recipe.case.id, outcome, time.perf_counter() - started
         )
         yield result
-
-
-def run_oracle(context: WorkerContext, request: RunOracle) -> Iterator[None]:
-    check = load_check(request.check)
-    context.heartbeat.enter(Phase.ORACLE)
-    _try_dry_run(context, check, check.recipe(context.ops[request.op], request.case), _dry_run(context))
-    yield None
 
 
 def blank_result(context: WorkerContext, request: BlankResult) -> Iterator[Result]:
@@ -113,18 +106,29 @@ def attempt(
     sample: Sample,
     *,
     use_batches: bool = True,
+    trusts_batches: bool = False,
     before_run: Callable[[Sample, Program, Tensors], None] | None = None,
 ) -> Attempt:
     """Run a check on one sample, once for each configuration of any autotuned kernel, until one of them fails.
 
     Cases of `verify` that differ only in their values take one configuration each, so as to share them out.
+    A failure in a batch is run again alone, unless the caller `trusts_batches`.
     """
+
+    def once(configuration: int) -> Attempt:
+        outcome = _attempt_once(context, check, sample, configuration, use_batches, before_run)
+        is_doubtful = outcome.verdict.status in (*FAILURES, "unsupported") and not trusts_batches
+        if outcome.used_batch and (is_doubtful or context.is_spoilt):
+            _log.info("retrying the case alone, because it was a %s in its batch", outcome.verdict.status)
+            return _attempt_once(context, check, sample, configuration, False, before_run)
+        return outcome
+
     op, recipe = sample.recipe.op, sample.recipe
     takes_one = isinstance(op, Subject) and op.axis(recipe) not in (None, "sizes")
     first = zlib.crc32(recipe.case.id.encode()) if takes_one else 0
-    outcomes = [_attempt_once(context, check, sample, first, use_batches, before_run)]
+    outcomes = [once(first)]
     while not takes_one and outcomes[-1].verdict.status not in FAILURES and len(outcomes) < outcomes[-1].configurations:
-        outcomes.append(_attempt_once(context, check, sample, len(outcomes), use_batches, before_run))
+        outcomes.append(once(len(outcomes)))
     return next((each for each in reversed(outcomes) if each.verdict.status != "pass"), outcomes[0])
 
 
@@ -163,13 +167,12 @@ def _attempt_once(
     if verdict.status in FAILURES and verdict.sample is None and executor.latest:
         # A check stops at its first failure, so the latest run is the one to show.
         verdict = replace(verdict, sample=executor.latest[0], other_inputs=executor.latest[1])
-    if executor.used_batch and (verdict.status in (*FAILURES, "unsupported") or context.is_spoilt):
-        _log.info("retrying the case alone, because it was a %s in its batch", verdict.status)
-        return _attempt_once(context, check, sample, configuration, False, before_run)
     count = max((watch.configuration_count for watch in executor.watches), default=1)
     native = False if verdict.status == "fallback" else evidence.native
     verdict = _with_kernels(verdict, executor.watches)
-    return Attempt(verdict, native, executor.narrow_truth, configuration, count, tuple(evidence.fell_back))
+    return Attempt(
+        verdict, native, executor.narrow_truth, configuration, count, tuple(evidence.fell_back), executor.used_batch
+    )
 
 
 def _with_kernels(verdict: Verdict, watches: Sequence[KernelWatch]) -> Verdict:
@@ -278,27 +281,3 @@ def _result(
         else (),
         error_map=error_map(verdict.mismatch) if verdict.failed else None,
     )
-
-
-def _dry_run(context: WorkerContext) -> DryRun:
-    dry_run: DryRun = DryRun(context.backend, context.impl, lambda sample: Trial(sample, dry_run).baseline.function)
-    return dry_run
-
-
-def _try_dry_run(context: WorkerContext, check: Check, recipe: Recipe, dry_run: DryRun) -> None:
-    with suppress(Exception), undoing_changes():
-        check.run(Trial(make_sample(recipe, context.setup.seed), dry_run))
-
-
-def _compile_in_batches(context: WorkerContext, check: Check, recipes: Sequence[Recipe]) -> None:
-    context.heartbeat.enter(Phase.BATCH)
-    dry_run, seen = _dry_run(context), set()
-    for recipe in recipes:
-        # Cases that differ only in their values share their programs.
-        program = tuple((name, label) for name, label in recipe.case.params.items() if not name.endswith(".values"))
-        if program not in seen:
-            seen.add(program)
-            _try_dry_run(context, check, recipe, dry_run)
-    # A backend tends to refuse whole dtypes, and a failed batch is split into runs of neighbours.
-    context.compiler.build(sorted(dry_run.members.values(), key=lambda member: [str(t.dtype) for t in member.inputs]))
-    context.heartbeat.beat()

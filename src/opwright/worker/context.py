@@ -15,7 +15,7 @@ from opwright.core.errors import DeviceSpoilt, UsageError, describe
 from opwright.core.heartbeat import Heartbeat
 from opwright.core.loading import load_attribute, load_module, source_text, split_name
 from opwright.core.opinfo import OpInfo
-from opwright.core.settings import Setup
+from opwright.core.settings import Chunk, Setup
 from opwright.execution.batching import Compiler
 from opwright.execution.kernel_sources import importing_kernels, kernel_use
 from opwright.execution.kernel_watch import KernelUse
@@ -40,8 +40,12 @@ class WorkerContext:
     heartbeat: Heartbeat
     #: Sends a reply at once, from code that may crash before it could yield one.
     send: Callable[[Any], None]
+    #: Other names of built-in operators. No glob selects one, as it would repeat what it stands for.
+    aliases: frozenset[str] = frozenset()
     #: The last plan, by operator, check and case. The worker that made it usually runs it, and need not draw again.
     planned: dict[tuple[str, str, str], Recipe] = field(default_factory=dict)
+    #: The chunks whose programs the compiler holds in shared batches.
+    compiled_together: set[Chunk] = field(default_factory=set)
     #: An error has left the device unusable, or may have left its memory full.
     is_spoilt: bool = False
 
@@ -93,6 +97,8 @@ def load_context(
     else:
         ops = catalog.by_name(own_ops) if own_ops else catalog.load(setup.catalogs)
     installed = frozenset(() if own_ops or setup.catalogs or setup.pairs else (op.name for op in catalog.installed()))
+    aliases = {} if own_ops or setup.catalogs or setup.pairs or setup.fuzzes else catalog.aliases(ops)
+    ops = {**ops, **aliases} if aliases else ops
     if setup.impl:
         with undoing_changes(), importing_kernels(source_text(split_name(setup.impl)[0]), backend.device):
             impl = load_attribute(setup.impl, "--impl")
@@ -100,7 +106,7 @@ def load_context(
             raise UsageError(f"--impl: {setup.impl} is not a function")
     heartbeat = heartbeat or Heartbeat()
     compiler = Compiler(backend, heartbeat, allows_fallback=setup.fuzzes)
-    return WorkerContext(setup, backend, ops, impl, installed, state, compiler, heartbeat, send)
+    return WorkerContext(setup, backend, ops, impl, installed, state, compiler, heartbeat, send, frozenset(aliases))
 
 
 def _unpickle(objects: bytes) -> Any:

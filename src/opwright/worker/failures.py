@@ -10,12 +10,13 @@ import runpy
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from opwright._torch import move_with_layout
 from opwright.checks._check import Check, load_check
 from opwright.checks._trial import Trial
-from opwright.core.reducer import reductions
+from opwright.core.reducer import Pass, reductions
 from opwright.core.result import FATAL, PLAINLY_WRONG, Result
 from opwright.core.store import TENSORS_SUFFIX
 from opwright.core.verdict import Verdict
@@ -31,6 +32,7 @@ from opwright.repro.definitions import Inexpressible
 from opwright.repro.details import details
 from opwright.repro.script import ProgramRun, render_script
 from opwright.repro.shrink_passes import SamplePasses
+from opwright.worker.batches import compile_in_batches
 from opwright.worker.cases import attempt
 from opwright.worker.context import WorkerContext
 from opwright.worker.messages import Repro, RunScript, Shrink, ShrinkStep, WriteRepro
@@ -38,6 +40,8 @@ from opwright.worker.narrowing import edited, edits_in, narrow, part_sample, who
 
 _log = logging.getLogger(__name__)
 _SHORT = 8
+#: Each program comes with up to four sets of values.
+_CANDIDATES_IN_A_BATCH = 32
 
 
 def _step(sample: Sample, *, still_fails: bool) -> ShrinkStep:
@@ -70,6 +74,9 @@ def shrink(context: WorkerContext, request: Shrink) -> Iterator[ShrinkStep]:
             yield from itertools.chain(filter(None, [first]), steps)
             return
     start = _sample(context, check, failure, request.start)
+    # A candidate that raises would spoil its batch. The smallest one is run alone when its script is written.
+    in_batches = context.backend.compiles and context.setup.batch and failure.status == "fail"
+    in_batches &= not (check.spec.for_subjects or check.spec.compiles)
     focus = _worst_index(attempt(context, check, start).verdict) if failure.status == "fail" else ()
     least_error = min(PLAINLY_WRONG, (failure.nearness or 0) * 0.9)
 
@@ -81,13 +88,21 @@ def shrink(context: WorkerContext, request: Shrink) -> Iterator[ShrinkStep]:
         context.require_device()
         tried.add(step.digest)
         context.send(step)
-        outcome = attempt(context, check, sample)
+        outcome = attempt(context, check, sample, trusts_batches=in_batches)
         fails = outcome.fails_like(failure) and (outcome.verdict.nearness or 0) >= least_error
         if fails:
             focus = _worst_index(outcome.verdict)
         return fails
 
-    for smaller in reductions(start, SamplePasses(check, lambda: focus).in_order(), still_fails, request.seconds):
+    def batched(propose: Pass[Sample], sample: Sample) -> Iterator[Sample]:
+        proposals = iter(propose(sample))
+        while some := list(itertools.islice(proposals, _CANDIDATES_IN_A_BATCH)):
+            compile_in_batches(context, [(check, each) for each in some])
+            yield from some
+
+    simpler = SamplePasses(check, lambda: focus)
+    passes = [partial(batched, simpler.other_programs), simpler.plainer_values] if in_batches else simpler.in_order()
+    for smaller in reductions(start, passes, still_fails, request.seconds):
         _log.info("it still fails as %s", smaller.recipe.case.id)
         yield _step(smaller, still_fails=True)
 

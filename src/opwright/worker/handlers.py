@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from opwright.worker import cases, failures, messages, operators, planning
+from opwright.worker import batches, cases, failures, messages, operators, planning
 from opwright.worker.context import WorkerContext
 from opwright.worker.messages import Reply, Request
 
@@ -18,7 +18,8 @@ _HANDLERS: dict[type, Callable[[Any, Any], Iterable[Any]]] = {
     messages.RecordModel: operators.record_model,
     messages.Plan: planning.plan_chunks,
     messages.RunCases: cases.run_cases,
-    messages.RunOracle: cases.run_oracle,
+    messages.CompileTogether: batches.compile_together,
+    messages.RunOracle: batches.run_oracle,
     messages.BlankResult: cases.blank_result,
     messages.Shrink: failures.shrink,
     messages.WriteRepro: failures.write_repro,

@@ -94,6 +94,8 @@ class Plan(Request[Chunk | Result]):
     op: str
     check: str
     selection: Selection
+    #: How many times its budget the check may add, because little else is selected.
+    spare: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,14 @@ class RunCases(Request[Result | None]):
 
     chunk: Chunk
     batch: bool = False
+    judge_support: bool = False
+
+
+@dataclass(frozen=True)
+class CompileTogether(Request[None]):
+    """Compile the programs of several chunks in shared batches, which the requests to run them will then use."""
+
+    chunks: tuple[Chunk, ...]
     judge_support: bool = False
 
 

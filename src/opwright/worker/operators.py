@@ -24,8 +24,12 @@ from opwright.worker.dispatched import dispatched_by
 from opwright.worker.spelling import misspelt_terms
 
 
+def _selects(context: WorkerContext, query: Query, name: str) -> bool:
+    return query.op == name if name in context.aliases else query.matches_op(name)
+
+
 def _matching(context: WorkerContext, query: Query) -> list[OpInfo]:
-    return [context.ops[name] for name in context.ops if query.matches_op(name)]
+    return [context.ops[name] for name in context.ops if _selects(context, query, name)]
 
 
 def _validate(context: WorkerContext, query: Query) -> None:
@@ -41,9 +45,9 @@ def _validate(context: WorkerContext, query: Query) -> None:
 def _selected(context: WorkerContext, selection: Selection) -> list[str]:
     for query in selection.queries:
         _validate(context, query)
-    names = [name for name in context.ops if any(query.matches_op(name) for query in selection.queries)]
+    names = [name for name in context.ops if any(_selects(context, query, name) for query in selection.queries)]
     # Installing a package must not change what a run that names no operator covers.
-    names = names or [name for name in context.ops if name not in context.installed]
+    names = names or [name for name in context.ops if name not in context.installed | context.aliases]
     if len(names) != 1 and (context.impl is not None or selection.case is not None):
         flag = "--impl stands in for" if context.impl is not None else "--case belongs to"
         raise UsageError(f"{flag} exactly one operator, and {len(names)} are selected")
@@ -96,7 +100,7 @@ def take_inventory(context: WorkerContext, request: messages.TakeInventory) -> I
         # A broken declaration is reported when its cases are planned.
         with suppress(UsageError):
             selected[name] = _dtypes_in_order(context.ops[name])
-    unselected = [name for name in context.ops if name not in selected]
+    unselected = [name for name in context.ops if name not in selected and name not in context.aliases]
     has_aten = any(name.startswith("aten.") for name in selected)
     core = list(map(op_name, core_aten_overloads())) if has_aten else []
     yield Inventory(selected=selected, unselected=unselected, core_aten=core)

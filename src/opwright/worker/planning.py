@@ -1,94 +1,38 @@
-"""Which cases each check runs on an operator."""
+"""Selecting among the planned cases, and dividing them into chunks."""
 
 import itertools
 import logging
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
-
-import torch
 
 from opwright.checks._check import Check, load_check
 from opwright.core.backend import LACKING, Backend
 from opwright.core.case import Case
 from opwright.core.cause import Cause
-from opwright.core.errors import DeclarationError
-from opwright.core.names import DEPTHS, DTYPES, Depth, dtype_label
+from opwright.core.names import DTYPES, dtype_label
 from opwright.core.opinfo import OpInfo
 from opwright.core.result import Result
 from opwright.core.settings import EAGER_CHUNK, Chunk, Selection
 from opwright.core.timing import timed
 from opwright.fuzz.programs import Programs
 from opwright.inputs.choices import Rejected, Replay, Scope
-from opwright.inputs.cover import cover, with_other_values
-from opwright.inputs.declared import declared_dtypes
-from opwright.inputs.layouts import LAYOUTS
 from opwright.inputs.recipe import Recipe, draw_recipe
-from opwright.inputs.recorded import RecordedInputs
 from opwright.subjects.cases import CasePlanner
 from opwright.subjects.subject import Subject
 from opwright.worker.context import WorkerContext
 from opwright.worker.messages import Plan
+from opwright.worker.plans import beyond_plan, distinct, plan
 
 _log = logging.getLogger(__name__)
-_DEEP_ROUNDS = 3
 _LACKS_CAPABILITY = Cause("lacks_capability", "this backend {lack}")
 _NO_OTHER_SPELLINGS = Cause("no_other_spellings", "an --impl has no other spellings")
 
 
-def _distinct(recipes: Iterable[Recipe]) -> Iterator[Recipe]:
-    seen = set()
-    for recipe in recipes:
-        if recipe.case.id not in seen:
-            seen.add(recipe.case.id)
-            yield recipe
-
-
-def _programs(op: OpInfo, check: Check, scope: Scope, compiles: bool) -> Iterator[list[Recipe]]:
-    """Lists of recipes that differ only in their values, so that one compiled program serves each list."""
-    level = DEPTHS.index(scope.depth)
-    if isinstance(op.inputs, RecordedInputs) and check.ways is None:
-        # No budget may leave out a call that a model makes.
-        for alike in op.inputs.case_params():
-            with suppress(Rejected):
-                yield [draw_recipe(op, Replay(params), scope) for params in alike]
-        return
-    if compiles:
-        layouts = tuple(each for each in scope.layouts or LAYOUTS if each != "neg" or check.compiles_negative_views)
-        plain = replace(scope, values=("normal",), layouts=layouts)
-        programs = cover(op, plain, ways=check.ways, first=(("dtype", "ragged"),), crosses=(("dtype", "edge"),))
-        for recipe in itertools.islice(programs, check.programs[level]):
-            yield list(with_other_values(recipe, scope, check.ways))
-        return
-    rounds = range(_DEEP_ROUNDS if scope.depth == "deep" else 1)
-    recipes = itertools.chain.from_iterable(
-        cover(op, scope, ways=check.ways, first=check.first, crosses=check.crosses, salt=str(salt)) for salt in rounds
-    )
-    yield from ([recipe] for recipe in itertools.islice(_distinct(recipes), check.budget[level]))
-
-
-def plan(op: OpInfo, check: Check, depth: Depth, compiles: bool = False) -> Iterator[list[Recipe]]:
-    """Every case at a depth. Selections filter this, so a case has the same id however it is selected."""
-    scope = replace(check.scope, depth=depth)
-    if not check.spec.per_dtype:
-        yield from _programs(op, check, scope, compiles)
-        return
-    for name in DTYPES:
-        forced = replace(scope, forced_dtype=getattr(torch, name))
-        # One list for each dtype, because its probes are summed up together.
-        try:
-            probes = [recipe for recipes in _programs(op, check, forced, compiles) for recipe in recipes]
-        except DeclarationError:
-            if name in declared_dtypes(op):
-                raise
-            continue  # The declaration was not written for this dtype.
-        yield [recipe for recipe in probes if recipe.dtype == forced.forced_dtype and "dtype" in recipe.choices]
-
-
-def chunks(op: OpInfo, check: Check, selection: Selection, backend: Backend) -> Iterator[list[Recipe]]:
+def chunks(op: OpInfo, check: Check, request: Plan, backend: Backend, seed: int) -> Iterator[list[Recipe]]:
     """The selected recipes, in lists that one worker runs in order."""
+    selection, seen = request.selection, set[str]()
 
     def in_shard(recipes: list[Recipe]) -> bool:
         name = str(recipes[0].dtype) if check.spec.per_dtype else recipes[0].case.id
@@ -101,11 +45,19 @@ def chunks(op: OpInfo, check: Check, selection: Selection, backend: Backend) -> 
     dtypes = selection.dtypes if selection.case is None else (Case.parse(selection.case)["dtype"],)
 
     def wanted(recipe: Recipe) -> bool:
+        if recipe.case.id in seen:
+            return False
+        seen.add(recipe.case.id)
         in_dtypes = not dtypes or dtype_label(recipe.dtype) in dtypes
         return in_dtypes and (not queries or any(query.matches(op.name, recipe.case) for query in queries))
 
-    planned = plan(op, check, selection.depth, backend.compiles)
-    programs = filter(None, (list(filter(wanted, recipes)) for recipes in planned if recipes and in_shard(recipes)))
+    compiles = backend.compiles
+    planned = itertools.chain(
+        plan(op, check, selection.depth, compiles), beyond_plan(op, check, request, compiles, seed)
+    )
+    # Every shard sees every case, so that they agree on which one is a repeat.
+    selected = ((list(filter(wanted, recipes)), recipes) for recipes in planned)
+    programs = (kept for kept, recipes in selected if kept and in_shard(recipes))
     size = len(DTYPES) if check.spec.per_dtype else backend.batch_size if backend.compiles else EAGER_CHUNK
     while some := list(itertools.islice(programs, size)):
         yield list(itertools.chain.from_iterable(some))
@@ -126,7 +78,7 @@ def _subject_chunks(subject: Any, check: Check, selection: Selection, backend: B
             with suppress(Rejected):
                 recipes.append(draw_recipe(subject, Replay({"dtype": dtype, **params} if dtype else params), Scope()))
         if mine := [
-            each for each in _distinct(recipes) if selection.shard.holds(subject.name, check.name, each.case.id)
+            each for each in distinct(recipes) if selection.shard.holds(subject.name, check.name, each.case.id)
         ]:
             yield mine
 
@@ -154,8 +106,11 @@ def plan_chunks(context: WorkerContext, request: Plan) -> Iterator[Chunk | Resul
         return
     context.planned.clear()
     with timed(_log, "planning %s, %s", op.name, check.name):
-        planner = _subject_chunks if isinstance(op, Subject) else chunks
-        for recipes in planner(op, check, request.selection, context.backend):
+        if isinstance(op, Subject):
+            planned = _subject_chunks(op, check, request.selection, context.backend)
+        else:
+            planned = chunks(op, check, request, context.backend, context.setup.seed)
+        for recipes in planned:
             context.planned.update({(op.name, check.name, recipe.case.id): recipe for recipe in recipes})
             yield Chunk(op.name, check.name, tuple(recipe.case.id for recipe in recipes))
 

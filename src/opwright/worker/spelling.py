@@ -5,7 +5,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from opwright.core.case import VIA, default_label
+from opwright.core.case import EDGE, VIA, default_label
 from opwright.core.errors import unknown
 from opwright.core.opinfo import OpInfo
 from opwright.core.query import Query, Term
@@ -22,12 +22,12 @@ def misspelt_terms(query: Query, ops: Sequence[OpInfo]) -> Iterator[tuple[Term, 
         term: {word for word in term.patterns if word.isidentifier() and not term.name.endswith("dtype")}
         - {default_label(term.name)}
         for term in query.terms
-        if term.name != VIA
+        if term.name not in (VIA, EDGE)
     }
     offered: defaultdict[str, set[str]] = defaultdict(set)
     for recipe in (recipe for op in ops for recipe in itertools.islice(cover(op, Scope()), _RECIPES)):
         for name, choice in recipe.choices.items():
-            offered[name].update(choice.axis.options)
+            offered[name].update(choice.axis.options, choice.axis.extremes)
         words = {
             term: wanted for term, wanted in words.items() if term.name not in offered or wanted - offered[term.name]
         }

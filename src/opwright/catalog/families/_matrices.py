@@ -68,7 +68,7 @@ def dominant(a: torch.Tensor) -> torch.Tensor:
 def right_hand_side(draw: Draw, a: TensorSpec, left: Any = True) -> TensorSpec:
     """Matrices that the inverse of `a` multiplies from the left, or else from the right."""
     n, k = a.shape[-1], draw.extent("k", high=17)
-    batch = draw.choice("b", {"matrices": a.shape[:-2], "larger": (2, *a.shape[:-2])})
+    batch = draw.choice("b", {"matrices": a.shape[:-2], "larger": (2, *a.shape[:-2]), "matrix": ()})
     return draw.tensor("b", (*batch, k, n) if left is False else (*batch, n, k), domain=FINITE)
 
 

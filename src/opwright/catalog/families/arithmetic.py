@@ -67,7 +67,10 @@ def _div(x: Array, y: Any, rounding_mode: str | None = None) -> Array:
     return x // y if rounding_mode == "floor" else x / y
 
 
-@opinfo(torch.div, numpy=_div, judge=by_case(lambda drawn: pointwise if drawn.get("rounding_mode") else rounded))
+# Truncation takes the rounded quotient. Floor division is that of the exact one, as in Python.
+@opinfo(
+    torch.div, numpy=_div, judge=by_case(lambda drawn: pointwise if drawn.get("rounding_mode") == "trunc" else rounded)
+)
 def div(draw: Draw) -> Call:
     mode = draw.option("rounding_mode", None, *(("trunc", "floor") if draw.dtype(ALL) in REAL else ()))
     if mode:
@@ -201,7 +204,7 @@ def _of_one_dtype(
 
 OPS = [
     binary(torch.mul, np.multiply, judge=rounded),
-    OpInfo(torch.floor_divide, _whole_division, numpy=partial(_div, rounding_mode="floor"), judge=pointwise),
+    OpInfo(torch.floor_divide, _whole_division, numpy=partial(_div, rounding_mode="floor"), judge=rounded),
     OpInfo(torch.fmod, _whole_division, numpy=np.fmod, judge=rounded),
     OpInfo(torch.remainder, _whole_division, numpy=np.remainder, judge=rounded),
     binary(torch.gcd, np.gcd, INTEGERS, judge=exact, scalar=False),

@@ -1,6 +1,8 @@
 """Looking rows up in a table."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,7 @@ from opwright.judge.base import by_case
 from opwright.judge.bound import close
 from opwright.judge.exact import exact
 
-#: Options that change the gradient on purpose, or its layout. Finite differences cannot follow them.
+#: Options that change the gradient on purpose, or its layout.
 _BACKWARD_OPTIONS = ("scale_grad_by_freq", "sparse")
 
 
@@ -65,7 +67,20 @@ def _table(
         return draw.tensor("renormed", shape, domain=MODERATE), options
     options |= {name: draw.flag(name) for name in backward}
     plain = not any(options[name] for name in backward) and (skips_padding or options["padding_idx"] is OMIT)
-    return draw.tensor("weight", shape, domain=domain, grad=plain), options
+    table = draw.tensor("weight", shape, domain=domain, grad=plain)
+    if plain or options.get("sparse"):
+        return table, options
+    scale = partial(_row_scales, options.get("scale_grad_by_freq"), options["padding_idx"])
+    return replace(table, gradient_scale=scale), options
+
+
+def _row_scales(by_frequency: Any, padding_idx: Any, tensors: Mapping[str, torch.Tensor]) -> torch.Tensor:
+    """The padding row gets no gradient. By frequency, each other row's is divided by how often the call uses it."""
+    counts = tensors["index"].flatten().bincount(minlength=len(tensors["weight"])).double()
+    scales = 1 / counts.clamp(min=1) if by_frequency else torch.ones_like(counts)
+    if padding_idx is not OMIT:
+        scales[padding_idx] = 0
+    return scales[:, None]
 
 
 @opinfo(

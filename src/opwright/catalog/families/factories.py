@@ -47,7 +47,7 @@ def like_options(draw: Draw, x: TensorSpec, dtypes: DTypes) -> dict[str, Any]:
 
 def fill_value(draw: Draw, dtype: torch.dtype) -> Any:
     values = [2, 0, True, *[-3] * dtype.is_signed, *[0.1, -np.inf, np.nan] * dtype.is_floating_point]
-    return draw.choice("value", values + [1.5 - 2j] * dtype.is_complex)
+    return draw._element("value", values + [1.5 - 2j] * dtype.is_complex, dtype)
 
 
 def _like(draw: Draw, *, filled: bool = False) -> Call:

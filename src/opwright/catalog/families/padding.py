@@ -70,5 +70,5 @@ def pad(draw: Draw) -> Call:
         x = channels_to_pad(draw, count, ALL if mode == "circular" else NUMBERS)
         return call(x, pad_amounts(draw, x, count, mode), mode=mode)
     x = draw.tensor("x", dtypes=ALL, rank=(count, 6), max_size=4099, domain=EXTREME)
-    value = draw.option("value", 1, 0, *[-1.25, -math.inf, math.nan] * x.dtype.is_floating_point)
+    value = draw._element("value", [OMIT, 1, 0, *[-1.25, -math.inf, math.nan] * x.dtype.is_floating_point], x.dtype)
     return call(x, pad_amounts(draw, x, count, "constant"), mode=mode, value=value)

@@ -133,7 +133,7 @@ def _triangular_solve(
 ) -> tuple[Array, Array]:
     triangle = _triangle(a, upper, unitriangular)
     return _divided(triangle.swapaxes(-1, -2) if transpose else triangle, b, True), np.broadcast_to(
-        a, b.shape[:-1] + a.shape[-1:]
+        a, (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *a.shape[-2:])
     )
 
 

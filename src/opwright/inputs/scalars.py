@@ -1,0 +1,36 @@
+"""The extreme values of scalar arguments."""
+
+import math
+from collections.abc import Mapping
+from functools import cache
+
+import torch
+
+from opwright.inputs.choices import label_of
+from opwright.inputs.domain import Domain
+from opwright.inputs.dtypes import FLOATS, INTEGERS
+
+#: For an option that is a float, such as `eps` or `beta`.
+EXTREME_OPTIONS = {label_of(number): number for number in (1e12, 1e-12)}
+_LARGE = 2.0**40
+
+
+@cache
+def extreme_elements(dtype: torch.dtype, domain: Domain) -> Mapping[str, float]:
+    """For a number that stands in for an element, such as a fill value. `dtype` holds each of them exactly."""
+    numbers: list[float] = []
+    if dtype in INTEGERS:
+        whole = torch.iinfo(dtype)
+        # The first has more digits than a float of the same size keeps.
+        numbers = [whole.max // 8 + 4, whole.max, *[whole.min] * dtype.is_signed]
+    elif dtype in FLOATS:
+        info = torch.finfo(dtype)
+        large = min(_LARGE, 1 / info.smallest_normal)
+        numbers = [large, -1 / large, -0.0, info.max, *[math.inf, -math.inf, math.nan] * (not domain.finite)]
+    inside = (n for n in numbers if not (n < domain.low or n > domain.high or (domain.nonzero and n == 0)))
+    return {} if domain.moderate else {label_of(number): number for number in inside}
+
+
+def may_overflow(number: float) -> bool:
+    """Whether it suits only an operator that has no intermediate results."""
+    return isinstance(number, float) and not abs(number) <= _LARGE

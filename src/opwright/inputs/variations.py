@@ -1,0 +1,196 @@
+"""Further cases, made by changing the planned ones. They come after those, and have a budget of their own."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from opwright._torch import is_builtin
+from opwright.core.case import EDGE, OMITTED
+from opwright.core.names import dtype_label
+from opwright.inputs.choices import Choice, Rejected, Replay, Scope
+from opwright.inputs.edges import UNDECLARED
+from opwright.inputs.recipe import Recipe, Ways, draw_recipe
+from opwright.inputs.scalars import may_overflow
+from opwright.inputs.shapes import parse_shape, shape_label
+
+Variation = Literal[
+    "specials", "equal", "multiples", "far", "skewed", "nan", "mixed",
+    "points", "scalars", "defaults", "coinciding", "permuted", "dtypes",
+]  # fmt: skip
+#: These change only a case's data, so they cost a backend no compile.
+OF_DATA: tuple[Variation, ...] = ("specials", "equal", "multiples", "far", "skewed", "nan", "points")
+#: Every edge is tried in each of these.
+TRAINING_DTYPES = ("float32", "bfloat16", "float64", "float16", "int64")
+#: A variation's name, and the parameters that it sets.
+_Changes = Iterator[tuple[str, Mapping[str, str]]]
+#: A case that is varied has enough elements for its values to meet, and few enough to be cheap.
+_FEWEST, _MOST = 12, 1100
+_MOST_STARTS = 24
+
+
+def _of_role(recipe: Recipe, *roles: str) -> dict[str, Choice]:
+    return {name: choice for name, choice in recipe.choices.items() if choice.axis.role in roles}
+
+
+def _may_exceed_declaration(recipe: Recipe) -> bool:
+    """PyTorch's own operators reject what they cannot do. A user's kernel may take its declaration for granted."""
+    return is_builtin(recipe.op.fn) and recipe.op.numpy is not None
+
+
+def _points(recipe: Recipe) -> _Changes:
+    if names := [name for name, choice in _of_role(recipe, "values").items() if "points" in choice.axis.options]:
+        yield "points", dict.fromkeys(names, "points")
+
+
+def _scalars(recipe: Recipe) -> _Changes:
+    never_overflows = all(spec.domain.extreme or spec.is_index_or_mask for spec in recipe.tensors)
+    for name, choice in recipe.choices.items() if _may_exceed_declaration(recipe) else ():
+        for label, number in choice.axis.extremes.items():
+            if never_overflows or not may_overflow(number):
+                yield f"{name}={label}", {name: label}
+
+
+def _defaults(recipe: Recipe) -> _Changes:
+    arguments = _of_role(recipe, "argument", "dim")
+    if optional := [name for name, choice in arguments.items() if OMITTED in choice.axis.options]:
+        yield "defaults", dict.fromkeys(optional, OMITTED)
+
+
+def _coinciding(recipe: Recipe) -> _Changes:
+    """Where extents are equal, a dimension that is mistaken for another raises no error."""
+    ranks = {name: len(parse_shape(choice.label)) for name, choice in _of_role(recipe, "shape", "length").items()}
+    extents = {extent for spec in recipe.tensors for extent in spec.shape}
+    for extent in (3, 2) if len(extents) > 1 else ():
+        yield f"extents of {extent}", {name: shape_label((extent,) * rank) for name, rank in ranks.items()}
+
+
+def _permuted(recipe: Recipe) -> _Changes:
+    for spec in recipe.tensors:
+        if spec.ndim >= 4 and (choice := recipe.choices.get(name := f"{spec.name}.layout")):
+            for layout in (each for each in ("channels_last", "permuted") if each in choice.axis.options):
+                yield f"{name}={layout} at rank {spec.ndim}", {name: layout}
+
+
+_OF_PARAMETERS: dict[str, Callable[[Recipe], _Changes]] = {
+    "points": _points,
+    "scalars": _scalars,
+    "defaults": _defaults,
+    "coinciding": _coinciding,
+    "permuted": _permuted,
+}
+
+
+def _changes(kind: Variation, recipe: Recipe) -> _Changes:
+    if kind in _OF_PARAMETERS:
+        yield from _OF_PARAMETERS[kind](recipe)
+    elif EDGE not in recipe.choices and (kind not in UNDECLARED or _may_exceed_declaration(recipe)):
+        yield from ((label, {EDGE: label}) for label in recipe.edges(kind))
+
+
+def _largest(recipe: Recipe) -> int:
+    return max((spec.numel for spec in recipe.tensors), default=_FEWEST)
+
+
+def _options(recipe: Recipe) -> set[tuple[str, str]]:
+    """What sets one call apart from another, besides its sizes and its data."""
+    ranks = {(spec.name, f"rank {spec.ndim}") for spec in recipe.tensors}
+    return ranks | {(name, each.label) for name, each in _of_role(recipe, "argument", "form", "via").items()}
+
+
+def _edge_options(recipe: Recipe) -> set[tuple[str, str]]:
+    """The sizes and values at which kernels change their ways. An empty tensor shows nothing of the others."""
+    if recipe.empty:
+        return {("", f"empty at rank {recipe.tensors[0].ndim}"), *(("empty", name) for name in recipe.case.params)}
+    lengths = {(name, each.label.rpartition("x")[2]) for name, each in _of_role(recipe, "shape", "length").items()}
+    values = {(name, each.label) for name, each in _of_role(recipe, "values").items() if _largest(recipe) > 2}
+    return {(f"{name} {recipe.via}", label) for name, label in lengths | values}
+
+
+def round_robin(streams: Iterable[Iterable[Recipe]]) -> Iterator[Recipe]:
+    return filter(None, itertools.chain.from_iterable(itertools.zip_longest(*streams)))
+
+
+@dataclass
+class Varier:
+    """Varies the planned cases of one operator and check."""
+
+    planned: Sequence[Recipe]
+    scope: Scope
+    ways: Ways | None
+    _drawn: dict[tuple[tuple[str, str], ...], Recipe | None] = field(default_factory=dict)
+
+    def cases(self, kinds: Sequence[Variation]) -> Iterator[Recipe]:
+        """The kinds take turns, so that a budget can cut the list anywhere."""
+        seen = {recipe.case.id for recipe in self.planned}
+        starts = self._starts()
+        streams = (self._in_other_dtypes() if kind == "dtypes" else self._of_kind(kind, starts) for kind in kinds)
+        for recipe in round_robin(streams):
+            if recipe.case.id not in seen:
+                seen.add(recipe.case.id)
+                yield recipe
+
+    def of_data(self, recipe: Recipe, kinds: Sequence[Variation]) -> Iterator[Recipe]:
+        """The variations of one case that share its compiled program."""
+        if start := None if recipe.empty else self._redrawn(recipe, {}):
+            changes = (params for kind in kinds if kind in OF_DATA for _, params in _changes(kind, start))
+            yield from filter(None, (self._redrawn(start, params) for params in changes))
+
+    def _redrawn(self, recipe: Recipe, changes: Mapping[str, str]) -> Recipe | None:
+        """None if the declaration does not allow a dtype or an edge that is asked for."""
+        params = {**recipe.case.params, **changes}
+        if (key := tuple(params.items())) not in self._drawn:
+            scope = Scope(dtypes=self.scope.dtypes, layouts=self.scope.layouts)
+            try:
+                self._drawn[key] = draw_recipe(recipe.op, Replay(params, lenient=True), scope, self.ways)
+            except Rejected:
+                self._drawn[key] = None
+        drawn = self._drawn[key]
+        return drawn if drawn and all(drawn.case[n] == changes[n] for n in ("dtype", EDGE) if n in changes) else None
+
+    @property
+    def _dtypes(self) -> list[str]:
+        choice = self.planned[0].choices.get("dtype") if self.planned else None
+        offered = list(choice.axis.options) if choice else []
+        return [name for name in TRAINING_DTYPES if name in offered] or offered[:1]
+
+    def _starts(self) -> list[Recipe]:
+        """A few planned cases that hold every option between them, each with ordinary values in the plainest dtype."""
+        usable = [recipe for recipe in self.planned if not recipe.empty and _largest(recipe) <= _MOST]
+        covered: set[tuple[str, str]] = set()
+        starts: list[Recipe] = []
+        for recipe in sorted(usable, key=lambda recipe: _largest(recipe) < _FEWEST):
+            if len(starts) < _MOST_STARTS and (not starts or _options(recipe) - covered):
+                covered |= _options(recipe)
+                ordinary = dict.fromkeys(_of_role(recipe, "values"), "normal")
+                plainest = {"dtype": self._dtypes[0]} if self._dtypes else {}
+                starts += filter(None, [self._redrawn(recipe, ordinary | plainest)])
+        return starts
+
+    def _of_kind(self, kind: Variation, starts: Sequence[Recipe]) -> Iterator[Recipe]:
+        """First each variation in each dtype, and then each from every start."""
+        starts = [start for start in starts if next(_changes(kind, start), None)]
+        dtypes, seen = self._dtypes or [""], set[tuple[str, str]]()
+
+        def candidates() -> Iterator[tuple[Recipe, str, Mapping[str, str]]]:
+            for turn, (position, start) in itertools.product(range(len(dtypes)), enumerate(starts)):
+                dtype = dtypes[(position + turn) % len(dtypes)]
+                if typed := self._redrawn(start, {"dtype": dtype} if dtype else {}):
+                    yield from ((typed, label, params) for label, params in _changes(kind, typed))
+
+        for wants_new in (True, False):
+            for start, label, params in candidates():
+                key = label, dtype_label(start.dtype)
+                if not (wants_new and key in seen) and (recipe := self._redrawn(start, params)):
+                    seen.add(key)
+                    yield recipe
+
+    def _in_other_dtypes(self) -> Iterator[Recipe]:
+        """Each planned edge in every dtype that lacks it. The smallest cases go first, since they cost the least."""
+        covered = {(option, dtype_label(each.dtype)) for each in self.planned for option in _edge_options(each)}
+        for recipe in sorted(self.planned, key=lambda recipe: (_largest(recipe) > 1, _largest(recipe) > _MOST)):
+            options = _edge_options(recipe)
+            for dtype in self._dtypes:
+                if wanted := {(option, dtype) for option in options} - covered:
+                    covered |= wanted
+                    yield from filter(None, [self._redrawn(recipe, {"dtype": dtype})])
