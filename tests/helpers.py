@@ -3,6 +3,7 @@
 import io
 import json
 import multiprocessing
+import os
 import signal
 import subprocess
 import sys
@@ -31,6 +32,8 @@ from opwright.worker.handlers import handle
 from opwright.worker.messages import DeclaredDtypes, Plan, RunCases
 
 ROOT = Path(__file__).parent.parent
+#: Python, the locale and the libraries read these before any worker is forked.
+_READ_AT_START = ("PYTHON", "LANG", "LC_", "TORCH", "OMP", "CUDA", "TRITON", "OPWRIGHT", "PATH", "ATEN", "TMP")
 
 
 def each_result(
@@ -113,14 +116,16 @@ def _start_shared_fork_server():
     """It imports all that any command may need, once, where each command would spend seconds on its own."""
     preload_for(Setup(backend="inductor", impl="any"))
     with LocalWorker(Setup(), Limits().bytes()) as worker:
-        worker.ask(DeclaredDtypes("neg"))
+        list(worker.stream(DeclaredDtypes("neg")))
 
 
-def _in_this_process(arguments, cwd):
+def _in_this_process(arguments, cwd, variables):
     _start_shared_fork_server()
     handler, stdout, stderr = signal.getsignal(signal.SIGTERM), io.StringIO(), io.StringIO()
     with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as ended:
         patch.chdir(cwd)
+        for name, value in variables.items():
+            patch.setenv(name, value)
         patch.setattr("opwright.core.streams.make_streams_tolerant", lambda: None)
         for name, value in {"argv": ["opwright", *arguments], "stdout": stdout, "stderr": stderr}.items():
             patch.setattr(sys, name, value)
@@ -135,8 +140,10 @@ def cli(*arguments, cwd, env=None, alone=False):
     The parent gets a process of its own with `alone`, and wherever the environment or the real streams matter.
     """
     arguments, folder = list(map(str, arguments)), Path(cwd) / "opwright-results"
-    if not (alone or env or {"--case", "-v", "--scheduler"} & set(arguments)):
-        return Finished(*_in_this_process(arguments, cwd), folder)
+    variables = dict((env or {}).items() - os.environ.items())
+    alone |= any(name.startswith(_READ_AT_START) for name in variables) or bool(env and os.environ.keys() - env.keys())
+    if not (alone or {"--case", "-v", "--scheduler"} & set(arguments)):
+        return Finished(*_in_this_process(arguments, cwd, variables), folder)
     command = [sys.executable, "-m", "opwright", *arguments]
     done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=1200, check=False)
     return Finished(done.returncode, done.stdout, done.stderr, folder)

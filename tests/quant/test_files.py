@@ -97,7 +97,7 @@ def rewritten(saved, path, change):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ('"version": "1"', '"version": "2"', "version '2'.*Upgrade"),
+        ('"version": "2"', '"version": "3"', "version '3'.*Upgrade"),
         ('"format": "opwright.quant"', '"format": "pt"', "not written by"),
         ("opwright.quantize.default", "builtins.eval.default", "not a known operator"),
         ("opwright.quantize.default", "aten.save.default", "not a known operator"),

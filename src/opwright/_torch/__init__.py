@@ -148,18 +148,19 @@ def schema_of(fn: Callable[..., Any]) -> Any:
 
 
 @cache
-def out_overload(fn: Callable[..., Any]) -> tuple[str, list[str]] | None:
-    """For an overload: the path of the one that writes the same results to buffers, and the names of those."""
+def out_overload(fn: Callable[..., Any]) -> tuple[str, list[str], list[str]] | None:
+    """For an overload: the path of the one that writes the same results to buffers, the names of those, and the
+    names of its other arguments. A factory takes its dtype and device from the buffer.
+    """
     if not isinstance(op := registered_op(fn), OpOverload) or any(each.is_out for each in op._schema.arguments):
         return None
-    # Factories take their options from the buffer.
     options = ("dtype", "layout", "device", "pin_memory")
     own = [(each.name, str(each.type)) for each in op._schema.arguments]
     for other in (getattr(op.overloadpacket, name) for name in op.overloadpacket.overloads()):
         buffers = [each.name for each in other._schema.arguments if each.is_out]
         rest = [(each.name, str(each.type)) for each in other._schema.arguments if not each.is_out]
         if buffers and rest in (own, [each for each in own if each[0] not in options]):
-            return f"torch.ops.{other}", buffers
+            return f"torch.ops.{other}", buffers, [name for name, _ in rest]
     return None
 
 

@@ -48,3 +48,18 @@ def looks_contiguous(example: torch.Tensor) -> bool:
     hints = [each.node.hint if isinstance(each, torch.SymInt) else each for each in example.stride()]
     known = [stride for stride in hints if stride is not None]
     return known == sorted(known, reverse=True)
+
+
+def register_dict_container(kind: type[dict[str, Any]], name: str) -> None:
+    """Lets compilers and exporters take a subclass of dict apart, and put it together again."""
+    pytree = torch.utils._pytree
+    pytree.register_pytree_node(
+        kind,
+        lambda container: (list(container.values()), list(container)),
+        lambda values, keys: kind(zip(keys, values, strict=True)),
+        serialized_type_name=name,
+        flatten_with_keys_fn=lambda each: (
+            [(pytree.MappingKey(key), value) for key, value in each.items()],
+            list(each),
+        ),
+    )

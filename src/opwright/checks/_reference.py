@@ -49,6 +49,8 @@ def by_numpy(recipe: Recipe, executor: Executor, arrays: Arrays) -> Arrays:
     assert reference is not None
     copies = [array.copy() for array in arrays]
     extra = {"test_dtype": recipe.dtype} if _takes_test_dtype(reference) else {}
+    if extra and recipe.edge == "mixed":
+        raise EarlyVerdict(NOT_APPLICABLE)  # The reference is written for one dtype.
     try:
         with np.errstate(all="ignore"), executor.running_oracle(recipe.op):
             result = recipe.bind(copies).apply(reference, **extra)

@@ -63,8 +63,3 @@ def lacks_fake_kernel(error: BaseException | None) -> bool:
 def op_without_batching_rule(error: BaseException | None) -> str | None:
     found = _VMAP_FALLBACK.search(str(error))
     return found[1] if found else None
-
-
-def fits_no_schema(error: BaseException) -> bool:
-    """How an overload refuses arguments that it does not have."""
-    return "Declaration: " in str(error) and isinstance(error, RuntimeError)

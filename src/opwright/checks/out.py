@@ -9,7 +9,6 @@ import torch
 from opwright._torch import out_overload, registered_op, shares_memory, whole_storage
 from opwright.checks._agreement import agree
 from opwright.checks._check import ORDINARY, Check
-from opwright.checks._torch_errors import fits_no_schema
 from opwright.checks._trial import Trial
 from opwright.core.backend import Backend
 from opwright.core.cause import Cause
@@ -33,7 +32,8 @@ def ways(recipe: Recipe) -> Sequence[str]:
     if not registered_op(recipe.op.fn):
         return _WAYS
     # An overload's out= form is another overload.
-    return _WAYS if out_overload(recipe.op.fn) else ()
+    # Which dtypes out= may have is a rule of the public function.
+    return [way for way in _WAYS if way != "unsafe_dtype"] if out_overload(recipe.op.fn) else ()
 
 
 def _buffer(like: torch.Tensor, way: str) -> torch.Tensor:
@@ -51,18 +51,14 @@ def _buffer(like: torch.Tensor, way: str) -> torch.Tensor:
 def _call(trial: Trial, names: Sequence[str], single: bool) -> str:
     if (overload := out_overload(trial.op.fn)) is None:
         return trial.programs.expression("out=" + (names[0] if single else tuple_of(names)))
-    path, parameters = overload
+    path, parameters, others = overload
     if trial.executor.impl is not None:
         raise EarlyVerdict(NOT_APPLICABLE)
     # One parameter may take a list of buffers.
     buffers = names if len(parameters) == len(names) and (single or len(names) > 1) else [f"[{', '.join(names)}]"]
-    arguments = [each for each in trial.programs.arguments if not _is_buffers_option(trial, each)]
+    dropped = tuple(f"{name}=" for name in trial.recipe.call.kwargs if name not in others)
+    arguments = [each for each in trial.programs.arguments if not each.startswith(dropped)]
     return f"{path}({', '.join([*arguments, *map('='.join, zip(parameters, buffers, strict=False))])})"
-
-
-def _is_buffers_option(trial: Trial, argument: str) -> bool:
-    """A factory takes its dtype from the buffer."""
-    return argument.startswith("dtype=") and not trial.recipe.tensors
 
 
 def _program(trial: Trial, names: Sequence[str]) -> Program:
@@ -117,7 +113,8 @@ def _faults(trial: Trial, names: Sequence[str], plain: Sequence[torch.Tensor], o
             False,
             True,
         )
-    if bool(warned) != (way == "wrong_shape"):
+    # An overload prints its warnings, where Python cannot catch them.
+    if bool(warned) != (way == "wrong_shape") and not registered_op(trial.op.fn):
         cause = _SILENT_RESIZE if way == "wrong_shape" else _NEEDLESS_WARNING
         yield differs(cause, "bool(out[-1])", bool(warned), not warned)
 
@@ -141,7 +138,7 @@ def run(trial: Trial) -> Verdict:
     try:
         trial.baseline.run(program, [*trial.sample.fresh(), *(_buffer(like, "contiguous") for like in likes)])
     except Exception as error:
-        if isinstance(error, TypeError) or fits_no_schema(error) or not trial.baseline.is_under_test:
+        if isinstance(error, TypeError) or not trial.baseline.is_under_test:
             return NOT_APPLICABLE
     if way == "unsafe_dtype" and not trial.baseline.is_under_test and _eager_accepts(trial, program, likes):
         return NOT_APPLICABLE

@@ -19,7 +19,7 @@ from opwright.inputs.choices import Axis, Choice, Chooser, Rejected, Role, Scope
 from opwright.inputs.domain import ANY, Domain
 from opwright.inputs.dtypes import FLOATS
 from opwright.inputs.layouts import Shape, layouts_for
-from opwright.inputs.scalars import EXTREME_OPTIONS, extreme_elements
+from opwright.inputs.scalars import extreme_elements, extreme_options
 from opwright.inputs.shapes import LENGTHS, SHAPES, broadcast_partners, parse_shape, shape_label
 from opwright.inputs.spec import Structure, TensorSpec
 from opwright.inputs.values import kinds_for
@@ -67,7 +67,7 @@ class Draw:
         """One of `options`, which come plainest first. A mapping gives each a label of its own."""
         axis = self._argument(name, options)
         has_floats = not isinstance(options, Mapping) and any(type(value) is float for value in options)
-        return self._ask(axis._replace(extremes=EXTREME_OPTIONS) if has_floats else axis)
+        return self._ask(axis._replace(extremes=extreme_options(name)) if has_floats else axis)
 
     def _element(self, name: str, options: Sequence[Any], dtype: torch.dtype, domain: Domain = ANY) -> Any:
         """A number that stands in for an element of `dtype`, and so has the extreme values of one."""

@@ -10,8 +10,10 @@ from opwright.inputs.choices import label_of
 from opwright.inputs.domain import Domain
 from opwright.inputs.dtypes import FLOATS, INTEGERS
 
-#: For an option that is a float, such as `eps` or `beta`.
-EXTREME_OPTIONS = {label_of(number): number for number in (1e12, 1e-12)}
+#: An exponent's extremes are 0 and infinity, which declarations draw, and a count of degrees of freedom has none.
+_WITHOUT_EXTREMES = ("p", "ord", "norm_type", "exponent", "correction")
+#: These only guard against rounding, and mean nothing once they outweigh the data.
+_TOLERANCES = ("eps", "atol", "rtol", "rcond", "tol")
 _LARGE = 2.0**40
 
 
@@ -31,6 +33,20 @@ def extreme_elements(dtype: torch.dtype, domain: Domain) -> Mapping[str, float]:
     return {} if domain.moderate else {label_of(number): number for number in inside}
 
 
-def may_overflow(number: float) -> bool:
+@cache
+def extreme_options(name: str) -> Mapping[str, float]:
+    """For an option that is a float, such as `beta` or `margin`."""
+    numbers = () if name in _WITHOUT_EXTREMES else (1e-12,) if name in _TOLERANCES else (1e12, 1e-12)
+    return {label_of(number): number for number in numbers}
+
+
+def is_held(number: float, dtype: torch.dtype) -> bool:
+    """Whether the number is within the range of a floating dtype. A kernel may round its arguments to that."""
+    if dtype not in FLOATS or number == 0 or not math.isfinite(number):
+        return True
+    return torch.finfo(dtype).smallest_normal <= abs(number) <= torch.finfo(dtype).max
+
+
+def may_overflow(number: float, dtype: torch.dtype) -> bool:
     """Whether it suits only an operator that has no intermediate results."""
-    return isinstance(number, float) and not abs(number) <= _LARGE
+    return isinstance(number, float) and not abs(number) <= (_LARGE if dtype != torch.float16 else 2**8)

@@ -8,10 +8,10 @@ from typing import Literal
 from opwright._torch import is_builtin
 from opwright.core.case import EDGE, OMITTED
 from opwright.core.names import dtype_label
-from opwright.inputs.choices import Choice, Rejected, Replay, Scope
+from opwright.inputs.choices import Choice, Rejected, Replay, Scope, label_of
 from opwright.inputs.edges import UNDECLARED
 from opwright.inputs.recipe import Recipe, Ways, draw_recipe
-from opwright.inputs.scalars import may_overflow
+from opwright.inputs.scalars import is_held, may_overflow
 from opwright.inputs.shapes import parse_shape, shape_label
 
 Variation = Literal[
@@ -47,7 +47,7 @@ def _scalars(recipe: Recipe) -> _Changes:
     never_overflows = all(spec.domain.extreme or spec.is_index_or_mask for spec in recipe.tensors)
     for name, choice in recipe.choices.items() if _may_exceed_declaration(recipe) else ():
         for label, number in choice.axis.extremes.items():
-            if never_overflows or not may_overflow(number):
+            if is_held(number, recipe.dtype) and (never_overflows or not may_overflow(number, recipe.dtype)):
                 yield f"{name}={label}", {name: label}
 
 
@@ -57,12 +57,23 @@ def _defaults(recipe: Recipe) -> _Changes:
         yield "defaults", dict.fromkeys(optional, OMITTED)
 
 
+def _is_shape(value: object) -> bool:
+    return isinstance(value, tuple) and all(type(extent) is int for extent in value)
+
+
 def _coinciding(recipe: Recipe) -> _Changes:
     """Where extents are equal, a dimension that is mistaken for another raises no error."""
     ranks = {name: len(parse_shape(choice.label)) for name, choice in _of_role(recipe, "shape", "length").items()}
-    extents = {extent for spec in recipe.tensors for extent in spec.shape}
-    for extent in (3, 2) if len(extents) > 1 else ():
-        yield f"extents of {extent}", {name: shape_label((extent,) * rank) for name, rank in ranks.items()}
+    axes = [
+        each.axis for each in _of_role(recipe, "argument").values() if all(map(_is_shape, each.axis.options.values()))
+    ]
+    for extent in (3, 2) if ranks and any(spec.ndim > 1 for spec in recipe.tensors) else ():
+        equal = {name: shape_label((extent,) * rank) for name, rank in ranks.items()}
+        # A choice among shapes is either of a batch, which can be made equal too, or of how an operand broadcasts.
+        batches = {axis.name: label_of((extent,)) for axis in axes if label_of((extent,)) in axis.options}
+        ways = [{axis.name: key} for axis in axes if axis.name not in batches for key in reversed(list(axis.options))]
+        for way in ways or [{}]:
+            yield f"extents of {extent} with {way}", equal | batches | way
 
 
 def _permuted(recipe: Recipe) -> _Changes:

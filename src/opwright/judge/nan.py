@@ -1,6 +1,9 @@
 """Judging an operator on NaN where its declaration promises nothing else: a NaN must not turn into a number."""
 
+from collections.abc import Sequence
+
 import numpy as np
+import torch
 
 from opwright.core.verdict import NOT_APPLICABLE, PASS, Verdict
 from opwright.judge.arrays import same, to_array
@@ -17,12 +20,17 @@ class KeepsNan(Judge):
         # Where several answers are right, the reference's says nothing of where the NaN belongs.
         self._has_one_answer = not (declared.random or declared.self_sufficient)
 
+    def verdict(self, oracle: Oracle, outputs: Sequence[torch.Tensor]) -> Verdict:
+        return super().verdict(oracle, outputs) if self._has_one_answer else NOT_APPLICABLE
+
     def compare(self, oracle: Oracle, outputs: Arrays) -> Verdict:
         verdict = NOT_APPLICABLE
         for k, (answer, required) in enumerate(zip(outputs, self._required(oracle), strict=False)):
             if answer.shape != required.shape or answer.dtype.kind not in "fc" or not required.any():
                 continue
             lost = required & np.isfinite(answer)
+            if not self.pointwise and (~np.isfinite(answer)).sum() >= required.sum():
+                lost = lost & False  # It has only moved, as it may where elements are put in order.
             if lost.any() and not oracle.judging_eager:
                 lost = lost & ~np.isfinite(to_array(oracle.eager[k]))
                 if not lost.any():
@@ -34,8 +42,6 @@ class KeepsNan(Judge):
         return verdict
 
     def _required(self, oracle: Oracle) -> Arrays:
-        if not self._has_one_answer:
-            return []
         nans = [np.isnan(truth) for truth in oracle.truth]
         if self.pointwise:
             return nans

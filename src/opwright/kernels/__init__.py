@@ -11,7 +11,16 @@ import torch
 __all__: list[str] = []
 
 #: In the order of `Dtype` in csrc/buffer.h.
-_DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.bool, torch.uint8)
+_DTYPES = (
+    torch.float32,
+    torch.float64,
+    torch.float16,
+    torch.bfloat16,
+    torch.bool,
+    torch.uint8,
+    torch.int8,
+    torch.int32,
+)
 _CODES = {dtype: code for code, dtype in enumerate(_DTYPES)}
 _SWITCH = "OPWRIGHT_KERNELS"
 
@@ -19,6 +28,10 @@ _SWITCH = "OPWRIGHT_KERNELS"
 class Kernels(NamedTuple):
     module: Any
     instruction_set: str
+    #: The output channels in a panel of the int8 product, or 0 if this instruction set has none.
+    panel: int
+    #: The CPU has instructions for int8 products that are faster than those of the kernel, such as AMX.
+    has_faster_products: bool
 
 
 def run(name: str, *arguments: Any) -> None:
@@ -54,4 +67,5 @@ def load() -> Kernels | None:
     usable = module.instruction_sets()
     if wanted and wanted not in usable:
         raise ValueError(f"{_SWITCH}={wanted} is not one of {', '.join(('off', *usable))}, which this CPU can run")
-    return Kernels(module, wanted or usable[-1])
+    chosen = wanted or usable[-1]
+    return Kernels(module, chosen, *module.products(chosen))

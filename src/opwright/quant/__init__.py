@@ -1,6 +1,7 @@
 """Graph-mode int8 quantization for the CPU: `q = opwright.quant.quantize(model, batches)`."""
 
-from opwright.quant._api import convert, prepare, quantize
+from opwright.quant._api import prepare, quantize
+from opwright.quant._conversion import convert
 from opwright.quant._errors import QuantizationError
 from opwright.quant._file import load, save
 from opwright.quant._ops.batch_norm import batch_norm

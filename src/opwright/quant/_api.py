@@ -6,6 +6,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -13,14 +14,11 @@ from torch import Tensor, fx
 
 from opwright.quant._batches import Batch
 from opwright.quant._capture import capture
+from opwright.quant._conversion import Metric, check_metric, convert
 from opwright.quant._errors import QuantizationError
-from opwright.quant._graph import example, layer_of, op_name
-from opwright.quant._module import Layer, QuantizedModule
-from opwright.quant._passes import convert as converting
-from opwright.quant._passes.fold import FOLDED, fold
-from opwright.quant._passes.measure import measure
+from opwright.quant._passes.fold import fold
 from opwright.quant._passes.observe import OBSERVERS
-from opwright.quant._passes.place import Placement, place
+from opwright.quant._passes.place import place
 from opwright.quant._passes.simplify import simplify
 from opwright.quant._prepared import Prepared
 
@@ -38,6 +36,9 @@ def quantize(
     dynamic_shapes: Any = None,
     embeddings: bool = False,
     progress: bool | None = None,
+    keep_accuracy: bool = True,
+    metric: Metric | None = None,
+    budget: float | None = None,
 ) -> torch.nn.Module:
     """An int8 version of `model` for the CPU. `model` is left as it is.
 
@@ -50,7 +51,11 @@ def quantize(
             The batch size is always free, and so is a dimension in which the first batches differ.
         embeddings: Whether embedding tables are stored in int8 too. That saves space, not time.
         progress: Whether to show a progress bar. By default it shows on a terminal.
+        keep_accuracy: Whether a layer that costs too much accuracy is remedied, or at the worst left in float.
+        metric: Scores a model, and higher is better. It is called on the float model, and on each one that is tried.
+        budget: How far the score may fall below the float model's. Layers are remedied until it is met.
     """
+    check_metric(keep_accuracy, metric, budget)
     if isinstance(batches, (Tensor, Mapping)) or not isinstance(batches, Iterable):
         raise QuantizationError("`batches` holds several batches. For a single one, pass `[batch]`")
     remaining = map(Batch.of, batches)
@@ -69,7 +74,7 @@ def quantize(
         )
     for batch in calibration:
         prepared(*batch.args, **batch.kwargs)
-    return convert(prepared)
+    return convert(prepared, keep_accuracy=keep_accuracy, metric=metric, budget=budget)
 
 
 def _copy(tensor: Tensor) -> Tensor:
@@ -111,7 +116,7 @@ def _prepare(
     captured = capture(model, batches[0], batches[1:], dynamic_shapes)
     simplify(captured.graph)
     fold(captured.graph, is_excluded)
-    return Prepared(captured, place(captured.graph, is_excluded, embeddings), OBSERVERS[observer])
+    return Prepared(captured, partial(place, captured.graph, is_excluded, embeddings), OBSERVERS[observer])
 
 
 def _exclusion(model: torch.nn.Module, patterns: list[str]) -> Callable[[fx.Node], bool]:
@@ -128,42 +133,3 @@ def _exclusion(model: torch.nn.Module, patterns: list[str]) -> Callable[[fx.Node
     # A shared module has several names, and the graph may use any.
     names = {name for name, module in modules.items() if module in chosen}
     return lambda node: any(name in names for name, _ in node.meta.get("nn_module_stack", {}).values())
-
-
-def convert(prepared: torch.nn.Module) -> torch.nn.Module:
-    """The int8 model for what `prepared` has seen so far. Calibration can go on afterwards."""
-    if not isinstance(prepared, Prepared):
-        raise QuantizationError(f"convert takes what `prepare` returned, and this is {type(prepared).__name__}")
-    if not prepared.batches:
-        raise QuantizationError("the prepared model has seen no batches. Call it on typical inputs first")
-    graph, placement = prepared.captured.graph, prepared.placement
-    grids = {prepared.nodes[name]: observer.grid() for name, observer in prepared.observers.items()}
-    with torch.no_grad():
-        converted = converting.convert(graph, placement, grids, prepared.means)
-        layers = _layers(graph, placement, measure(graph, placement, converted, prepared.sample))
-    return QuantizedModule(converted.program, converted.constants, prepared.captured.signature, layers)
-
-
-def _layers(graph: fx.Graph, placement: Placement, ratios: Mapping[fx.Node, float]) -> list[Layer]:
-    absorbers = {relu: node for node, relu in placement.absorbed.items()}
-    layers = []
-    for node in graph.nodes:
-        name, op = layer_of(node), op_name(node) or str(node.target)
-        if placement.int8.get(node) == "relu":
-            merged = f"absorbed by {op_name(absorbers[node])}" if node in absorbers else ""
-            layers.append(Layer(name, "relu" if node.args[2] is None else "relu6", True, merged))
-        elif node in placement.tables or placement.int8.get(node, "shape") != "shape":
-            layers.append(Layer(name, op, True, "", ratios.get(node)))
-        elif node in placement.reasons and _gives_floats(node):
-            spelt = (
-                "batch_norm" if "batch_norm" in op else "relu" if op == "clamp" and node.args[1:] == (0, None) else op
-            )
-            layers.append(Layer(name, spelt, False, placement.reasons[node]))
-        for norm in node.meta.get(FOLDED, ()):
-            layers.append(Layer(norm, "batch_norm", node in placement.int8, f"folded into {op}"))
-    return layers
-
-
-def _gives_floats(node: fx.Node) -> bool:
-    values = example(node) if isinstance(example(node), (list, tuple)) else [example(node)]
-    return any(isinstance(value, Tensor) and value.is_floating_point() for value in values)

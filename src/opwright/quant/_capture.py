@@ -16,6 +16,7 @@ from opwright.quant._errors import QuantizationError
 from opwright.quant._graph import STATE, add_constant
 from opwright.quant._program import Ref
 from opwright.quant._signature import Signature
+from opwright.quant._source import Source, WithCache, with_cache
 from opwright.quant._structure import map_leaves, plain
 
 
@@ -23,10 +24,43 @@ from opwright.quant._structure import map_leaves, plain
 class Captured:
     graph: fx.Graph
     signature: Signature
+    source: Source
+
+    @property
+    def judged(self) -> slice:
+        """The outputs that accuracy is measured on. A cache is none of those."""
+        return slice(1 if self.source.cache else None)
+
+
+class _Call(torch.nn.Module):
+    """Export frees the dimensions of a tensor in a dict, but not of one that a model takes through `**kwargs`."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self.model(*args, **kwargs)
 
 
 def capture(model: torch.nn.Module, batch: Batch, others: Sequence[Batch], dynamic_shapes: Any) -> Captured:
     _check(model, batch)
+    positional_names(model, batch)
+    source = Source.of(model)
+    try:
+        cached, example = with_cache(model, source, batch)
+        free = {1: Dim.AUTO}
+        shapes = free, free, free, [{2: Dim.AUTO}] * len(cached.cache)
+        return Captured(*_graph_of(WithCache(model), example, (), shapes, depth=2), cached)
+    except Exception as error:
+        source.obstacle = str(error) if isinstance(error, QuantizationError) else f"its cache is unusual: {error!r}"
+    return Captured(*_graph_of(model, batch, others, dynamic_shapes, depth=1), source)
+
+
+def _graph_of(
+    model: torch.nn.Module, batch: Batch, others: Sequence[Batch], dynamic_shapes: Any, depth: int
+) -> tuple[fx.Graph, Signature]:
+    """The user's model lies `depth` wrappers deep in what is exported."""
     names = positional_names(model, batch)
     marked, varying = marked_dims(batch, names, dynamic_shapes), varying_dims(batch, others)
     try:
@@ -38,7 +72,10 @@ def capture(model: torch.nn.Module, batch: Batch, others: Sequence[Batch], dynam
             f" {reason}"
         ) from error
     graph = _own_graph(exported)
-    return Captured(graph, _signature(exported, graph, names))
+    for node in graph.nodes:
+        stack = node.meta.get("nn_module_stack", {}).items()
+        node.meta["nn_module_stack"] = {key: (".".join(name.split(".")[depth:]), kind) for key, (name, kind) in stack}
+    return graph, _signature(exported, graph, names)
 
 
 def _check(model: torch.nn.Module, batch: Batch) -> None:
@@ -65,7 +102,7 @@ def _export(model: torch.nn.Module, batch: Batch, marked: list[set[int]], varyin
             return copy
 
         with torch.no_grad():
-            return export_functional(model, *batch.mapped(example), shapes)
+            return export_functional(_Call(model), tuple(batch.mapped(example)), {}, shapes)
 
     try:
         return attempt(doubles=True)
@@ -91,7 +128,7 @@ def _own_graph(exported: Any) -> fx.Graph:
         elif isinstance(tensor := tensors.get(spec.target), Tensor):
             if id(tensor) not in tied:
                 copy = tensor.detach().clone(memory_format=torch.contiguous_format).resolve_conj()
-                tied[id(tensor)] = add_constant(graph, node.name, copy)
+                tied[id(tensor)] = add_constant(graph, node.name.replace("_model_", "_", 1), copy)
             copies[node] = by_target[spec.target] = tied[id(tensor)]
             copies[node].meta[STATE] = copies[node].meta.get(STATE) or spec.target in written
         else:
@@ -127,7 +164,7 @@ def _signature(exported: Any, graph: fx.Graph, positional: list[str]) -> Signatu
     tensors = {node.name: node.meta["val"] for node in nodes.values()}
     inputs = [spec.arg for spec in exported.graph_signature.input_specs if spec.kind == InputKind.USER_INPUT]
     leaves = [Ref(nodes[each.name].name) if each.name in nodes else each.value for each in inputs]
-    args, kwargs = _template(exported.call_spec.in_spec, leaves, "input")
+    (args, kwargs), _ = _template(exported.call_spec.in_spec, leaves, "input")
     shapes = {name: [_extent(size) for size in value.shape] for name, value in tensors.items()}
     free = {extent for shape in shapes.values() for extent in shape if isinstance(extent, str)}
     bounds = {str(symbol): bound for symbol, bound in exported.range_constraints.items()}

@@ -6,13 +6,22 @@ from typing import Any
 import torch
 
 from opwright.quant._errors import QuantizationError
-from opwright.quant._module import Layer
+from opwright.quant._module import Agreement, Layer
 from opwright.quant._program import Program, Ref, Step
 from opwright.quant._signature import Signature
+from opwright.quant._source import Source
 from opwright.quant._structure import Fields, named_tuple
 
 #: A record is stored as the list of its fields, so their order is part of the format.
-_RECORDS: dict[str, Any] = {"ref": Ref, "step": Step, "program": Program, "signature": Signature, "layer": Layer}
+_RECORDS: dict[str, Any] = {
+    "ref": Ref,
+    "step": Step,
+    "program": Program,
+    "signature": Signature,
+    "layer": Layer,
+    "source": Source,
+    "agreement": Agreement,
+}
 _TAGS = {kind: tag for tag, kind in _RECORDS.items()}
 _TORCH_CONSTANTS = (torch.dtype, torch.layout, torch.memory_format)
 

@@ -17,7 +17,7 @@ from opwright.quant._errors import QuantizationError
 from opwright.quant._module import QuantizedModule
 from opwright.quant._program import Program, function_called, refs_in
 
-_FORMAT, _VERSION = "opwright.quant", 1
+_FORMAT, _VERSION = "opwright.quant", 2
 
 
 def _digest(model: str, tensors: Mapping[str, Tensor]) -> str:
@@ -32,7 +32,8 @@ def save(module: torch.nn.Module, path: str | os.PathLike[str]) -> None:
     """Write a quantized model to one file. An earlier file there is replaced only once the new one is whole."""
     if not isinstance(module, QuantizedModule):
         raise QuantizationError(f"save takes a quantized model, and this is {type(module).__name__}")
-    model, tensors = json.dumps(encode([module._program, module._signature, module._layers])), module._constants
+    parts = [module._program, module._signature, module._layers, module._source, module._agreement]
+    model, tensors = json.dumps(encode(parts)), module._constants
     metadata = {"format": _FORMAT, "version": str(_VERSION), "model": model, "sha256": _digest(model, tensors)}
     try:
         content = safetensors.torch.save(tensors, metadata)
@@ -60,9 +61,10 @@ def load(path: str | os.PathLike[str]) -> torch.nn.Module:
     if _digest(metadata.get("model", ""), tensors) != metadata.get("sha256"):
         raise QuantizationError(f"{path} is damaged: its checksum does not match")
     try:
-        program, signature, layers = decode(json.loads(metadata["model"]))
+        # Version 1 ends after the layers.
+        program, *parts = decode(json.loads(metadata["model"]))
         _check_program(program, set(tensors))
-        return QuantizedModule(program, tensors, signature, layers)
+        return QuantizedModule(program, tensors, *parts)
     except QuantizationError as error:
         raise QuantizationError(f"{path}: {error}") from None
     except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
@@ -72,9 +74,9 @@ def load(path: str | os.PathLike[str]) -> torch.nn.Module:
 def _check_format(path: object, metadata: Mapping[str, str]) -> None:
     if metadata.get("format") != _FORMAT:
         raise QuantizationError(f"{path} holds tensors, but was not written by opwright.quant.save")
-    if metadata.get("version") != str(_VERSION):
+    if metadata.get("version") not in map(str, range(1, _VERSION + 1)):
         raise QuantizationError(
-            f"{path} has format version {metadata.get('version')!r}, and this opwright reads version {_VERSION}."
+            f"{path} has format version {metadata.get('version')!r}, and this opwright reads up to version {_VERSION}."
             " Upgrade opwright"
         )
 

@@ -1,16 +1,21 @@
 """The module that `convert` and `load` return."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from opwright._torch.eager import is_plain_eager
-from opwright.quant._passes.lower import lower
+from opwright.quant._errors import QuantizationError
+from opwright.quant._onnx import in_onnx_operators
+from opwright.quant._passes.lower import directly, lower
 from opwright.quant._program import Program, spelt
 from opwright.quant._signature import Signature
+from opwright.quant._source import Source, config_of, generator
 
 
 @dataclass(frozen=True)
@@ -25,45 +30,112 @@ class Layer:
     reason: str = ""
     #: The signal-to-noise ratio of its result in decibels, given right inputs. None unless it rounds.
     snr: float | None = None
+    #: That of the model's outputs, if only this call rounded.
+    effect: float | None = None
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """How close the whole model's outputs are to float32's."""
+
+    #: The signal-to-noise ratio of the worst output, in decibels.
+    snr: float | None = None
+    #: Whether that is from a batch that did not set the grids.
+    held_out: bool = False
+    #: With a metric of the user's: its value for the float model, and for this one.
+    float_score: float | None = None
+    score: float | None = None
 
 
 class QuantizedModule(torch.nn.Module):
     """An int8 model, for inference on the CPU. It is called as the float model was, and records no gradients."""
 
     def __init__(
-        self, program: Program, constants: dict[str, Tensor], signature: Signature, layers: list[Layer]
+        self,
+        program: Program,
+        constants: dict[str, Tensor],
+        signature: Signature,
+        layers: list[Layer],
+        source: Source | None = None,
+        agreement: Agreement | None = None,
     ) -> None:
         super().__init__()
         self.eval()
         self._program, self._signature, self._layers = program, signature, layers
+        self._source, self._agreement, self._names = source or Source(), agreement or Agreement(), list(constants)
         for name, tensor in constants.items():
             self.register_buffer(name, tensor)
-        self._direct: Callable[..., list[Any]] | None = None
+        self._forget_functions()
         self.register_load_state_dict_post_hook(_unpack)
+
+    def _forget_functions(self) -> None:
+        self._direct: Callable[..., list[Any]] | None = None
+        # A tracer swaps the buffers for stand-ins, so its function takes them as inputs.
+        self._traceable = lower(replace(self._program, inputs=[*self._program.inputs, *self._names]), {})
+        self._for_onnx = partial(lower, self._program, self._constants, in_onnx_operators)
 
     @property
     def _constants(self) -> dict[str, Tensor]:
         return dict(self.named_buffers(remove_duplicate=False))
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self._source.call(self._run_graph, args, kwargs)
+
+    def _run_graph(self, *args: Any, **kwargs: Any) -> Any:
         by_name = self._signature.tensors_of(args, kwargs)
         inputs = [by_name[name] for name in self._program.inputs]
-        direct = is_plain_eager(*inputs)
-        if direct and self._direct is None:
-            self._direct = lower(self._program, self._constants, direct=True)
-        # A tracer may swap the buffers for stand-ins, so its function is not kept.
-        run = self._direct if direct and self._direct else lower(self._program, self._constants)
+        if is_plain_eager(*inputs):
+            run = self._direct = self._direct or lower(self._program, self._constants, directly)
+        elif not torch.compiler.is_dynamo_compiling() and torch.onnx.is_in_onnx_export():
+            run = self._for_onnx()
+        else:
+            run, inputs = self._traceable, [*inputs, *(getattr(self, name) for name in self._names)]
         # The graph's dtypes are fixed, and autocast would change them.
-        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+        with (
+            torch.no_grad(),
+            torch.autocast("cpu", enabled=False) if torch.is_autocast_enabled("cpu") else nullcontext(),
+        ):
             return self._signature.result_from(run(*inputs))
+
+    @cached_property
+    def config(self) -> Any:
+        """That of the Hugging Face model that this was made from."""
+        if not self._source.config:
+            raise AttributeError("config")
+        return config_of(self._source)
+
+    @cached_property
+    def _generator(self) -> list[Any]:
+        """In a list, so that it does not become a submodule."""
+        if not self._source.cache:
+            raise QuantizationError(f"this model cannot generate: {self._source.obstacle}")
+        return [generator(self, self._source, self.config)]
+
+    @property
+    def generation_config(self) -> Any:
+        if not self._source.cache:
+            raise AttributeError("generation_config")
+        return self._generator[0].generation_config
+
+    def generate(self, *args: Any, **kwargs: Any) -> Any:
+        """Hugging Face's `generate`, for a language model."""
+        return self._generator[0].generate(*args, **kwargs)
 
     def extra_repr(self) -> str:
         return "\n".join(spelt(step.op) for step in self._program.steps)
 
     def __getstate__(self) -> dict[str, Any]:
-        # Packed weights cannot be copied. They are made again at the next call.
-        return {**self.__dict__, "_direct": None}
+        # Functions and packed weights cannot be copied, and are made again.
+        made = ("_direct", "_traceable", "_for_onnx", "_generator")
+        return {name: value for name, value in self.__dict__.items() if name not in made}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle from an earlier release lacks these.
+        super().__setstate__(
+            {"_source": Source(), "_agreement": Agreement(), "_names": list(state["_buffers"]), **state}
+        )
+        self._forget_functions()
 
 
 def _unpack(module: QuantizedModule, _: object) -> None:
-    module._direct = None
+    module._forget_functions()

@@ -43,6 +43,8 @@ def refs_in(value: Any) -> Iterator[str]:
 
 
 def _cond(predicate: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], operands: Any) -> Any:
+    if torch.compiler.is_compiling():
+        return torch.cond(predicate, if_true, if_false, tuple(operands))
     return (if_true if predicate else if_false)(*operands)
 
 

@@ -7,14 +7,17 @@ import torch
 
 from opwright import kernels
 from opwright.quant._errors import QuantizationError
-from opwright.quant._module import Layer, QuantizedModule
-from opwright.quant._ops.products import uses_onednn
+from opwright.quant._module import Agreement, Layer, QuantizedModule
+from opwright.quant._ops.products import uses_kernel, uses_onednn
 
 
 class Report(str):
-    """Text to print. `layers` has the same as data: each has a `name`, `op`, `int8`, `reason` and `snr`."""
+    """Text to print. `layers` has the same as data: each has a `name`, `op`, `int8`, `reason`, `snr` and
+    `effect`. `agreement` is the signal-to-noise ratio of the whole model's outputs, in decibels.
+    """
 
     layers: tuple[Layer, ...]
+    agreement: float | None
 
     def __repr__(self) -> str:
         return str(self)
@@ -35,23 +38,47 @@ def _table(title: str, rows: list[tuple[str, ...]]) -> list[str]:
     return ["", title, *lines] if rows else []
 
 
+def _agreement_lines(found: Agreement) -> list[str]:
+    where = "a batch that did not set the grids" if found.held_out else "the only batch, which also set the grids"
+    lines = [] if found.snr is None else [f"The outputs agree with float32's to {found.snr:.1f} dB on {where}."]
+    if found.score is not None and found.float_score is not None:
+        lines.append(f"The metric is {found.score:.6g}, and {found.float_score:.6g} in float32.")
+    return lines
+
+
+def _products() -> str:
+    if uses_kernel():
+        return "opwright's own kernel, and on oneDNN where that is faster" if uses_onednn() else "opwright's own kernel"
+    if uses_onednn():
+        return "oneDNN"
+    return "the portable path, which is slow, because oneDNN's int8 operators are missing or switched off"
+
+
+def _decibels(ratio: float | None) -> str:
+    return "" if ratio is None else f"{ratio:5.1f} dB"
+
+
 def report(module: torch.nn.Module) -> Report:
-    """What is int8, what stayed float and why, and each int8 layer's signal-to-noise ratio, worst first."""
+    """How close the model is to float32, what was done to keep it so, and which layers cost the most accuracy."""
     if not isinstance(module, QuantizedModule):
         raise QuantizationError(f"report takes a quantized model, and this is {type(module).__name__}")
-    measured = sorted((layer for layer in module._layers if layer.snr is not None), key=lambda layer: layer.snr or 0)
+    measured = [layer for layer in module._layers if layer.snr is not None]
+    # A file of version 1 has no effects.
+    measured.sort(key=lambda layer: (layer.snr if layer.effect is None else layer.effect) or 0)
     others = [layer for layer in module._layers if layer.snr is None]
     exact, floats = ([layer for layer in others if layer.int8 == int8] for int8 in (True, False))
-    portable = "the portable path, which is slow, because oneDNN's int8 operators are missing or switched off"
+    ranking = [(_decibels(each.effect), _decibels(each.snr), _name(each), each.op) for each in measured]
     lines = [
+        *_agreement_lines(module._agreement),
         f"int8:  {_counted([*measured, *exact])}",
         f"float: {_counted(floats)}",
-        f"Convolution and linear run on {'oneDNN' if uses_onednn() else portable}.",
+        f"Convolution and linear run on {_products()}.",
         *["The other int8 operators run on the slow path, without the C++ kernels."] * (kernels.load() is None),
+        *_table("Changed to keep accuracy", [(_name(each), each.op, each.reason) for each in measured if each.reason]),
+        *_table("Signal to noise, worst first", [("outputs", "own", "layer", "")] * bool(ranking) + ranking),
         *_table("Stayed float", [(_name(layer), layer.op, layer.reason) for layer in floats]),
-        *_table("Signal to noise, worst first", [(f"{each.snr:5.1f} dB", _name(each), each.op) for each in measured]),
         *_table("Also int8", [(_name(layer), layer.op, layer.reason) for layer in exact]),
     ]
     text = Report("\n".join(lines))
-    text.layers = (*measured, *exact, *floats)
+    text.layers, text.agreement = (*measured, *exact, *floats), module._agreement.snr
     return text

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from opwright.quant._errors import QuantizationError
-from opwright.quant._program import Ref
+from opwright.quant._program import Ref, refs_in
 from opwright.quant._structure import map_leaves
 
 
@@ -39,6 +39,10 @@ class Signature:
         for name, value in (given | dict(kwargs)).items():
             self._match(name, self.arguments[name], value, found, extents)
         return found
+
+    def argument(self, tensor: str) -> str:
+        """The argument that holds one of the program's inputs."""
+        return next((name for name, value in self.arguments.items() if tensor in refs_in(value)), tensor)
 
     def result_from(self, outputs: Sequence[Any]) -> Any:
         return map_leaves(lambda leaf: outputs[int(leaf.name)] if isinstance(leaf, Ref) else leaf, self.result)

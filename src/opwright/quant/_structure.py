@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
+from opwright._torch.export import register_dict_container
+
 
 class Fields(dict[str, Any]):
     """Stands in for a dataclass or a Hugging Face output. `out.logits`, `out["logits"]` and `out[0]` all work."""
@@ -45,3 +47,6 @@ def plain(value: Any, is_leaf: Callable[[Any], bool]) -> Any:
         return Fields({each.name: plain(getattr(leaf, each.name), is_leaf) for each in dataclasses.fields(leaf)})
 
     return map_leaves(convert, value)
+
+
+register_dict_container(Fields, "opwright.quant.Fields")

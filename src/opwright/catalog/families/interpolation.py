@@ -132,6 +132,7 @@ def _grid_weights(grid: Array, size: int, mode: str, padding_mode: str, align_co
 def grid_sampled(
     x: Array, grid: Array, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool = False
 ) -> Array:
+    grid = np.where(np.isnan(grid), -1, grid)  # As PyTorch documents it.
     points, names = grid.reshape(len(grid), math.prod(grid.shape[1:-1]), grid.shape[-1]), "dhw"[5 - x.ndim :]
     weights = [
         _grid_weights(points[..., -1 - i], size, mode, padding_mode, align_corners).astype(x.dtype)

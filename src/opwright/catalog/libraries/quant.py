@@ -21,7 +21,7 @@ from opwright.judge.base import Judge, by_case
 from opwright.judge.bound import close, pointwise
 from opwright.judge.exact import exact
 from opwright.judge.quantized import nearest_byte
-from opwright.quant._ops import batch_norm, elementwise, pooling, products
+from opwright.quant._ops import batch_norm, elementwise, pooling, products, row_linear
 
 _BYTES = (torch.uint8,)
 _GRID = (0.1, 0)
@@ -206,12 +206,17 @@ def _bytes_or_floats(drawn: Mapping[str, Any]) -> Judge:
     return close if drawn["result"] == "float32" else nearest_byte
 
 
-def _layer(draw: Draw, shape: Shape) -> tuple[Any, ...]:
+def _weights(draw: Draw, shape: Shape) -> tuple[Any, ...]:
     limit = draw.choice("limit", (products.WEIGHT_LIMIT, 127))
     weight = draw.tensor("weight", shape, dtype=torch.int8, domain=Domain(low=-limit, high=limit))
     scales, bias = _per_channel(draw, "scales", shape[0], POSITIVE), _per_channel(draw, "bias", shape[0], optional=True)
+    return weight, scales, bias
+
+
+def _layer(draw: Draw, shape: Shape) -> tuple[Any, ...]:
+    weights = _weights(draw, shape)
     out = _grid(draw, "out_", (1.0, 37.0)) if draw.choice("result", ("uint8", "float32")) == "uint8" else (None, 0)
-    return *_grid(draw, ""), weight, scales, bias, *out
+    return *_grid(draw, ""), *weights, *out
 
 
 @opinfo(products.LINEAR, numpy=_product, judge=_bytes_or_floats, name="opwright.quant.linear")
@@ -220,6 +225,37 @@ def linear(draw: Draw) -> Call:
     batch, inputs, outputs = extents(draw, "batch", "inputs", "outputs", empty=["batch"], longest=1025)
     q = draw.tensor("q", (*draw.choice("leading", {"matrix": (batch,), "vector": (), "stack": (2, batch)}), inputs))
     return call(q, *_layer(draw, (outputs, inputs)))
+
+
+def _on_grids(steps: torch.Tensor) -> torch.Tensor:
+    """Rows that their own grids hold exactly, so that no rounding can go either way."""
+    rows = (steps * 32).round().clamp(-128, 127)
+    rows[..., 0], rows[..., -1] = -128, 127
+    return rows * 2 ** steps[..., :1].round() / 32
+
+
+def _row_product(x: Array, weight: Array, scales: Array, bias: Any, factors: Array, offsets: Array) -> Array:
+    return (x * factors + offsets) @ (weight.T * scales) + (0 if bias is None else bias)
+
+
+@opinfo(row_linear.ROW_LINEAR, numpy=_row_product, name="opwright.quant.row_linear")
+def linear_by_rows(draw: Draw) -> Call:
+    draw.dtype((torch.float32,))
+    batch, inputs, outputs = extents(draw, "batch", "inputs", "outputs", empty=["batch"], longest=1025)
+    draw.require(inputs > 1)
+    factors = draw.tensor(
+        "factors", (inputs,), domain=MODERATE, build=lambda x: 2 ** x.round(), grad=False, contiguous=True
+    )
+    offsets = draw.tensor("offsets", (inputs,), domain=Domain(-3, 3, finite=True, moderate=True, step=0.25), grad=False)
+    x = draw.tensor(
+        "x",
+        (*draw.choice("leading", {"matrix": (batch,), "vector": (), "stack": (2, batch)}), inputs),
+        domain=MODERATE,
+        build=lambda steps, factors, offsets: (_on_grids(steps) - offsets) / factors,
+        uses=(factors, offsets),
+        grad=False,
+    )
+    return call(x, *_weights(draw, (outputs, inputs)), factors, offsets)
 
 
 @opinfo(products.CONVOLUTION, numpy=_product, judge=_bytes_or_floats, name="opwright.quant.convolution")

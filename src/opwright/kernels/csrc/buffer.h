@@ -9,9 +9,9 @@ namespace opwright {
 constexpr int kMaxRank = 64;
 
 // In the order of `_DTYPES` in kernels/__init__.py.
-enum class Dtype { Float32, Float64, Float16, BFloat16, Bool, UInt8, Count };
+enum class Dtype { Float32, Float64, Float16, BFloat16, Bool, UInt8, Int8, Int32, Count };
 
-constexpr int kItemSizes[] = {4, 8, 2, 2, 1, 1};
+constexpr int kItemSizes[] = {4, 8, 2, 2, 1, 1, 1, 4};
 
 // Every element of a Buffer is known to lie inside its storage. Strides count elements, and are not negative.
 struct Buffer {

@@ -5,6 +5,10 @@
 #include <new>
 #include <vector>
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 namespace opwright {
 namespace {
 
@@ -109,14 +113,37 @@ PyObject* instruction_sets(PyObject*, PyObject*) {
   return names;
 }
 
+// AMX, and VNNI on a CPU without AVX-512, multiply bytes faster than any kernel here.
+bool has_faster_products() {
+#if defined(__x86_64__)
+  unsigned a, b, c, d;
+  const bool amx = __get_cpuid_count(7, 0, &a, &b, &c, &d) && (d >> 25 & 1);
+  return amx || (!__builtin_cpu_supports("avx512vnni") && __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a >> 4 & 1));
+#else
+  return true;
+#endif
+}
+
+PyObject* products(PyObject*, PyObject* name) {
+  for (const NamedSet& set : kUsableSets) {
+    if (PyUnicode_Check(name) && !PyUnicode_CompareWithASCIIString(name, set.name)) {
+      return Py_BuildValue("iN", set.kernels->panel, PyBool_FromLong(has_faster_products()));
+    }
+  }
+  return PyErr_Format(PyExc_ValueError, "this CPU has no such instruction set");
+}
+
 PyMethodDef methods[] = {
     {"instruction_sets", instruction_sets, METH_NOARGS, "The instruction sets that this CPU can run, slowest first."},
+    {"products", products, METH_O, "For an instruction set: the width of a panel, and whether this CPU has faster ones."},
     {"masked", entry<masked::run_masked>, METH_VARARGS, nullptr},
     {"batch_norm", entry<quant::run_batch_norm>, METH_VARARGS, nullptr},
     {"add", entry<quant::run_add>, METH_VARARGS, nullptr},
     {"quantize", entry<quant::run_quantize>, METH_VARARGS, nullptr},
     {"dequantize", entry<quant::run_dequantize>, METH_VARARGS, nullptr},
     {"pool", entry<quant::run_pool>, METH_VARARGS, nullptr},
+    {"product", entry<quant::run_product>, METH_VARARGS, nullptr},
+    {"row_product", entry<quant::run_row_product>, METH_VARARGS, nullptr},
     {},
 };
 

@@ -2,10 +2,11 @@
 #include "masked/kernels.h"
 #include "quant/elementwise.h"
 #include "quant/pool.h"
+#include "quant/product.h"
 
 namespace opwright {
 
-const InstructionSet INSTRUCTION_SET = {masked::run,     quant::affine,     quant::add,
-                                        quant::quantize, quant::dequantize, quant::pool};
+const InstructionSet INSTRUCTION_SET = {masked::run, quant::affine,        quant::add,     quant::quantize, quant::dequantize,
+                                        quant::pool, quant::quantize_rows, quant::product, quant::kPanel};
 
 }  // namespace opwright

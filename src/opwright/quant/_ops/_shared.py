@@ -10,6 +10,8 @@ from torch import Tensor
 from opwright import kernels
 
 _LIBRARY = torch.library.Library("opwright", "FRAGMENT")
+#: Each operator's implementation, for a caller that no tracer is watching.
+DIRECT: dict[Any, Callable[..., Tensor]] = {}
 
 
 def to_real(q: Tensor, scale: float, zero_point: int) -> Tensor:
@@ -87,4 +89,6 @@ def register(
     _LIBRARY.impl(name, on_cpu or implementation, "CPU")
     torch.library.register_fake(f"opwright::{name}", allocate, lib=_LIBRARY)
     _LIBRARY.impl(name, definition, "FuncTorchBatchedDecomposition")
-    return getattr(torch.ops.opwright, name).default
+    op = getattr(torch.ops.opwright, name).default
+    DIRECT[op] = on_cpu or implementation
+    return op

@@ -1,19 +1,25 @@
-"""Convolution and linear: oneDNN where it works, and else exact sums in float64.
+"""Convolution and linear: opwright's kernel or oneDNN where they work, and else exact sums in float64.
 
-Both paths compute `sums * factor + offset` for each output channel, and round that to a byte unless the result is to
+Every path computes `sums * factor + offset` for each output channel, and rounds that to a byte unless the result is to
 be float32.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from opwright import kernels
 from opwright._torch import onednn
-from opwright.quant._ops._shared import check_bytes, check_grids, empty, laid_out, register
+from opwright.kernels import describe
+from opwright.quant._ops._shared import DIRECT, check_bytes, check_grids, empty, laid_out, register
+from opwright.quant._ops.elementwise import ADD
+from opwright.quant._ops.packed import Packed, is_fastest, panel_width, suits_kernel
 from opwright.quant._ops.pooling import check_image, positions
+from opwright.quant._ops.reuse import prepared
 
 #: Without VNNI, x86 adds two products in 16 bits, where 2 * 255 * 64 just fits. The limit holds on every machine, so
 #: that a saved model gives the same numbers on all.
@@ -59,17 +65,47 @@ class Product:
             self._packed = prepare(list(q.shape), *constants, self.dtype, *self.window)
         return self._packed(q)
 
+    def by_kernel(self, q: Tensor, residual: tuple[Any, ...] | None = None) -> Tensor:
+        packed = self.packed
+        rows = laid_out(q, channels_last=True) if self.window else q.reshape(-1, q.shape[-1]).contiguous()
+        out = empty(q, packed.sizes_for(rows), self.dtype, channels_last=bool(self.window))
+        kernels.run("product", describe(rows), describe(out), self.zero_point, packed.described, packed.axes, residual)
+        return out if self.window else out.view(*q.shape[:-1], packed.outputs)
+
     @cached_property
-    def _suits_onednn(self) -> bool:
-        return self.weight.numel() > 0 and bool(self.weight.short().abs().max() <= WEIGHT_LIMIT)
+    def packed(self) -> Packed:
+        return Packed(self.weight, self.factors, self.offsets, self.window)
+
+    @cached_property
+    def _is_in_range(self) -> bool:
+        return self.weight.numel() > 0 and all(abs(int(end)) <= WEIGHT_LIMIT for end in self.weight.aminmax())
+
+    @cached_property
+    def _suits_kernel(self) -> bool:
+        return self._is_in_range and suits_kernel(self.weight, self.window)
+
+    def takes_kernel(self, q: Tensor) -> bool:
+        if not (uses_kernel() and self._suits_kernel and q.numel()):
+            return False
+        strides = math.prod(self.window[0]) if self.window else 1
+        return is_fastest(q.numel() // self.weight.shape[1] // strides * self.weight.numel()) or not uses_onednn()
 
     def __call__(self, q: Tensor) -> Tensor:
-        out = self.by_onednn(q) if uses_onednn() and self._suits_onednn and q.numel() else self.portably(q)
+        if self.takes_kernel(q):
+            return self.by_kernel(q)
+        out = self.by_onednn(q) if uses_onednn() and self._is_in_range and q.numel() else self.portably(q)
         return laid_out(out, channels_last=bool(self.window))
+
+    def plus(self, q: Tensor, other: Tensor, other_is_first: bool, *grids_and_relu: Any) -> Tensor:
+        """The same bytes as an add of the result and `other`, in one pass where the kernel can."""
+        if self.takes_kernel(q) and list(other.shape) == self.packed.sizes_for(q):
+            other = laid_out(other, channels_last=True)
+            return self.by_kernel(q, (describe(other), other_is_first, *grids_and_relu))
+        return DIRECT[ADD](*((other, self(q)) if other_is_first else (self(q), other)), *grids_and_relu)
 
 
 @cache
-def _onednn_is_right() -> bool:
+def _is_right(path: Callable[[Product, Tensor], Tensor], _kernels: object = None) -> bool:
     """Tries the largest products that a layer can make."""
     for window in ((), ([1, 1], [1, 1], [1, 1], 1)):
         tail = (3, 3) if window else ()
@@ -79,7 +115,7 @@ def _onednn_is_right() -> bool:
         for out_scale in (None, 2.0**16):
             layer = Product(1.0, 3, weight, ones, ones, out_scale, 128, *window)
             try:
-                if not torch.equal(layer.by_onednn(q), layer.portably(q)):
+                if not torch.equal(path(layer, q), layer.portably(q)):
                     return False
             except (AttributeError, RuntimeError):
                 return False
@@ -87,7 +123,11 @@ def _onednn_is_right() -> bool:
 
 
 def uses_onednn() -> bool:
-    return onednn.is_enabled() and _onednn_is_right()
+    return onednn.is_enabled() and _is_right(Product.by_onednn)
+
+
+def uses_kernel() -> bool:
+    return bool(panel_width()) and _is_right(Product.by_kernel, kernels.load())
 
 
 def _result_dtype(
@@ -113,7 +153,7 @@ def _mismatch(q: Tensor, weight: Tensor) -> ValueError:
     return ValueError(f"a weight of shape {list(weight.shape)} does not fit an input of shape {list(q.shape)}")
 
 
-def _allocate_linear(q: Tensor, *layer: Any) -> Tensor:
+def allocate_linear(q: Tensor, *layer: Any) -> Tensor:
     dtype, weight = _result_dtype(q, *layer), layer[2]
     if weight.ndim != 2 or q.ndim == 0 or q.shape[-1] != weight.shape[1]:
         raise _mismatch(q, weight)
@@ -132,7 +172,8 @@ def _allocate_convolution(q: Tensor, *arguments: Any) -> Tensor:
 
 def _register(name: str, window: str, allocate: Any) -> Any:
     def on_cpu(q: Tensor, *layer: Any) -> Tensor:
-        return allocate(q, *layer).copy_(Product(*layer)(q))
+        out, answer = allocate(q, *layer), prepared(Product, layer)(q)
+        return answer if answer.stride() == out.stride() else out.copy_(answer)
 
     schema = (
         f"{name}(Tensor q, float scale, int zero_point, Tensor weight, Tensor weight_scales, Tensor? bias,"
@@ -141,7 +182,7 @@ def _register(name: str, window: str, allocate: Any) -> Any:
     return register(schema, allocate, lambda q, *layer: Product(*layer).portably(q), on_cpu=on_cpu)
 
 
-LINEAR = _register("quantized_linear", "", _allocate_linear)
+LINEAR = _register("quantized_linear", "", allocate_linear)
 CONVOLUTION = _register(
     "quantized_convolution", ", int[] stride, int[] padding, int[] dilation, int groups", _allocate_convolution
 )

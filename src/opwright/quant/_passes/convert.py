@@ -1,6 +1,6 @@
 """Rewrites the placed graph as a program of int8 and float steps, one call at a time."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -9,10 +9,11 @@ from torch import Tensor, fx
 
 from opwright._torch.export import looks_contiguous, named_arguments
 from opwright.quant._graph import aten, constants_of, example, op_name, reference_to, step_for, value_of
-from opwright.quant._ops import batch_norm, elementwise, pooling, products
-from opwright.quant._passes.observe import ChannelMeans, Grid
+from opwright.quant._ops import batch_norm, elementwise, pooling, products, row_linear
+from opwright.quant._passes.observe import Channels, Grid, Observations
 from opwright.quant._passes.place import Placement, activations_of
 from opwright.quant._passes.simplify import per_dimension
+from opwright.quant._passes.smooth import smooth
 from opwright.quant._program import Program, Ref, Step, name_of, refs_in
 
 
@@ -39,14 +40,9 @@ def quantize_rows(weight: Tensor, limit: int) -> tuple[Tensor, Tensor]:
 class _Converter:
     """A value is converted between float and bytes when a user first asks for the other form."""
 
-    def __init__(
-        self,
-        graph: fx.Graph,
-        placement: Placement,
-        grids: Mapping[fx.Node, Grid],
-        means: Mapping[fx.Node, ChannelMeans],
-    ) -> None:
-        self.placement, self.grids, self.means = placement, grids, means
+    def __init__(self, graph: fx.Graph, placement: Placement, seen: Observations) -> None:
+        self.placement, self.channels = placement, seen.channels
+        self.grids = {node: observer.grid() for node, observer in seen.ranges.items()}
         self.out = Converted(
             Program([node.name for node in graph.find_nodes(op="placeholder")], [], []), constants_of(graph)
         )
@@ -117,17 +113,43 @@ class _Converter:
         self._bytes[node] = self._bytes[last] = Bytes(step(grid), grid)
         self.out.rounding[self._bytes[node].ref.name] = node, grid
 
-    def layer(self, node: fx.Node) -> None:
-        given = named_arguments(node)
-        x, weight, bias = self.bytes(given["input"]), value_of(given["weight"]), value_of(given["bias"])
+    def _weights(self, key: Any, weight: Tensor, bias: Tensor | int, channels: Channels) -> list[Ref | None]:
+        """The rounded weight, its scales, and a bias that undoes the mean error of that rounding."""
         rows, scales = quantize_rows(weight, products.WEIGHT_LIMIT)
-        stored = self.once(given["weight"], lambda: (self.constant(rows), self.constant(scales)))
-        shift = self.means[node].shift_by((rows.movedim(0, -1) * scales).movedim(-1, 0) - weight)
-        operands = x.ref, *x.grid, *stored, self.constant((0 if bias is None else bias) - shift)
-        op, window = products.LINEAR, []
-        if op_name(node) == "convolution":
-            sizes = (per_dimension(given[name], example(node).ndim - 2) for name in ("stride", "padding", "dilation"))
-            op, window = products.CONVOLUTION, [*sizes, given["groups"]]
+        stored = self.once(key, lambda: (self.constant(rows), self.constant(scales)))
+        shift = channels.shift_by((rows.movedim(0, -1) * scales).movedim(-1, 0) - weight)
+        return [*stored, self.constant(bias - shift)]
+
+    def _product(self, node: fx.Node) -> tuple[Any, list[Any]]:
+        """The operator, and its arguments after the grid of the result."""
+        if op_name(node) == "linear":
+            return products.LINEAR, []
+        given = named_arguments(node)
+        sizes = (per_dimension(given[name], example(node).ndim - 2) for name in ("stride", "padding", "dilation"))
+        return products.CONVOLUTION, [*sizes, given["groups"]]
+
+    def remedied(self, node: fx.Node) -> None:
+        given, (op, window) = named_arguments(node), self._product(node)
+        x, bias = self.floats(given["input"]), value_of(given["bias"])
+        moved = smooth(value_of(given["weight"]), self.channels[node], given.get("groups", 1))
+        weights = self._weights(node, moved.weight, moved.bias + (0 if bias is None else bias), moved.channels)
+        shape = -1, *[1] * (moved.weight.ndim - 2)
+        factors, offsets = (self.constant(each.view(shape)) for each in (moved.factors, moved.offsets))
+        if self.placement.remedies[node] == "per_row":
+            self._floats[node] = self.emit(row_linear.ROW_LINEAR, x, *weights, factors, offsets)
+        else:
+            q = self.emit(elementwise.QUANTIZE, self.emit(aten.addcmul.default, offsets, x, factors), *moved.grid)
+            self._floats[node] = self.emit(op, q, *moved.grid, *weights, None, 0, *window)
+        self.out.rounding[self._floats[node].name] = node, None
+
+    def layer(self, node: fx.Node) -> None:
+        given, (op, window) = named_arguments(node), self._product(node)
+        x, weight, bias = self.bytes(given["input"]), value_of(given["weight"]), value_of(given["bias"])
+        operands = (
+            x.ref,
+            *x.grid,
+            *self._weights(given["weight"], weight, 0 if bias is None else bias, self.channels[node]),
+        )
         if self.placement.has_int8_user(node):
             # An absorbed ReLU has a grid that starts at 0, so saturating is all it takes.
             self._rounded(node, lambda grid: self.emit(op, *operands, *grid, *window))
@@ -219,13 +241,13 @@ class _Converter:
         self.out.rounding[self._floats[node].name] = node, None
 
 
-def convert(
-    graph: fx.Graph, placement: Placement, grids: Mapping[fx.Node, Grid], means: Mapping[fx.Node, ChannelMeans]
-) -> Converted:
-    converter = _Converter(graph, placement, grids, means)
+def convert(graph: fx.Graph, placement: Placement, seen: Observations) -> Converted:
+    converter = _Converter(graph, placement, seen)
     for node in graph.nodes:
         if node in placement.tables:
             converter.embedding(node)
+        elif placement.remedies.get(node, "float") != "float":
+            converter.remedied(node)
         elif node.op == "call_function":
             getattr(converter, placement.int8.get(node, "in_float"))(node)
     out = converter.out

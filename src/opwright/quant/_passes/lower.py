@@ -2,6 +2,8 @@
 last use.
 """
 
+import itertools
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -10,12 +12,15 @@ from torch.profiler import record_function
 
 from opwright import kernels
 from opwright._torch.eager import is_profiling
-from opwright.quant._ops import batch_norm, products
-from opwright.quant._program import Program, Ref, Step, function_called, refs_in, spelt
+from opwright.quant._ops import batch_norm, elementwise, products, row_linear
+from opwright.quant._ops._shared import DIRECT
+from opwright.quant._program import Program, Ref, Step, function_called, name_of, refs_in, spelt
 from opwright.quant._structure import map_leaves
 
 #: Gets each value by name, and returns the value to go on with.
 Watch = Callable[[str, Any], Any]
+#: Takes a step, its function and its arguments, and gives the function and the arguments to use in their place.
+Rewrite = Callable[[Step, Callable[..., Any], list[Any]], tuple[Callable[..., Any], list[Any]]]
 
 
 class _Call(NamedTuple):
@@ -35,42 +40,70 @@ def _filled(value: Any, values: Mapping[str, Any]) -> Any:
 
 
 def _prepared(op: Callable[..., Any], constants: list[Any]) -> Callable[[Tensor], Tensor] | None:
-    """The operator as a function of its first argument, which skips the dispatcher and the work on constants."""
+    """The operator as a function of its first argument, which skips the work on constants."""
     if op in (products.CONVOLUTION, products.LINEAR):
         return products.Product(*constants)
+    if op is row_linear.ROW_LINEAR:
+        return row_linear.RowProduct(*constants)
     return batch_norm.Norm(*constants) if op is batch_norm.BATCH_NORM and kernels.load() else None
 
 
-def _announced(op: str, function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+def _announced(op: str, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """Under a profiler, the call still appears by the operator's name."""
 
-    def run(q: Tensor) -> Tensor:
+    def run(*args: Any) -> Tensor:
         if not is_profiling():
-            return function(q)
+            return function(*args)
         with record_function(spelt(op)):
-            return function(q)
+            return function(*args)
 
     return run
 
 
-def _call(step: Step, constants: Mapping[str, Tensor], direct: bool) -> _Call:
+def directly(step: Step, function: Callable[..., Any], args: list[Any]) -> tuple[Callable[..., Any], list[Any]]:
+    """The fastest way to make a call. It skips the dispatcher, so no tracer sees it."""
+    if function is _convolution_plus:
+        layer, rest = args[0], args[1:]
+        return _announced(name_of(products.CONVOLUTION), products.Product(*layer).plus), rest
+    if prepared := _prepared(function, args[1:]):
+        return _announced(step.op, prepared), args[:1]
+    return (_announced(step.op, DIRECT[function]) if function in DIRECT else function), args
+
+
+def _convolution_plus() -> None:
+    """Stands for a convolution and the add that is its only user."""
+
+
+def _with_fused_adds(program: Program) -> list[tuple[Step, Callable[..., Any]]]:
+    uses = Counter(refs_in([[[step.args, step.kwargs] for step in program.steps], program.outputs]))
+    steps = {step.name: (step, function_called(step.op)) for step in program.steps}
+    for step, function in list(steps.values()):
+        for position in (1, 0) if function is elementwise.ADD else ():
+            source, made_by = steps.get(step.args[position].name, (step, None))
+            if made_by is products.CONVOLUTION and uses[source.name] == 1:
+                args = [source.args[1:], source.args[0], step.args[1 - position], position == 1, *step.args[2:]]
+                steps[step.name] = Step(step.name, step.op, args), _convolution_plus
+                del steps[source.name]
+                break
+    return list(steps.values())
+
+
+def lower(
+    program: Program, constants: Mapping[str, Tensor], rewrite: Rewrite | None = None
+) -> Callable[..., list[Any]]:
     def bind(leaf: Any) -> Any:
         if isinstance(leaf, Program):
             return lower(leaf, {})
         return constants.get(leaf.name, leaf) if isinstance(leaf, Ref) else leaf
 
-    function, (args, kwargs) = function_called(step.op), map_leaves(bind, [step.args, step.kwargs])
-    if direct and (prepared := _prepared(function, args[1:])):
-        function, args = _announced(step.op, prepared), args[:1]
-    return _Call(step.name, function, args, kwargs, [at for at, arg in enumerate(args) if any(refs_in(arg))], [])
+    def call(step: Step, function: Callable[..., Any]) -> _Call:
+        args, kwargs = map_leaves(bind, [step.args, step.kwargs])
+        function, args = rewrite(step, function, args) if rewrite else (function, args)
+        return _Call(step.name, function, args, kwargs, [at for at, arg in enumerate(args) if any(refs_in(arg))], [])
 
-
-def lower(program: Program, constants: Mapping[str, Tensor], direct: bool = False) -> Callable[..., list[Any]]:
-    """A `direct` function is faster, but no tracer sees its operators."""
-    calls = [_call(step, constants, direct) for step in program.steps]
-    outputs = map_leaves(
-        lambda leaf: constants.get(leaf.name, leaf) if isinstance(leaf, Ref) else leaf, program.outputs
-    )
+    plain = ((step, function_called(step.op)) for step in program.steps)
+    calls = list(itertools.starmap(call, _with_fused_adds(program) if rewrite is directly else plain))
+    outputs = map_leaves(bind, program.outputs)
     last_user = {name: call for call in calls for name in refs_in([call.args, call.kwargs])}
     for name in last_user.keys() - refs_in(outputs):
         last_user[name].last_uses.append(name)

@@ -1,12 +1,13 @@
 """Watches the float model's activations, and chooses the grid of each that becomes bytes."""
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, fx
 
-from opwright.quant._graph import op_name
+from opwright.quant._graph import is_float32, op_name
 from opwright.quant._passes.place import Placement, activations_of
 
 
@@ -74,41 +75,51 @@ class Percentile(MinMax):
 OBSERVERS = {"minmax": MinMax, "percentile": Percentile}
 
 
-class ChannelMeans(NamedTuple):
-    """Of a layer's input. Rounding the weights shifts the outputs by a constant, which these let the bias undo."""
+class Channels(NamedTuple):
+    """The mean and the range of each channel of a layer's input."""
 
     dim: int
-    sums: Tensor | float = 0.0
+    sums: Tensor | None = None
     seen: int = 0
+    low: Tensor | None = None
+    high: Tensor | None = None
 
-    def with_values(self, values: Tensor, grid: Grid) -> "ChannelMeans":
-        # An outlier that the grid leaves out must not move the mean either.
+    def with_values(self, values: Tensor, grid: Grid) -> "Channels":
+        # An outlier that the grid leaves out must not count here either.
         values = values.clamp(-grid.zero_point * grid.scale, (255 - grid.zero_point) * grid.scale)
-        channels = values.shape[self.dim]
         rows = values.movedim(self.dim, 0).unsqueeze(-1)
-        sums = rows.sum(tuple(range(1, rows.ndim))).double()
-        return ChannelMeans(self.dim, self.sums + sums, self.seen + values.numel() // channels)
+        others = tuple(range(1, rows.ndim))
+        sums, low, high = rows.sum(others).double(), rows.amin(others), rows.amax(others)
+        if self.sums is not None and self.low is not None and self.high is not None:
+            sums, low, high = sums + self.sums, low.minimum(self.low), high.maximum(self.high)
+        return Channels(self.dim, sums, self.seen + values.numel() // len(rows), low, high)
 
     def shift_by(self, weight_error: Tensor) -> Tensor:
         """What a change of the weights adds to each output on average. Padding is not allowed for."""
         outputs, members = weight_error.shape[:2]
-        if not isinstance(self.sums, Tensor):
+        if self.sums is None:
             return weight_error.new_zeros(outputs)
         by_group = (self.sums / self.seen).view(-1, members, 1)
         per_channel = weight_error.reshape(len(by_group), -1, members, weight_error[0, 0].numel()).sum(-1)
         return (per_channel.double() @ by_group).float().view(outputs)
 
 
-def means_to_observe(placement: Placement) -> dict[fx.Node, ChannelMeans]:
-    layers = (node for node, kind in placement.int8.items() if kind == "layer")
-    return {node: ChannelMeans(-1 if op_name(node) == "linear" else 1) for node in layers}
+class Observations(NamedTuple):
+    """What calibration has seen so far."""
 
+    ranges: Mapping[fx.Node, MinMax]
+    #: Of each layer's input.
+    channels: Mapping[fx.Node, Channels]
 
-def nodes_to_observe(placement: Placement) -> set[fx.Node]:
-    """Float inputs of int8 calls, every input of a layer, and results that get a grid of their own."""
-    nodes: set[fx.Node] = set()
-    for node, kind in placement.int8.items():
-        nodes.update(each for each in activations_of(node) if kind == "layer" or each not in placement.int8)
-        if kind in ("norm", "add", "cat", "avg_pool") or (kind == "layer" and placement.has_int8_user(node)):
+    @classmethod
+    def before_any(cls, placement: Placement, observer: type[MinMax]) -> "Observations":
+        """Every value that may get a grid of its own, whichever layers are later taken out of int8."""
+        nodes: set[fx.Node] = set()
+        for node in placement.int8:
+            nodes.update(each for each in activations_of(node) if each not in placement.absorbed)
             nodes.add(placement.absorbed.get(node, node))
-    return nodes
+        layers = (node for node, kind in placement.int8.items() if kind == "layer")
+        return cls(
+            {node: observer() for node in nodes if is_float32(node)},
+            {node: Channels(-1 if op_name(node) == "linear" else 1) for node in layers},
+        )

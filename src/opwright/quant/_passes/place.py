@@ -5,7 +5,7 @@ int8 only between int8 neighbours.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -15,6 +15,8 @@ from opwright._torch.export import named_arguments
 from opwright.quant._graph import aten, example, is_constant, is_float32, op_name, value_of
 
 Kind = Literal["layer", "norm", "add", "cat", "max_pool", "avg_pool", "relu", "shape"]
+#: What is done about a layer that costs too much accuracy, from the cheapest to the dearest.
+Remedy = Literal["smoothed", "per_row", "float"]
 _ANCHORS = ("layer", "norm")
 _SHAPE_OPS = {
     "reshape", "permute", "transpose", "t", "movedim", "swapaxes", "squeeze", "unsqueeze", "flatten", "unflatten",
@@ -41,6 +43,8 @@ class Placement:
     absorbed: dict[fx.Node, fx.Node] = field(default_factory=dict)
     #: Lookups whose table is int8, and whose result is float.
     tables: set[fx.Node] = field(default_factory=set)
+    #: These calls take and give floats, and all but those that are left in float round inside.
+    remedies: Mapping[fx.Node, Remedy] = field(default_factory=dict)
 
     def has_int8_user(self, node: fx.Node) -> bool:
         return any(user in self.int8 and node in activations_of(user) for user in node.users)
@@ -104,8 +108,13 @@ def _kind(node: fx.Node) -> Kind:
     return kind
 
 
-def place(graph: fx.Graph, is_excluded: Callable[[fx.Node], bool], embeddings: bool) -> Placement:
-    placement = Placement()
+def place(
+    graph: fx.Graph,
+    is_excluded: Callable[[fx.Node], bool],
+    embeddings: bool,
+    remedies: Mapping[fx.Node, Remedy] | None = None,
+) -> Placement:
+    placement = Placement(remedies=remedies or {})
     # Forward: which calls have some int8 input, and which have only such.
     candidates: dict[fx.Node, Kind] = {}
     surrounded: set[fx.Node] = set()
@@ -113,6 +122,7 @@ def place(graph: fx.Graph, is_excluded: Callable[[fx.Node], bool], embeddings: b
         if node.op != "call_function" or is_constant(node):
             continue
         try:
+            _need(node not in placement.remedies, "it costs too much accuracy")
             if node.target is aten.embedding.default and is_float32(node):
                 _need(embeddings, "tables stay float unless embeddings=True")
                 _need(not is_excluded(node), "it is excluded")

@@ -117,6 +117,30 @@ def _relu(node: fx.Node) -> fx.Node | None:
     return insert_before(node, aten.clamp.default, x, 0, None if top == math.inf else top)
 
 
+def _other_operand(node: Any, name: str, number: float) -> Any:
+    """The tensor in `name(tensor, number)`, in either order, or else None."""
+    if not (isinstance(node, fx.Node) and op_name(node) == name and len(node.args) == 2 and not node.kwargs):
+        return None
+    pairs = (node.args, node.args[::-1])
+    return next((a for a, b in pairs if isinstance(b, (int, float)) and math.isclose(b, number, rel_tol=1e-6)), None)
+
+
+def _gelu(node: fx.Node) -> fx.Node | None:
+    """0.5 * x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))), which GPT-2 and its kin spell in eight calls."""
+    x, tanh = _other_operand(node.args[0], "mul", 0.5), _other_operand(node.args[1], "add", 1)
+    if not (is_float32(x) and isinstance(tanh, fx.Node) and op_name(tanh) == "tanh"):
+        return None
+    inner = _other_operand(tanh.args[0], "mul", math.sqrt(2 / math.pi))
+    if not (isinstance(inner, fx.Node) and op_name(inner) == "add" and inner.args[0] is x and not inner.kwargs):
+        return None
+    cube = _other_operand(inner.args[1], "mul", 0.044715)
+    if not (isinstance(cube, fx.Node) and op_name(cube) == "pow" and cube.args == (x, 3)):
+        return None
+    gelu = insert_before(node, aten.gelu.default, x)
+    gelu.kwargs = {"approximate": "tanh"}
+    return gelu
+
+
 def _simpler(node: fx.Node, writes: bool) -> Any:
     name = op_name(node)
     if node.target is operator.getitem:
@@ -131,7 +155,7 @@ def _simpler(node: fx.Node, writes: bool) -> Any:
     # Dropout leaves a copy behind. One of an input or a weight may be what protects it from the caller.
     if name == "clone" and not writes and (node.all_input_nodes[0].op == "call_function" and not is_constant(node)):
         return None if any(user.op == "output" for user in node.users) else node.args[0]
-    return _relu(node)
+    return (_gelu(node) if name == "mul" else None) or _relu(node)
 
 
 def simplify(graph: fx.Graph) -> None:

@@ -1,4 +1,4 @@
-#include "../binding.h"
+#include "operands.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,49 +6,6 @@
 
 namespace opwright::quant {
 namespace {
-
-int64_t size_of(const Buffer& buffer, int first_dim = 0) {
-  int64_t size = 1;
-  for (int dim = first_dim; dim < buffer.rank; ++dim) size *= buffer.shape[dim];
-  return size;
-}
-
-bool is_laid_out(const Buffer& buffer, bool channels_last) {
-  if (channels_last && buffer.rank < 2) return false;
-  int64_t expected = channels_last ? buffer.shape[1] : 1;
-  for (int dim = buffer.rank - 1; dim >= 0; --dim) {
-    const bool is_innermost = channels_last && dim == 1;
-    if (buffer.shape[dim] > 1 && buffer.strides[dim] != (is_innermost ? 1 : expected)) return false;
-    if (!is_innermost) expected *= buffer.shape[dim];
-  }
-  return true;
-}
-
-// A tensor that is contiguous or channels-last.
-struct Dense : Buffer {
-  bool channels_last;
-
-  Dense(PyObject* description, Dtype wanted) : Buffer(read_buffer(description)) {
-    require(dtype == wanted, "an operand has the wrong dtype");
-    channels_last = !is_laid_out(*this, false);
-    require(is_laid_out(*this, channels_last), "an operand is neither contiguous nor channels-last");
-  }
-
-  void require_like(const Dense& other) const {
-    require(rank == other.rank && std::equal(shape, shape + rank, other.shape) && channels_last == other.channels_last,
-            "two operands differ in shape or layout");
-  }
-
-  uint8_t* bytes() const { return reinterpret_cast<uint8_t*>(data); }
-};
-
-void check(const Grid& grid) {
-  require(grid.scale > 0 && std::isfinite(grid.scale) && grid.zero_point >= 0 && grid.zero_point <= 255,
-          "a scale or a zero point is out of range");
-}
-
-// Beyond this, every byte saturates anyway, and a product could overflow into NaN.
-float bounded(double factor) { return float(std::clamp(factor, -1e30, 1e30)); }
 
 // One float32 for each channel, or None.
 class PerChannel {
@@ -134,13 +91,10 @@ void run_add(const InstructionSet& kernels, int threads, PyObject* arguments) {
         &to.zero_point, &relu);
   const Dense x(first, Dtype::UInt8), y(second == Py_None ? first : second, Dtype::UInt8), out(output, Dtype::UInt8);
   x.require_like(y), x.require_like(out);
-  check(a), check(b), check(to);
-  const double x_factor = a.scale / to.scale, y_factor = second == Py_None ? 0 : b.scale / to.scale;
-  const double offset = to.zero_point - a.zero_point * x_factor - b.zero_point * y_factor;
+  Add job = sum_of(a, b, to, relu, second != Py_None);
+  job.x = x.bytes(), job.y = y.bytes(), job.out = out.bytes(), job.size = size_of(x);
   WithoutGil released;
-  kernels.add({x.bytes(), y.bytes(), out.bytes(), size_of(x), bounded(x_factor), bounded(y_factor), bounded(offset),
-               float(relu ? to.zero_point : 0)},
-              threads);
+  kernels.add(job, threads);
 }
 
 void run_quantize(const InstructionSet& kernels, int threads, PyObject* arguments) {

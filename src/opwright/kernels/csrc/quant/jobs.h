@@ -36,6 +36,43 @@ struct Conversion {
   Grid grid;
 };
 
+struct RowGrid {
+  float scale;
+  int32_t zero_point;
+};
+
+// Rounds x * factors + offsets to bytes. Those two, like each row of bytes, are padded to `stride`, a multiple of 64.
+struct Rows {
+  const float *x, *factors, *offsets;
+  uint8_t* bytes;
+  RowGrid* grids;
+  int64_t rows, length, stride;
+};
+
+// out = sum((x - zero_point) * weight) * factor + offset, for each output position and channel.
+struct Product {
+  // The input of position (image, d, h, w) starts at x + dot(position, steps). From there it is `run` bytes, a
+  // multiple of 4, at each of the offsets in `taps`.
+  const uint8_t* x;
+  int64_t extents[4], steps[4];
+  const int64_t* taps;
+  int64_t tap_count, run;
+  int zero_point;
+  // If there are any, each position has a zero point and a further factor of its own.
+  const RowGrid* row_grids;
+  // [panels, tap_count * run / 4, the panel's width, 4]. The arrays after it are padded to whole panels too.
+  const int8_t* weights;
+  const int32_t* weight_sums;
+  const float *factors, *offsets;
+  int64_t outputs;
+  // One of these two gets the result.
+  float* floats;
+  uint8_t* bytes;
+  // If this has one operand, the bytes of the result are its other, and the sum is written in their place.
+  Add residual;
+  bool has_vnni;
+};
+
 // One output position of one axis. It reads `count` inputs from `first` on, and divides by `divisor`.
 struct Window {
   int64_t first, count, divisor;
