@@ -17,7 +17,15 @@ __all__ = ["OpOverload", "OpOverloadPacket", "TorchDispatchMode", "tree_leaves",
 
 #: A 0-d complex operand promotes these to a 32-bit complex dtype. bfloat16 has had one since torch 2.14.
 HAVE_NARROW_COMPLEX = (torch.float16, torch.bfloat16) if hasattr(torch, "bcomplex32") else (torch.float16,)
-_NAMESPACES = ("torch", "torch.nn.functional", "torch.linalg", "torch.special", "torch.fft", "torch.masked")
+_NAMESPACES = (
+    "torch",
+    "torch.nn.functional",
+    "torch.linalg",
+    "torch.special",
+    "torch.fft",
+    "torch.masked",
+    "torch.signal.windows",
+)
 
 
 @cache
