@@ -22,7 +22,9 @@ def _conversion(method: Function, target: torch.dtype) -> OpInfo:
         source = draw.dtype(ALL if target.is_complex or target == torch.bool else NOT_COMPLEX)
         # A float beyond an integer dtype's range has no defined value there.
         truncates = is_inexact(source) and target in INTEGERS
-        x = draw.tensor("x", domain=Domain(-100 * target.is_signed, 100, finite=True) if truncates else EXTREME)
+        domain = Domain(-100 * target.is_signed, 100, finite=True) if truncates else EXTREME
+        # Rounding to a narrower float makes steps that finite differences cannot follow. `to` covers that gradient.
+        x = draw.tensor("x", domain=domain, grad=target in (torch.float64, torch.complex128))
         return call(x, memory_format=memory_format(draw, x.ndim))
 
     def reference(x: Array, memory_format: object = None) -> Array:

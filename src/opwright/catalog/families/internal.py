@@ -1,5 +1,6 @@
 """Overloads outside Core ATen that only autograd, decompositions and distributed training call."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -53,7 +54,11 @@ def _masked_places(draw: Draw, x: TensorSpec) -> tuple[TensorSpec, list[TensorSp
     """A mask, indices into the leading dimensions, and the shape of what they select."""
     count, indexed = draw.extent("count", high=67), draw.integer("indexed", 1, min(x.ndim, 2))
     shape = (count, *x.shape[indexed:])
-    indices = [draw.index(f"i{dim}", (count,), below=x.shape[dim], negative=True) for dim in range(indexed)]
+    # As the names say, an index out of range need not raise.
+    indices = [
+        replace(draw.index(f"i{dim}", (count,), below=x.shape[dim], negative=True), bound=None)
+        for dim in range(indexed)
+    ]
     return (
         draw.mask("mask", draw.choice("mask", {"full": shape, "rows": (count, *[1] * (len(shape) - 1))})),
         indices,

@@ -15,10 +15,10 @@ from opwright.catalog.families._matrices import (
     matrix_shape,
     near_identity,
     pivots,
-    right_hand_side,
 )
 from opwright.core.call import Call, call
 from opwright.core.opinfo import OpInfo, opinfo
+from opwright.inputs.domain import FINITE
 from opwright.inputs.draw import Draw
 from opwright.inputs.spec import shaped
 from opwright.judge.bound import normwise
@@ -109,4 +109,6 @@ def ldl_solve(draw: Draw) -> Call:
     single = swaps.build
     assert single is not None
     swaps = replace(swaps, build=lambda numbers: _in_pairs(single(numbers))) if paired else swaps
-    return call(factors, swaps, replace(right_hand_side(draw, factors), grad=False), hermitian=hermitian)
+    # Unlike the other solvers, it is not documented to broadcast.
+    b = draw.tensor("b", (*shape[:-1], draw.extent("k", high=17)), domain=FINITE, grad=False)
+    return call(factors, swaps, b, hermitian=hermitian)

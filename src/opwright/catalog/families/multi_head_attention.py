@@ -7,7 +7,7 @@ import scipy.special
 import torch
 import torch.nn.functional as F
 
-from opwright.catalog.families._common import Array
+from opwright.catalog.families._common import Array, as_exact
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import opinfo
 from opwright.inputs.domain import MODERATE, Domain
@@ -80,14 +80,13 @@ def _masks(draw: Draw, batch: Shape, planes: int, queries: int, keys: int) -> di
         if kind == "float":
             return draw.tensor(name, shape, domain=MODERATE, optional=optional)
         # A query that attends to nothing has no defined answer, so the first key is never hidden.
-        return draw.tensor(
-            name, shape, dtype=torch.bool, build=lambda m: m & (torch.arange(keys) > 0), optional=optional
-        )
+        visible = torch.arange(keys) > 0
+        return as_exact(draw.tensor(name, shape, dtype=torch.bool, build=lambda m: m & visible, optional=optional))
 
     padding = {"key_padding_mask": mask("padding", (*batch, keys), optional=True)}
     if kind == "causal":
         future = draw.tensor("mask", (queries, keys), dtype=torch.bool, build=lambda m: torch.ones_like(m).triu(1))
-        return padding | {"attn_mask": future, "is_causal": True}
+        return padding | {"attn_mask": as_exact(future), "is_causal": True}
     return padding | {
         "attn_mask": kind and mask("mask", (*draw.choice("mask", {"shared": (), "each": (planes,)}), queries, keys))
     }

@@ -30,6 +30,9 @@ def _window(name: str, parameters: _Parameters | None = None, **defaults: float)
     def reference(length: int, dtype: object, **options: Any) -> Array:
         import scipy.signal  # It is slow to import.
 
+        if "center" in options:
+            # SciPy makes every window of one point 1, wherever its peak is. This one's length moves nothing.
+            return scipy.signal.windows.exponential(length + 2, **options)[:length]
         return getattr(scipy.signal.windows, name)(length, **{**defaults, **options})
 
     required = {"a": (0.5, 0.5)} if name == "general_cosine" else {}
