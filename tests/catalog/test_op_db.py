@@ -1,7 +1,12 @@
+import subprocess
 import sys
+from fnmatch import fnmatchcase
 
 import pytest
-from helpers import cli
+from helpers import ROOT, cli
+
+from opwright import catalog
+from opwright.core.names import op_name
 
 KERNEL = "import torch\ndef tanh(x):\n    return x.nan_to_num().double().tanh().to(x.dtype)\n"
 
@@ -32,3 +37,28 @@ def test_our_special_values_catch_what_its_samples_miss(tmp_path):
     run = cli("run", "tanh", *flags, cwd=tmp_path)
     failed = [result for result in run.results if result["status"] == "fail"]
     assert failed and all("values=nan" in result["case"] and result["repro"] for result in failed)
+
+
+#: The names in `op_db` that have no entry.
+LEFT_OUT = [
+    *("sparse.mm", "sparse.sampled_addmm", "to_sparse"),
+    *("jiterator_*", "_flash_attention_forward", "_efficient_attention_forward"),
+    *("matrix_exp", "special.polygamma", "trapz", "true_divide"),
+]
+#: Those whose entry has another name.
+RENAMED = {"unfold": "tensor.unfold", "_segment_reduce": "segment_reduce", "torch._scaled_mm_v2": "scaled_mm"}
+
+
+@pytest.mark.slow
+def test_each_of_its_operators_is_in_our_catalog_or_stated_to_be_left_out():
+    # Importing it freezes backend flags, so another process does.
+    script = "from opwright._torch import op_db; print(*{entry.name for entry in op_db.entries()})"
+    theirs = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    ours = {name.split(".")[1] if name.startswith("aten.") else name for name in catalog.load()}
+    names = {op_name(RENAMED.get(name, name)).removeprefix("aten.") for name in theirs}
+    # The random fills exist only as in-place methods.
+    missing = {name for name in names if not {name, f"{name}_"} & ours}
+    assert len(names) > 500
+    assert {name for name in missing if not any(fnmatchcase(name, pattern) for pattern in LEFT_OUT)} == set()
+    page = (ROOT / "docs" / "catalogs.md").read_text(encoding="utf-8")
+    assert [pattern for pattern in LEFT_OUT if f"`{pattern}`" not in page] == []

@@ -39,10 +39,30 @@ def _to_factorise(draw: Draw) -> Call:
 
 
 def ldl_claims(out: Tensors, a: torch.Tensor, hermitian: bool = False) -> Claims:
+    """It multiplies the factors out by itself, because `ldl_solve` corrupts the heap if the pivots are wrong."""
     factors, swaps, *info = out
-    solved = torch.linalg.ldl_solve(factors, swaps.int(), a, hermitian=hermitian)
+    product = torch.zeros_like(factors)
+
+    def mirror(m: torch.Tensor) -> torch.Tensor:
+        return m.mH if hermitian else m.mT
+
+    for batch in torch.ones(a.shape[:-2]).nonzero().tolist():
+        packed, order, whole, end = (
+            factors[tuple(batch)],
+            swaps[tuple(batch)].tolist(),
+            product[tuple(batch)],
+            a.shape[-1],
+        )
+        while end > 0:
+            start = end - 1 - (order[end - 1] < 0)
+            block, step = packed[start:end, start:end], torch.eye(len(packed)).to(packed)
+            whole[start:end, start:end] = block.tril() + mirror(block.tril(-1))
+            step[end:, start:end] = packed[end:, start:end]
+            rows = [end - 1, abs(order[end - 1]) - 1]
+            step[rows] = step[rows[::-1]]
+            whole[:], end = step @ whole @ mirror(step), start
     return {
-        "solving with the factors inverts A": (solved, torch.eye(a.shape[-1])),
+        "the factors multiply to A": (product, a),
         "no error is reported": (info[0] if info else torch.tensor(0), torch.tensor(0)),
     }
 

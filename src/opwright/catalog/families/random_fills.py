@@ -13,7 +13,7 @@ from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo, opinfo
 from opwright.inputs.domain import MODERATE
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import FLOATS, INEXACT, REAL, DTypes
+from opwright.inputs.dtypes import FLOATS, FULL_FLOATS, INEXACT, REAL, DTypes
 from opwright.inputs.spec import TensorSpec, shaped
 from opwright.judge.distribution import distribution
 
@@ -23,9 +23,11 @@ def _to_fill(draw: Draw, dtypes: DTypes) -> TensorSpec:
     return draw.tensor("x", many(draw), domain=MODERATE, grad=False)
 
 
-def _fill(method: Function, cdf: Function, invalid: dict[str, Call], **options: Sequence[Any]) -> OpInfo:
+def _fill(
+    method: Function, cdf: Function, invalid: dict[str, Call], dtypes: DTypes = FLOATS, **options: Sequence[Any]
+) -> OpInfo:
     def inputs(draw: Draw) -> Call:
-        return call(_to_fill(draw, FLOATS), **{name: draw.option(name, *values) for name, values in options.items()})
+        return call(_to_fill(draw, dtypes), **{name: draw.option(name, *values) for name, values in options.items()})
 
     return OpInfo(method, inputs, judge=distribution(cdf), mutates="x", invalid=invalid)
 
@@ -69,7 +71,15 @@ def uniform(draw: Draw) -> Call:
 
 
 OPS = [
-    _fill(torch.Tensor.cauchy_, _cauchy_cdf, {"no spread": call(shaped(3), 0, 0)}, median=(-2.5,), sigma=(0.25, 3.0)),
+    # Its tails reach beyond float16, where a right draw is infinite.
+    _fill(
+        torch.Tensor.cauchy_,
+        _cauchy_cdf,
+        {"no spread": call(shaped(3), 0, 0)},
+        (*FULL_FLOATS, torch.bfloat16),
+        median=(-2.5,),
+        sigma=(0.25, 3.0),
+    ),
     _fill(torch.Tensor.exponential_, _exponential_cdf, {"negative rate": call(shaped(3), -1)}, lambd=(0.25, 3.0)),
     _fill(torch.Tensor.log_normal_, _log_normal_cdf, {"no spread": call(shaped(3), 0, 0)}, mean=(-1.0,), std=(0.5,)),
 ]
