@@ -44,8 +44,8 @@ OPS = [
     _conversion(torch.Tensor.float, torch.float32),
     _conversion(torch.Tensor.double, torch.float64),
     _conversion(torch.Tensor.chalf, torch.complex32),
-    _conversion(torch.Tensor.cfloat, torch.complex64),
-    _conversion(torch.Tensor.cdouble, torch.complex128),
+    _conversion(torch.Tensor.cfloat, torch.complex64),  # type: ignore[attr-defined]
+    _conversion(torch.Tensor.cdouble, torch.complex128),  # type: ignore[attr-defined]
     _conversion(torch.Tensor.bool, torch.bool),
     _conversion(torch.Tensor.byte, torch.uint8),
     _conversion(torch.Tensor.char, torch.int8),

@@ -53,7 +53,8 @@ def histogram(draw: Draw) -> Call:
 
 
 def _histogramdd(x: Array, bins: Any, range: Any = None, weight: Any = None, density: bool = False) -> list[Array]:
-    bounds, weights = range and np.reshape(range, (-1, 2)), None if weight is None else weight.ravel()
+    bounds = range and list(zip(range[::2], range[1::2], strict=True))
+    weights = None if weight is None else weight.ravel()
     counts, edges = np.histogramdd(x.reshape(-1, x.shape[-1]), bins, bounds, density, weights)
     return [counts, *edges]
 

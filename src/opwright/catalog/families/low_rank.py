@@ -32,7 +32,7 @@ def _of_rank(a: torch.Tensor, rank: int) -> torch.Tensor:
     return u[..., :rank] * s[..., None, :rank] @ vh[..., :rank, :]
 
 
-def low_rank_claims(out: Tensors, a: torch.Tensor, mean: object = 0, center: object = None) -> Claims:
+def low_rank_claims(out: Tensors, a: torch.Tensor, mean: torch.Tensor | int = 0, center: bool = False) -> Claims:
     u, s, v = out
     mean = a.mean(-2, keepdim=True) if center else mean
     return {

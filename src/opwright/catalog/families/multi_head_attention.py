@@ -27,7 +27,7 @@ def _as_scores(mask: Array) -> Array:
 
 def _multi_head_attention(query: Array, key: Array, value: Array, num_heads: int, **given: Any) -> list[Array]:
     batched, option = query.ndim == 3, given.get
-    separate = [option(f"{name}_proj_weight") for name in "qkv"]
+    separate: list[Any] = [option(f"{name}_proj_weight") for name in "qkv"]
     weights = separate if option("use_separate_proj_weight") else np.split(given["in_proj_weight"], 3)
     biases = [0, 0, 0] if given["in_proj_bias"] is None else np.split(given["in_proj_bias"], 3)
 

@@ -28,7 +28,7 @@ def sum_to_size(draw: Draw) -> Call:
     return call(x, draw.broadcast("size", x.shape))
 
 
-def _xor_of_bits(x: Array, axes: Any, keepdims: bool, mode: int = 0) -> Array:
+def _xor_of_bits(x: Array, axes: Any, keepdims: Any, mode: int = 0) -> Array:
     bits = x.astype(np.float64).view(np.int64) if x.dtype.kind == "f" else x.astype(np.int64)
     return np.bitwise_xor.reduce(bits, axes, keepdims=keepdims)
 
