@@ -1,4 +1,7 @@
-"""Overloads outside Core ATen that only autograd, decompositions and distributed training call."""
+"""Overloads outside Core ATen that only autograd, decompositions and distributed training call.
+
+Their names lack the prefix, so that `aten.*` selects Core ATen alone.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -28,14 +31,14 @@ def _safe_softmax(x: Array, dim: int, dtype: object = None) -> Array:
     return np.where(all_hidden, 0, softmax_of(x, dim)).reshape(x.shape)
 
 
-safe_softmax = derived(_aten._safe_softmax.default, activations, "softmax", numpy=_safe_softmax)
+safe_softmax = derived(_aten._safe_softmax.default, activations, "softmax", name="_safe_softmax", numpy=_safe_softmax)
 
 
 def _softmax_backward(grad: Array, shares: Array, dim: int, input_dtype: object) -> Array:
     return (shares * (grad - np.atleast_1d(grad * shares).sum(dim, keepdims=True))).reshape(grad.shape)
 
 
-@opinfo(_aten._softmax_backward_data.default, numpy=_softmax_backward)
+@opinfo(_aten._softmax_backward_data.default, name="_softmax_backward_data", numpy=_softmax_backward)
 def softmax_backward(draw: Draw) -> Call:
     grad = draw.tensor("grad", dtypes=FLOATS, domain=FINITE)
     dim = draw.dim("dim", of=grad)
@@ -44,7 +47,12 @@ def softmax_backward(draw: Draw) -> Call:
     )
 
 
-@opinfo(_aten.native_dropout_backward.default, numpy=lambda grad, mask, scale: grad * mask * scale, judge=pointwise)
+@opinfo(
+    _aten.native_dropout_backward.default,
+    name="native_dropout_backward",
+    numpy=lambda grad, mask, scale: grad * mask * scale,
+    judge=pointwise,
+)
 def dropout_backward(draw: Draw) -> Call:
     grad = draw.tensor("grad", dtypes=FLOATS)
     return call(grad, draw.mask("mask", grad.shape), draw.choice("scale", (2.0, 1.0, 1.25, 0.0)))
@@ -68,6 +76,7 @@ def _masked_places(draw: Draw, x: TensorSpec) -> tuple[TensorSpec, list[TensorSp
 
 @opinfo(
     _aten._unsafe_masked_index.default,
+    name="_unsafe_masked_index",
     numpy=lambda x, mask, indices, fill: np.where(mask, x[tuple(indices)], fill),
     judge=bitwise,
 )
@@ -82,7 +91,11 @@ def _masked_accumulate(x: Array, mask: Array, indices: list[Array], values: Arra
     return x
 
 
-@opinfo(_aten._unsafe_masked_index_put_accumulate.default, numpy=_masked_accumulate)
+@opinfo(
+    _aten._unsafe_masked_index_put_accumulate.default,
+    name="_unsafe_masked_index_put_accumulate",
+    numpy=_masked_accumulate,
+)
 def masked_accumulate(draw: Draw) -> Call:
     x = draw.tensor("x", dtypes=ALL, rank=(1, 4), nonempty=True, max_size=1100)
     mask, indices, shape = _masked_places(draw, x)
@@ -100,6 +113,7 @@ def _chunk_cat(parts: list[Array], dim: int, chunks: int) -> Array:
 
 @opinfo(
     _aten._chunk_cat.default,
+    name="_chunk_cat",
     numpy=_chunk_cat,
     judge=bitwise,
     invalid={"no chunks": call([shaped(3)], 0, 0), "other leading extents": call([shaped(2, 3), shaped(3, 3)], 1, 2)},

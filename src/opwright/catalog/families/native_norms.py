@@ -58,5 +58,6 @@ OPS = [
         f"batch_norm[{_PLAIN},training=True,tracks=True]",
         _always_training,
         numpy=_with_update,
+        name="_batch_norm_with_update",
     ),
 ]

@@ -49,6 +49,7 @@ OPS = [
         f"interpolate[dtype=float32|float64,mode=bilinear,align_corners=omitted,antialias=True,{_AS_GIVEN}]",
         _antialiased,
         numpy=lambda x, size, corners, factors: interpolated(x, size, factors, "bilinear", antialias=True),
+        name="_upsample_bilinear2d_aa",
     ),
     derived(
         torch.grid_sampler_3d,
