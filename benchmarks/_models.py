@@ -89,3 +89,19 @@ def sentences(half: int, count: int) -> tuple[torch.Tensor, torch.Tensor]:
     chosen = found[:: len(found) // count][:count]
     encoded = AutoTokenizer.from_pretrained(MINILM)(chosen, padding="max_length", truncation=True, max_length=64)
     return torch.tensor(encoded["input_ids"]), torch.tensor(encoded["attention_mask"])
+
+
+class Logits(nn.Module):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+        self.eval()
+
+    def forward(self, x):
+        return self.model(x).logits
+
+
+def vit() -> nn.Module:
+    from transformers import AutoModelForImageClassification
+
+    return Logits(AutoModelForImageClassification.from_pretrained("google/vit-base-patch16-224"))

@@ -1,9 +1,9 @@
 """opwright.quant beside float32, PyTorch's FX quantizer, torchao and onnxruntime.
 
-python benchmarks/quant.py [batch_norm] [densenet] [resnet] [minilm] [--peers PEER ...]
+python benchmarks/quant.py [batch_norm] [densenet] [resnet] [minilm] [vit] [distilgpt2] [--peers PEER ...]
 
-Every quantizer is static, has weights per channel, and calibrates on the same batches. torchao runs uncompiled unless
-"torchao compiled" is named. onnxruntime and FX use their settings for CPUs that may lack VNNI.
+Every quantizer is static, has weights per channel, and calibrates on the same batches. "exported" is opwright's model
+as ONNX, on onnxruntime. onnxruntime and FX use their settings for CPUs that may lack VNNI.
 """
 
 import argparse
@@ -12,9 +12,11 @@ import itertools
 import logging
 import os
 import tempfile
+import time
 import warnings
 from functools import partial
 from pathlib import Path
+from pydoc_data.topics import topics
 
 import _models as models
 import torch
@@ -24,11 +26,16 @@ from _timing import median_seconds, warm_allocator
 from opwright import quant
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-THREADS = (1, 2)
+THREADS = [1, 2]
 
 
 def by_opwright(model, batches, folder, **options):
+    started = time.perf_counter()
     module = quant.quantize(model, batches, **options)
+    changed = [each.int8 for each in quant.report(module).layers if "plain int8 left" in each.reason]
+    print(
+        f"opwright took {time.perf_counter() - started:.0f} s: {sum(changed)} remedied, {changed.count(False)} left float"
+    )
     quant.save(module, folder / "model")
     share = (folder / "model").stat().st_size / sum(each.nbytes for each in model.parameters())
     print(f"opwright {options or ''}: the file is {share:.3f} of the float weights")
@@ -61,22 +68,34 @@ def by_compiled_torchao(model, batches, folder):
     return torch.compile(by_torchao(model, batches, folder), options={"freezing": True}, dynamic=False)
 
 
+def input_names(batch):
+    return [f"input{index}" for index in range(len(batch))]
+
+
+def feed(batch):
+    return {name: tensor.contiguous().numpy() for name, tensor in zip(input_names(batch), batch, strict=True)}
+
+
+def exported(module, batch, path):
+    shapes = (tuple({0: torch.export.Dim.AUTO} for _ in batch),)
+    torch.onnx.export(
+        module, batch, path, input_names=input_names(batch), dynamic_shapes=shapes, dynamo=True, verbose=False
+    )
+    return on_onnxruntime(path)
+
+
 def by_onnxruntime(model, batches, folder):
-    import onnxruntime
     from onnxruntime import quantization
 
-    names = [f"input{index}" for index in range(len(batches[0]))]
+    names = input_names(batches[0])
     axes = {name: {0: "batch"} for name in names}
     torch.onnx.export(model, batches[0], folder / "float.onnx", input_names=names, dynamic_axes=axes, dynamo=False)
-
-    def feed(batch):
-        return {name: tensor.contiguous().numpy() for name, tensor in zip(names, batch, strict=True)}
 
     class Reader(quantization.CalibrationDataReader):
         get_next = partial(next, map(feed, batches), None)
 
     # Quantizing a transformer's masks and norms would ruin it.
-    ops = None if batches[0][0].is_floating_point() else ["MatMul"]
+    ops = ["MatMul"] if any(isinstance(each, torch.nn.LayerNorm) for each in model.modules()) else None
     quantization.quantize_static(
         folder / "float.onnx",
         folder / "int8.onnx",
@@ -86,13 +105,19 @@ def by_onnxruntime(model, batches, folder):
         reduce_range=True,
         activation_type=quantization.QuantType.QUInt8,
     )
+    return on_onnxruntime(folder / "int8.onnx")
+
+
+def on_onnxruntime(path):
+    import onnxruntime
+
     sessions = {}
     for threads in THREADS:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         # Its idle threads would spin through the next contender's turn.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        sessions[threads] = onnxruntime.InferenceSession(folder / "int8.onnx", options)
+        sessions[threads] = onnxruntime.InferenceSession(path, options)
     return lambda *batch: torch.from_numpy(sessions[min(2, torch.get_num_threads())].run(None, feed(batch))[0])
 
 
@@ -128,16 +153,24 @@ def compare(name: str, peers: list[str], folder: Path) -> None:
             models.resnet50(),
             *(in_batches(models.photographs(*each)) for each in ((0, 4), (1, 10))),
         )
+    elif name == "vit":
+        model, calibration, test = models.vit(), *(in_batches(models.photographs(half, 2)) for half in (0, 1))
+        makers.pop("FX", None)
     else:
         model, calibration, test = (
             models.SentenceEncoder(),
             *(in_batches(*models.sentences(half, 128)) for half in (0, 1)),
         )
-        makers["opwright, embeddings"] = partial(by_opwright, embeddings=True)
         # FX cannot trace it.
         makers.pop("FX", None)
     print(f"\n{name}")
     contenders = {peer: make(model, calibration, folder) for peer, make in makers.items()}
+    if name in ("resnet", "minilm"):
+        contenders["exported"] = exported(contenders["opwright"], test[0], folder / "exported.onnx")
+        print(
+            "exported, against opwright:",
+            agreement(name, *(contenders[each](*test[0]) for each in ("exported", "opwright"))),
+        )
     if name != "densenet":
         truth = torch.cat([model(*batch) for batch in test])
         for peer, run in contenders.items():
@@ -151,6 +184,34 @@ def compare(name: str, peers: list[str], folder: Path) -> None:
         seconds = median_seconds({peer: partial(run, *inputs) for peer, run in contenders.items()}, 15, budget=1.5)
         cells = (f"{each * 1e3:.1f} ms ({seconds['float32'] / each:.2f}x)" for each in seconds.values())
         print(f"| {size} | {threads} |", " | ".join(cells), "|", flush=True)
+
+
+def language_model() -> None:
+    """It calibrates on Python's language reference, and is tested on the descriptions of scikit-learn's data sets."""
+    import sklearn.datasets
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    model, tokenizer = (each.from_pretrained("distilbert/distilgpt2") for each in (AutoModelForCausalLM, AutoTokenizer))
+    descriptions = sorted(Path(sklearn.datasets.__file__).with_name("descr").glob("*.rst"))
+    texts = " ".join(topics.values()), " ".join(path.read_text(encoding="utf-8") for path in descriptions)
+    calibration, test = (
+        torch.tensor(tokenizer(" ".join(text.split())[:20000]).input_ids[:2048]).view(-1, 128) for text in texts
+    )
+    started = time.perf_counter()
+    contenders = {"float32": model, "opwright": quant.quantize(model, calibration.split(4))}
+    print(f"\ndistilgpt2\nopwright took {time.perf_counter() - started:.0f} s")
+    for name, run in contenders.items():
+        losses = [F.cross_entropy(run(x).logits[:, :-1].flatten(0, 1), x[:, 1:].flatten()) for x in test.split(4)]
+        print(f"{name}: perplexity {torch.stack(losses).mean().exp():.2f}")
+    options = {"max_new_tokens": 32, "min_new_tokens": 32, "do_sample": False, "pad_token_id": 0}
+    for threads in THREADS:
+        torch.set_num_threads(threads)
+        whole = median_seconds({name: partial(run, test[:1]) for name, run in contenders.items()}, 7)
+        steps = median_seconds(
+            {name: partial(run.generate, test[:1, :8], **options) for name, run in contenders.items()}, 3
+        )
+        for what, seconds in (("128 tokens", whole), ("generating 32", steps)):
+            print(f"{threads} threads, {what}:", *(f"{name} {each * 1e3:.0f} ms" for name, each in seconds.items()))
 
 
 def batch_norm() -> None:
@@ -172,16 +233,22 @@ def batch_norm() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["batch_norm", "densenet", "resnet", "minilm"])
-    parser.add_argument("--peers", nargs="*", default=list(PEERS)[:3], choices=PEERS)
+    parser.add_argument("parts", nargs="*", default=["batch_norm", "densenet", "resnet", "minilm", "vit", "distilgpt2"])
+    parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=PEERS)
+    parser.add_argument("--threads", nargs="*", type=int, default=THREADS, choices=THREADS)
     options = parser.parse_args()
+    THREADS[:] = options.threads
+    torch.set_num_threads(THREADS[-1])
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    print("Instruction sets:", *sorted(flags & {"avx2", "avx512bw", "avx_vnni", "avx512_vnni", "amx_int8"}))
     warm_allocator()
     # The peers announce their own deprecation at length.
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     with torch.no_grad(), tempfile.TemporaryDirectory() as folder:
         for part in options.parts:
-            batch_norm() if part == "batch_norm" else compare(part, options.peers, Path(folder))
+            own = {"batch_norm": batch_norm, "distilgpt2": language_model}
+            own.get(part, partial(compare, part, options.peers, Path(folder)))()
 
 
 if __name__ == "__main__":

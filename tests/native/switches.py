@@ -11,7 +11,9 @@ each_set = pytest.mark.parametrize("instruction_set", _native.instruction_sets()
 
 
 def on(instruction_set):
-    return mock.patch.object(kernels, "load", lambda: instruction_set and kernels.Kernels(_native, instruction_set))
+    """With no faster instructions beside it, the product kernel takes every layer that it can."""
+    loaded = instruction_set and kernels.Kernels(_native, instruction_set, _native.products(instruction_set)[0], False)
+    return mock.patch.object(kernels, "load", lambda: loaded)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from native.switches import each_set, on, threads
 
 from opwright import kernels
-from opwright.quant._ops import batch_norm, elementwise, pooling, products
+from opwright.quant._ops import batch_norm, elementwise, pooling, products, row_linear
 from opwright.quant._ops._shared import laid_out
 
 GRIDS = st.tuples(st.floats(0.01, 0.2), st.integers(0, 255))
@@ -96,3 +96,60 @@ Q, FLOATS = torch.zeros(2, 3, 4, dtype=torch.uint8), torch.ones(3)
 def test_arguments_are_checked_before_any_pointer_is_used(name, arguments, words):
     with pytest.raises(ValueError, match=words):
         kernels.run(name, *(kernels.describe(each) if isinstance(each, torch.Tensor) else each for each in arguments))
+
+
+@st.composite
+def layers(draw):
+    """An input, and the other arguments of a convolution or a linear."""
+    count, generator = draw(st.integers(0, 3)), torch.manual_seed(draw(st.integers(0, 9)))
+    inputs, outputs = draw(st.sampled_from((1, 3, 4, 18))), draw(st.sampled_from((1, 15, 16, 33, 64, 130)))
+    kernel, stride, padding, dilation = ([draw(st.integers(low, 3)) for _ in range(count)] for low in (1, 1, 0, 1))
+    image = [(k - 1) * gap + draw(st.integers(1, 7)) for k, gap in zip(kernel, dilation, strict=True)]
+    batch = draw(st.sampled_from((1, 2, 7) if count else (1, 5, 6, 400)))
+    q = torch.randint(256, (batch, inputs, *image), dtype=torch.uint8, generator=generator)
+    weight = torch.randint(-64, 65, (outputs, inputs, *kernel), dtype=torch.int8, generator=generator)
+    out = draw(st.sampled_from([(None, 0), (3.0, 128), (0.5, 0)]))
+    window = (stride, padding, dilation, 1) if count else ()
+    scales, bias = torch.rand(2, outputs, generator=generator) / 10
+    return q, (*draw(GRIDS), weight, scales, bias, *out, *window)
+
+
+@each_set
+@given(layers(), GRIDS, GRIDS, st.booleans(), st.booleans())
+def test_the_product_kernel_gives_the_bits_of_exact_sums(instruction_set, layer, grid, out_grid, first, relu):
+    q, constants = layer
+    with on(instruction_set), threads(3):
+        product = products.Product(*constants)
+        assert product.takes_kernel(q) == (instruction_set != "baseline")
+        if product.takes_kernel(q):
+            result = product(q)
+            assert torch.equal(result, product.portably(q))
+            if product.window and result.dtype == torch.uint8:
+                other, grids = result.flip(1).contiguous(), (*grid, 0.07, 9, *out_grid, relu)
+                apart = elementwise.ADD(*((other, result) if first else (result, other)), *grids)
+                assert torch.equal(product.plus(q, other, first, *grids), apart)
+
+
+@each_set
+@given(st.sampled_from((1, 3, 64, 65, 200)), st.sampled_from((1, 7, 700)), st.integers(0, 9))
+def test_each_row_is_rounded_to_its_own_grid(instruction_set, inputs, rows, seed):
+    torch.manual_seed(seed)
+    x, weight = (
+        torch.randn(rows, inputs) * torch.rand(rows, 1).pow(8),
+        torch.randint(-64, 65, (20, inputs), dtype=torch.int8),
+    )
+    x[0, -1] = (0, torch.nan, torch.inf)[seed % 3]
+    with on(instruction_set), threads(3):
+        actual = row_linear.ROW_LINEAR(x, weight, torch.ones(20), None, torch.ones(inputs), torch.zeros(inputs))
+    # Each input is off by at most half a step of its row, and the zero point by as much.
+    allowed = x.abs().amax(1, keepdim=True) * 2 / 255 * weight.abs().sum(1) + 1e-28
+    is_finite = x.isfinite().all(1)
+    assert ((actual - x @ weight.float().T).abs() <= allowed)[is_finite].all() and actual[~is_finite].isnan().all()
+
+
+def test_the_product_refuses_constants_of_another_size():
+    q, ones = torch.zeros(2, 8, dtype=torch.uint8), torch.ones(4)
+    product = products.Product(1.0, 0, torch.ones(4, 4, dtype=torch.int8), ones, ones, None, 0)
+    if product.takes_kernel(q):
+        with pytest.raises(ValueError, match="wrong size"):
+            product(q)

@@ -124,7 +124,7 @@ def test_a_profiler_and_export_see_the_registered_operators(q):
 
 def test_the_portable_and_slow_paths_give_the_same_numbers_and_say_so(q, monkeypatch):
     answer = q(X)
-    assert "oneDNN." in quant.report(q) or not torch.backends.mkldnn.is_available()
+    assert "portable" not in quant.report(q) or not torch.backends.mkldnn.is_available()
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     monkeypatch.setattr(kernels, "load", lambda: None)
     torch.testing.assert_close(copy.deepcopy(q)(X), answer)
@@ -135,7 +135,9 @@ def test_the_percentile_observer_ignores_an_outlier_and_the_report_finds_its_lay
     model = Net(lambda m, x: (m.clean(x.clamp(-3, 3)), m.spoilt(x)), clean=nn.Linear(10, 9), spoilt=nn.Linear(10, 9))
     spoilt = X.clone()
     spoilt[-1, 0, 0] = 1000
-    plain, robust = (quant.quantize(model, [spoilt], observer=name) for name in ("minmax", "percentile"))
+    plain, robust = (
+        quant.quantize(model, [spoilt], observer=name, keep_accuracy=False) for name in ("minmax", "percentile")
+    )
     assert decibels(plain(X)[1], model(X)[1]) < 10 and decibels(robust(X)[1], model(X)[1]) > 28
     worst, best = quant.report(plain).layers[:2]
     assert (worst.name, best.name) == ("spoilt", "clean") and worst.snr < 10 and best.snr > 30

@@ -136,7 +136,10 @@ def run(trial: Trial) -> Verdict:
         return NOT_APPLICABLE
     program = _program(trial, names)
     try:
-        trial.baseline.run(program, [*trial.sample.fresh(), *(_buffer(like, "contiguous") for like in likes)])
+        tried = trial.baseline.run(program, [*trial.sample.fresh(), *(_buffer(like, "contiguous") for like in likes)])
+        # This is how the method behind a Python operator refuses a keyword.
+        if tried[-2] is NotImplemented:
+            return NOT_APPLICABLE
     except Exception as error:
         if isinstance(error, TypeError) or not trial.baseline.is_under_test:
             return NOT_APPLICABLE

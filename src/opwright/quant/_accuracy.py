@@ -10,9 +10,9 @@ from opwright.quant._passes.measure import Cost
 from opwright.quant._passes.place import Remedy
 
 Remedies = Mapping[fx.Node, Remedy]
-#: In decibels at the model's outputs. A layer below the first is remedied, and left in float if it stays below the
-#: second.
-_GOOD, _BEARABLE = 30.0, 17.0
+#: In decibels at the model's outputs. A linear layer below the first is remedied. Any layer below the second is, and is
+#: left in float if it stays there. A convolution's remedy costs more, since it breaks a chain of int8 operators.
+_GOOD, _BEARABLE = 30.0, 15.0
 #: A remedy takes time, so it must gain this much.
 _WORTHWHILE = 3.0
 _WORDS: dict[Remedy, str] = {
@@ -20,6 +20,10 @@ _WORDS: dict[Remedy, str] = {
     "per_row": "each row of its input is quantized at run time",
     "float": "it costs too much accuracy",
 }
+
+
+def _least(node: fx.Node) -> float:
+    return _GOOD if op_name(node) == "linear" else _BEARABLE
 
 
 @dataclass
@@ -48,7 +52,7 @@ class Search:
 
     def keep_accuracy(self) -> None:
         """Each costly layer gets the cheapest remedy that is enough, or else the best that is worth its time."""
-        best = {node: cost.effect for node, cost in self._plain.items() if cost.effect < _GOOD}
+        best = {node: cost.effect for node, cost in self._plain.items() if cost.effect < _least(node)}
         remedy: Remedy
         for remedy in ("smoothed", "per_row"):  # type: ignore[assignment]
             if trying := [node for node, effect in best.items() if effect < _GOOD and remedy in self._ladder(node)]:

@@ -14,7 +14,7 @@ from opwright.quant._graph import constants_of, example, layer_of, op_name, prog
 from opwright.quant._module import Agreement, Layer, QuantizedModule
 from opwright.quant._passes import convert as converting
 from opwright.quant._passes.fold import FOLDED
-from opwright.quant._passes.measure import Cost, agreement, measure
+from opwright.quant._passes.measure import Cost, Meter, agreement
 from opwright.quant._passes.place import Placement
 from opwright.quant._prepared import Prepared
 
@@ -62,12 +62,12 @@ def convert(
 
 
 def _search(prepared: Prepared) -> Search:
-    captured, seen, sample = prepared.captured, prepared.seen, prepared.sample_of(prepared.first)
+    captured, seen = prepared.captured, prepared.seen
+    meter = Meter(captured.graph, prepared.sample_of(prepared.first), captured.judged)
 
     def costs(remedies: Remedies) -> dict[fx.Node, Cost]:
         placement = prepared.place(remedies)
-        converted = converting.convert(captured.graph, placement, seen)
-        return measure(captured.graph, placement, converted, sample, captured.judged)
+        return meter.costs(placement, converting.convert(captured.graph, placement, seen))
 
     return Search(costs, lambda node: node in seen.channels and seen.channels[node].seen > 0)
 

@@ -45,9 +45,7 @@ def _result(y: Tensor, scale: float | None, zero_point: int, relu: bool = False)
     return y if scale is None else _quantize(y, scale, zero_point, relu)
 
 
-def _convolved(
-    q: Tensor, scale: float, zero_point: int, weight: Tensor, scales: Tensor, bias: Tensor | None, *window: Any
-) -> Tensor:
+def _with_whole_bias(scale: float, weight: Tensor, scales: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor]:
     with without_modes():
         bias = torch.zeros_like(scales) if bias is None else bias
         # A channel whose weights are tiny beside its bias gets coarser ones.
@@ -55,11 +53,15 @@ def _convolved(
         weight = (weight.movedim(0, -1) * (scales / wide)).movedim(-1, 0).round().to(torch.int8).contiguous()
         units = wide * scale
         bias = (bias.double() / units).round().to(torch.int32)
-    stride, padding, dilation, groups = window
-    x, zeros = _dequantize(q, scale, zero_point), [0] * len(stride)
-    return torch.convolution(
-        x, _constant(weight, wide, 0), _constant(bias, units, 0), stride, padding, dilation, False, zeros, groups
-    )
+    return _constant(weight, wide, 0), _constant(bias, units, 0)
+
+
+def _convolved(
+    q: Tensor, scale: float, zero_point: int, weight: Tensor, scales: Tensor, bias: Tensor | None, *window: Any
+) -> Tensor:
+    *sizes, groups = window
+    x, constants = _dequantize(q, scale, zero_point), _with_whole_bias(scale, weight, scales, bias)
+    return getattr(F, f"conv{q.ndim - 2}d")(x, *constants, *sizes, groups)
 
 
 def _convolution(q: Tensor, *arguments: Any) -> Tensor:
@@ -69,6 +71,10 @@ def _convolution(q: Tensor, *arguments: Any) -> Tensor:
 def _linear(
     q: Tensor, scale: float, zero_point: int, weight: Tensor, scales: Tensor, bias: Tensor | None, *out: Any
 ) -> Tensor:
+    if q.ndim == 2:
+        return _result(
+            F.linear(_dequantize(q, scale, zero_point), *_with_whole_bias(scale, weight, scales, bias)), *out
+        )
     with without_modes():
         transposed = weight.T.contiguous()
     y = _dequantize(q, scale, zero_point) @ _constant(transposed, scales, 1)

@@ -13,7 +13,17 @@ from opwright.quant._batches import Batch
 from opwright.quant._errors import QuantizationError
 from opwright.quant._structure import Fields
 
-_TOKEN_ARGUMENTS = ("input_ids", "attention_mask", "position_ids", "past_key_values", "use_cache", "return_dict")
+#: Which of these a model calls its cache depends on the version of transformers.
+_CACHE_NAMES = ("cache", "past_key_values")
+_TOKEN_ARGUMENTS = ("input_ids", "attention_mask", "position_ids", *_CACHE_NAMES, "use_cache", "return_dict")
+
+
+def _cache_name(function: Callable[..., Any]) -> str:
+    return next(name for name in _CACHE_NAMES if name in inspect.signature(function).parameters)
+
+
+def _cache_in(given: Mapping[str, Any]) -> Any:
+    return next((given[name] for name in _CACHE_NAMES if given.get(name) is not None), None)
 
 
 @dataclass
@@ -42,20 +52,22 @@ class Source:
         given = dict(zip(self.positional, args, strict=False)) | {**kwargs}
         if other := [name for name, value in given.items() if name not in _TOKEN_ARGUMENTS and value is not None]:
             raise QuantizationError(f"a quantized language model takes {', '.join(_TOKEN_ARGUMENTS)}, not {other[0]}")
-        cache = given.get("past_key_values")
+        cache = _cache_in(given)
         logits, added = graph(*self.graph_arguments(given))
-        result = {"logits": logits}
+        result = Fields(logits=logits)
         if cache is not None or given.get("use_cache"):
-            from transformers import DynamicCache
+            import transformers
 
-            result["past_key_values"] = cache = DynamicCache() if cache is None else cache
+            output = transformers.modeling_outputs.CausalLMOutputWithPast
+            cache = transformers.DynamicCache() if cache is None else cache
             for layer in range(len(added) // 2):
                 cache.update(added[2 * layer], added[2 * layer + 1], layer)
-        return tuple(result.values()) if given.get("return_dict") is False else Fields(result)
+            result = output(logits=logits, **{_cache_name(output): cache})
+        return tuple(result.values()) if given.get("return_dict") is False else result
 
     def graph_arguments(self, given: Mapping[str, Any], earlier: int = 0) -> tuple[Any, ...]:
         """Tokens, a mask, positions and the cache's tensors. Without a cache, those hold `earlier` zeros."""
-        tokens, cache = given.get("input_ids"), given.get("past_key_values")
+        tokens, cache = given.get("input_ids"), _cache_in(given)
         if not isinstance(tokens, Tensor) or tokens.ndim != 2:
             raise QuantizationError("`input_ids` must be a tensor of [batch, tokens]")
         count, length = tokens.shape
@@ -85,7 +97,7 @@ class WithCache(torch.nn.Module):
         cache = DynamicCache()
         for layer in range(len(past) // 2):
             cache.update(past[2 * layer], past[2 * layer + 1], layer)
-        given = {"attention_mask": attention_mask, "position_ids": position_ids, "past_key_values": cache}
+        given = {"attention_mask": attention_mask, "position_ids": position_ids, _cache_name(self.model.forward): cache}
         logits = self.model(input_ids=input_ids, use_cache=True, return_dict=True, **given).logits
         whole = (tensor for layer in cache.layers for tensor in (layer.keys, layer.values))
         return logits, [tensor.narrow(2, past[0].shape[2], input_ids.shape[1]) for tensor in whole]
@@ -103,7 +115,7 @@ def with_cache(model: Any, source: Source, batch: Batch) -> tuple[Source, Batch]
         raise QuantizationError(f"its batches hold `{other[0]}`, which generating does not pass")
     tokens = given["input_ids"].new_zeros(2, 4)
     with torch.no_grad():
-        cache = model(input_ids=tokens, use_cache=True, return_dict=True).past_key_values
+        cache = _cache_in(dict(model(input_ids=tokens, use_cache=True, return_dict=True)))
     if kinds := {type(layer).__name__ for layer in cache.layers} - {"DynamicLayer"}:
         raise QuantizationError(f"its cache has a {kinds.pop()}, and only full attention is captured")
     shapes = [[tensor.shape[1], tensor.shape[3]] for layer in cache.layers for tensor in (layer.keys, layer.values)]
@@ -132,13 +144,14 @@ def generator(module: torch.nn.Module, source: Source, config: Any) -> Any:
             input_ids: Tensor,
             attention_mask: Tensor | None = None,
             position_ids: Tensor | None = None,
+            cache: Any = None,
             past_key_values: Any = None,
             use_cache: bool | None = None,
             return_dict: bool = True,
             cache_position: Tensor | None = None,
         ) -> Any:
-            given = {"attention_mask": attention_mask, "position_ids": position_ids, "past_key_values": past_key_values}
-            result = module(input_ids=input_ids, use_cache=use_cache, **given)
+            given = {"attention_mask": attention_mask, "position_ids": position_ids, "use_cache": use_cache}
+            result = module(input_ids=input_ids, cache=cache, past_key_values=past_key_values, **given)
             return transformers.modeling_outputs.CausalLMOutputWithPast(**result)
 
     model = Generator(config).eval()

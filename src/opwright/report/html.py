@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from importlib.resources import files
 from typing import Any
 
-import jinja2
 import msgspec
 
 from opwright.checks import SPECS
@@ -90,6 +89,8 @@ def _data(tallies: Sequence[Tally]) -> dict[str, Any]:
 def html(tallies: Sequence[Tally]) -> str:
     script = _asset("report.js")
     totals = [tally.summary.totals for tally in tallies]
+    import jinja2  # Every command imports this module, and few write a page.
+
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     return environment.from_string(_asset("report.html")).render(
         tallies=tallies,

@@ -5,11 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from opwright.checks import CHECKS
+from opwright.core.query import is_glob
 from opwright.core.settings import Limits, Policy, Selection, Setup
 from opwright.runner.pool.pool import WorkerPool
 from opwright.runner.pool.preload import preload_for
 from opwright.runner.pool.process import LocalWorker
 from opwright.runner.pool.worker import WorkerFactory
+
+_FEW_OPERATORS = 3
 
 
 @dataclass(frozen=True)
@@ -42,5 +45,7 @@ class RunConfig:
         return self.selection.checks or CHECKS
 
     def open_pool(self) -> WorkerPool:
-        preload_for(self.setup, self.checks)
+        queries = self.selection.queries
+        is_small = 0 < len(queries) <= _FEW_OPERATORS and not any(is_glob(query.op) for query in queries)
+        preload_for(self.setup, self.checks, is_small=is_small and self.selection.depth == "quick")
         return WorkerPool(self.setup, self.limits, self.make_worker)

@@ -5,12 +5,12 @@ import sys
 from dataclasses import replace
 
 import numpy as np
-import scipy.special
 import torch.nn.functional as F
 
 from opwright.catalog.families._common import ANY_FINITE, Array, with_extent
 from opwright.catalog.families._elementwise import unary
 from opwright.catalog.families._reduction import log_sum_of_exps, wider_dtype
+from opwright.catalog.families._scipy import special
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo, opinfo
 from opwright.inputs.domain import ANY, EXTREME, FINITE, Domain
@@ -27,8 +27,8 @@ _GATED = Domain(low=-sys.float_info.max, extreme=True)
 def _gelu(x: Array, approximate: str = "none") -> Array:
     if approximate == "tanh":
         # (1 + tanh(u)) / 2 is expit(2 * u), which does not cancel in the tail.
-        return x * scipy.special.expit(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
-    return x * scipy.special.ndtr(x)
+        return x * special.expit(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
+    return x * special.ndtr(x)
 
 
 def _silu(x: Array) -> Array:
@@ -109,7 +109,7 @@ def prelu(draw: Draw) -> Call:
 
 def _glu(x: Array, dim: int = -1) -> Array:
     value, gate = np.split(x, 2, dim)
-    return value * scipy.special.expit(gate)
+    return value * special.expit(gate)
 
 
 @opinfo(F.glu, numpy=_glu, invalid={"odd length": call(shaped(2, 3)), "0-d input": call(shaped())})
@@ -129,7 +129,7 @@ OPS = [
     unary(F.gelu, _gelu, FLOATS, domain=_GATED, approximate=("none", "tanh")),
     unary(F.silu, _silu, INEXACT, domain=_GATED),
     unary(F.softplus, _softplus, FLOATS, domain=ANY, beta=(2.0, 0.5, -1.0), threshold=(1.0, 50.0)),
-    unary(F.logsigmoid, scipy.special.log_expit, FLOATS),
+    unary(F.logsigmoid, special.log_expit, FLOATS),
     OpInfo(F.softmax, _logits, numpy=softmax_of),
     OpInfo(F.log_softmax, _logits, numpy=log_softmax_of),
     OpInfo(F.softmin, _logits, numpy=lambda x, dim, dtype=None: softmax_of(-x, dim)),

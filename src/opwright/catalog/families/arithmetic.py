@@ -5,11 +5,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy.special
 import torch
 
 from opwright.catalog.families._common import ANY_FINITE, Array, Function
 from opwright.catalog.families._elementwise import NOT_COMPLEX, binary
+from opwright.catalog.families._scipy import special
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo, opinfo
 from opwright.inputs.domain import ANY, EXTREME, FINITE, Domain
@@ -149,7 +149,7 @@ def _logaddexp(x: Array, y: Array) -> Array:
     if not np.iscomplexobj(x):
         return np.logaddexp(x, y)
     larger, smaller = np.where(x.real < y.real, y, x), np.where(x.real < y.real, x, y)
-    return larger + scipy.special.log1p(np.exp(smaller - larger))
+    return larger + special.log1p(np.exp(smaller - larger))
 
 
 @opinfo(torch.logaddexp, numpy=_logaddexp, judge=pointwise)

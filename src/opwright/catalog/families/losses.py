@@ -6,13 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import scipy.special
 import torch
 import torch.nn.functional as F
 
 from opwright.catalog.families._common import Array, Function, as_exact
 from opwright.catalog.families._layers import extents
 from opwright.catalog.families._losses import loss_reduction, reduced, reducing_losses
+from opwright.catalog.families._scipy import special
 from opwright.catalog.families.class_losses import class_weights
 from opwright.core.call import Call, call
 from opwright.core.opinfo import OpInfo, opinfo
@@ -91,7 +91,7 @@ def _poisson_nll(x: Array, target: Array, log_input: bool = True, full: bool = F
 
 
 def _kl_div(x: Array, target: Array, log_target: bool = False) -> Array:
-    return np.exp(target) * (target - x) if log_target else scipy.special.xlogy(target, target) - target * x
+    return np.exp(target) * (target - x) if log_target else special.xlogy(target, target) - target * x
 
 
 def _hinge(x: Array, target: Array, margin: float = 1) -> Array:

@@ -3,11 +3,11 @@
 from typing import Any
 
 import numpy as np
-import scipy.special
 import torch
 import torch.nn.functional as F
 
 from opwright.catalog.families._common import Array, as_exact
+from opwright.catalog.families._scipy import special
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import opinfo
 from opwright.inputs.domain import MODERATE, Domain
@@ -48,7 +48,7 @@ def _multi_head_attention(query: Array, key: Array, value: Array, num_heads: int
         scores[..., : len(key)] += _as_scores(mask if mask.ndim == 2 else mask.reshape(*q.shape[:3], len(key)))
     if (mask := option("key_padding_mask")) is not None:
         scores[..., : len(key)] += _as_scores(mask.reshape(-1, 1, 1, len(key)))
-    shares = scipy.special.softmax(scores, -1)
+    shares = special.softmax(scores, -1)
     out = (shares @ extended(v, "v")).transpose(2, 0, 1, 3).reshape(query.shape) @ given["out_proj_weight"].T
     out = out if given["out_proj_bias"] is None else out + given["out_proj_bias"]
     shares = shares.mean(1) if option("average_attn_weights", True) else shares

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import scipy.special
 import torch
 
 from opwright.catalog.families._common import Array, Function
+from opwright.catalog.families._scipy import special
 from opwright.catalog.families.sampling import many
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo, opinfo
@@ -41,7 +41,7 @@ def _exponential_cdf(points: Array, lambd: float = 1) -> Array:
 
 
 def _log_normal_cdf(points: Array, mean: float = 1, std: float = 2) -> Array:
-    return scipy.special.ndtr((np.log(points.clip(0)) - mean) / std)
+    return special.ndtr((np.log(points.clip(0)) - mean) / std)
 
 
 @opinfo(

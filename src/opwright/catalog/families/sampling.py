@@ -4,11 +4,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy.special
 import torch
 import torch.nn.functional as F
 
 from opwright.catalog.families._common import Array
+from opwright.catalog.families._scipy import special
 from opwright.catalog.families.factories import like_options
 from opwright.core.call import Call, call
 from opwright.core.opinfo import OpInfo, opinfo
@@ -30,7 +30,7 @@ def many(draw: Draw) -> Shape:
 
 def _normal_cdf(points: Array, mean: Any, std: Any = 1.0) -> Array:
     # Each part of a complex number has half the variance.
-    return scipy.special.ndtr((points - np.real(mean)) / std * (np.sqrt(2) if np.iscomplexobj(mean) else 1))
+    return special.ndtr((points - np.real(mean)) / std * (np.sqrt(2) if np.iscomplexobj(mean) else 1))
 
 
 @opinfo(
@@ -60,7 +60,7 @@ def bernoulli(draw: Draw) -> Call:
 
 
 _UNIFORM = distribution(lambda points: points.clip(0, 1))
-_STANDARD_NORMAL = distribution(lambda points: scipy.special.ndtr(points))
+_STANDARD_NORMAL = distribution(lambda points: special.ndtr(points))
 _WHOLE = distribution(lambda points, low, high: ((np.floor(points) - low + 1) / (high - low)).clip(0, 1))
 
 
@@ -101,7 +101,7 @@ def randperm(draw: Draw) -> Call:
 
 @opinfo(
     torch.poisson,
-    judge=distribution(lambda points, rate: np.where(points < 0, 0, scipy.special.pdtr(np.floor(points), rate))),
+    judge=distribution(lambda points, rate: np.where(points < 0, 0, special.pdtr(np.floor(points), rate))),
     invalid={"negative rate": call(-torch.ones(3))},
 )
 def poisson(draw: Draw) -> Call:

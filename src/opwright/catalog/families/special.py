@@ -4,11 +4,11 @@ import math
 from typing import Any
 
 import numpy as np
-import scipy.special
 import torch
 
 from opwright.catalog.families._common import Array, Function, as_exact
 from opwright.catalog.families._elementwise import NOT_COMPLEX, binary, unary
+from opwright.catalog.families._scipy import special
 from opwright.core.call import Call, call
 from opwright.core.opinfo import OpInfo, opinfo
 from opwright.inputs.domain import ANY, FINITE, Domain
@@ -23,15 +23,13 @@ _WITHOUT_HALVES = FULL_FLOATS + INTEGERS + BOOL
 _ABOVE_ZERO = Domain(low=0.125, high=100, finite=True)
 
 
-@opinfo(
-    torch.polygamma, numpy=scipy.special.polygamma, judge=pointwise, invalid={"negative order": call(-1, shaped(3))}
-)
+@opinfo(torch.polygamma, numpy=special.polygamma, judge=pointwise, invalid={"negative order": call(-1, shaped(3))})
 def polygamma(draw: Draw) -> Call:
     return call(draw.choice("n", (1, 0, 2, 3)), draw.tensor("x", dtypes=NOT_COMPLEX, domain=_ABOVE_ZERO))
 
 
 def _mvlgamma(x: Array, p: int) -> Any:
-    return sum(scipy.special.gammaln(x - i / 2) for i in range(p)) + p * (p - 1) / 4 * math.log(math.pi)
+    return sum(special.gammaln(x - i / 2) for i in range(p)) + p * (p - 1) / 4 * math.log(math.pi)
 
 
 @opinfo(torch.mvlgamma, numpy=_mvlgamma, invalid={"no dimensions": call(torch.ones(3), 0)})
@@ -51,42 +49,42 @@ def _polynomial(fn: Function, evaluate: Function) -> OpInfo:
 
 
 OPS = [
-    unary(torch.special.erfcx, scipy.special.erfcx, _WITHOUT_HALVES),
-    binary(torch.special.xlog1py, scipy.special.xlog1py, NOT_COMPLEX),
+    unary(torch.special.erfcx, special.erfcx, _WITHOUT_HALVES),
+    binary(torch.special.xlog1py, special.xlog1py, NOT_COMPLEX),
     # The series is defined for a positive q. SciPy's sum of it breaks down for large exponents.
     binary(
         torch.special.zeta,
-        scipy.special.zeta,
+        special.zeta,
         _WITHOUT_HALVES,
         domain=Domain(low=0, high=16),
         second_domain=Domain(low=0, nonzero=True),
         first_grad=False,
     ),
-    unary(torch.digamma, scipy.special.digamma, NOT_COMPLEX, domain=ANY),
-    unary(torch.special.entr, scipy.special.entr, NOT_COMPLEX),
-    unary(torch.special.ndtr, scipy.special.ndtr, NOT_COMPLEX),
-    unary(torch.special.ndtri, scipy.special.ndtri, _WITHOUT_HALVES),
-    unary(torch.special.log_ndtr, scipy.special.log_ndtr, _WITHOUT_HALVES, domain=ANY),
-    unary(torch.i0, scipy.special.i0, NOT_COMPLEX, domain=FINITE),
-    unary(torch.special.i0e, scipy.special.i0e, NOT_COMPLEX),
-    unary(torch.special.i1, scipy.special.i1, NOT_COMPLEX, domain=FINITE),
-    unary(torch.special.i1e, scipy.special.i1e, NOT_COMPLEX),
-    unary(torch.special.bessel_j0, scipy.special.j0, _WITHOUT_HALVES, domain=FINITE),
-    unary(torch.special.bessel_j1, scipy.special.j1, _WITHOUT_HALVES, domain=FINITE),
-    unary(torch.special.bessel_y0, scipy.special.y0, _WITHOUT_HALVES, domain=FINITE),
-    unary(torch.special.bessel_y1, scipy.special.y1, _WITHOUT_HALVES, domain=FINITE),
-    unary(torch.special.modified_bessel_k0, scipy.special.k0, _WITHOUT_HALVES, domain=ANY),
-    unary(torch.special.modified_bessel_k1, scipy.special.k1, _WITHOUT_HALVES, domain=ANY),
-    unary(torch.special.scaled_modified_bessel_k0, scipy.special.k0e, _WITHOUT_HALVES, domain=ANY),
-    unary(torch.special.scaled_modified_bessel_k1, scipy.special.k1e, _WITHOUT_HALVES, domain=ANY),
+    unary(torch.digamma, special.digamma, NOT_COMPLEX, domain=ANY),
+    unary(torch.special.entr, special.entr, NOT_COMPLEX),
+    unary(torch.special.ndtr, special.ndtr, NOT_COMPLEX),
+    unary(torch.special.ndtri, special.ndtri, _WITHOUT_HALVES),
+    unary(torch.special.log_ndtr, special.log_ndtr, _WITHOUT_HALVES, domain=ANY),
+    unary(torch.i0, special.i0, NOT_COMPLEX, domain=FINITE),
+    unary(torch.special.i0e, special.i0e, NOT_COMPLEX),
+    unary(torch.special.i1, special.i1, NOT_COMPLEX, domain=FINITE),
+    unary(torch.special.i1e, special.i1e, NOT_COMPLEX),
+    unary(torch.special.bessel_j0, special.j0, _WITHOUT_HALVES, domain=FINITE),
+    unary(torch.special.bessel_j1, special.j1, _WITHOUT_HALVES, domain=FINITE),
+    unary(torch.special.bessel_y0, special.y0, _WITHOUT_HALVES, domain=FINITE),
+    unary(torch.special.bessel_y1, special.y1, _WITHOUT_HALVES, domain=FINITE),
+    unary(torch.special.modified_bessel_k0, special.k0, _WITHOUT_HALVES, domain=ANY),
+    unary(torch.special.modified_bessel_k1, special.k1, _WITHOUT_HALVES, domain=ANY),
+    unary(torch.special.scaled_modified_bessel_k0, special.k0e, _WITHOUT_HALVES, domain=ANY),
+    unary(torch.special.scaled_modified_bessel_k1, special.k1e, _WITHOUT_HALVES, domain=ANY),
     unary(torch.special.spherical_bessel_j0, lambda x: np.sinc(x / np.pi), _WITHOUT_HALVES, domain=FINITE),
-    binary(torch.xlogy, scipy.special.xlogy, NOT_COMPLEX),
-    binary(torch.igamma, scipy.special.gammainc, FLOATS, domain=_ABOVE_ZERO, scalar=False, first_grad=False),
-    binary(torch.igammac, scipy.special.gammaincc, FLOATS, domain=_ABOVE_ZERO, scalar=False, first_grad=False),
-    _polynomial(torch.special.chebyshev_polynomial_t, scipy.special.eval_chebyt),
-    _polynomial(torch.special.chebyshev_polynomial_u, scipy.special.eval_chebyu),
-    _polynomial(torch.special.hermite_polynomial_h, scipy.special.eval_hermite),
-    _polynomial(torch.special.hermite_polynomial_he, scipy.special.eval_hermitenorm),
-    _polynomial(torch.special.laguerre_polynomial_l, scipy.special.eval_laguerre),
-    _polynomial(torch.special.legendre_polynomial_p, scipy.special.eval_legendre),
+    binary(torch.xlogy, special.xlogy, NOT_COMPLEX),
+    binary(torch.igamma, special.gammainc, FLOATS, domain=_ABOVE_ZERO, scalar=False, first_grad=False),
+    binary(torch.igammac, special.gammaincc, FLOATS, domain=_ABOVE_ZERO, scalar=False, first_grad=False),
+    _polynomial(torch.special.chebyshev_polynomial_t, special.eval_chebyt),
+    _polynomial(torch.special.chebyshev_polynomial_u, special.eval_chebyu),
+    _polynomial(torch.special.hermite_polynomial_h, special.eval_hermite),
+    _polynomial(torch.special.hermite_polynomial_he, special.eval_hermitenorm),
+    _polynomial(torch.special.laguerre_polynomial_l, special.eval_laguerre),
+    _polynomial(torch.special.legendre_polynomial_p, special.eval_legendre),
 ]

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy.special
 import torch
 
 from opwright._torch import is_inexact
 from opwright.catalog.families._common import ANY_FINITE, Array
 from opwright.catalog.families._elementwise import NOT_COMPLEX, unary
+from opwright.catalog.families._scipy import special
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import opinfo
 from opwright.inputs.domain import ANY, EXTREME
@@ -34,7 +34,7 @@ def _to_whole(rounding: _Ufunc) -> _Ufunc:
 
 def _lgamma(x: Array) -> Array:
     # SciPy overflows on subnormal numbers, and keeps the sign of an infinity.
-    return np.select([np.isinf(x), np.abs(x) < 1e-30], [np.inf, -np.log(np.abs(x))], scipy.special.gammaln(x))
+    return np.select([np.isinf(x), np.abs(x) < 1e-30], [np.inf, -np.log(np.abs(x))], special.gammaln(x))
 
 
 @opinfo(torch.round, numpy=np.round, judge=by_case(lambda drawn: pointwise if drawn.get("decimals") else bitwise))
@@ -50,7 +50,7 @@ def _sign(x: Array) -> Array:
 
 
 def _logit(x: Array, eps: float | None = None) -> Array:
-    return scipy.special.logit(x if eps is None else x.clip(eps, 1 - eps))
+    return special.logit(x if eps is None else x.clip(eps, 1 - eps))
 
 
 def _nan_to_num(x: Array, nan: float = 0, posinf: Any = None, neginf: Any = None, *, test_dtype: torch.dtype) -> Array:
@@ -69,9 +69,9 @@ OPS = [
     unary(torch.rsqrt, lambda x: 1 / np.sqrt(x), judge=rounded),
     unary(torch.reciprocal, lambda x: 1 / x, judge=rounded),
     unary(torch.exp, np.exp),
-    unary(torch.expm1, _by_kind(np.expm1, scipy.special.expm1)),
+    unary(torch.expm1, _by_kind(np.expm1, special.expm1)),
     unary(torch.log, np.log),
-    unary(torch.log1p, _by_kind(np.log1p, scipy.special.log1p)),
+    unary(torch.log1p, _by_kind(np.log1p, special.log1p)),
     unary(torch.log2, np.log2),
     unary(torch.sin, np.sin),
     unary(torch.cos, np.cos),
@@ -80,9 +80,9 @@ OPS = [
     unary(torch.atan, np.arctan),
     unary(torch.sinh, np.sinh),
     unary(torch.tanh, np.tanh),
-    unary(torch.sigmoid, _by_kind(scipy.special.expit, lambda x: 1 / (1 + np.exp(-x)))),
-    unary(torch.erf, scipy.special.erf, NOT_COMPLEX),
-    unary(torch.erfc, scipy.special.erfc, NOT_COMPLEX),
+    unary(torch.sigmoid, _by_kind(special.expit, lambda x: 1 / (1 + np.exp(-x)))),
+    unary(torch.erf, special.erf, NOT_COMPLEX),
+    unary(torch.erfc, special.erfc, NOT_COMPLEX),
     unary(torch.lgamma, _lgamma, NOT_COMPLEX),
     unary(torch.sgn, _by_kind(_sign, lambda x: np.where(x == 0, 0, x / np.abs(x))), judge=rounded),
     unary(torch.signbit, np.signbit, NOT_COMPLEX, domain=ANY_FINITE, judge=exact),
@@ -102,5 +102,5 @@ OPS = [
     unary(torch.atanh, np.arctanh),
     unary(torch.sinc, np.sinc, domain=ANY),
     unary(torch.logit, _logit, NOT_COMPLEX, eps=(None, 0.125, 0.25)),
-    unary(torch.erfinv, scipy.special.erfinv, NOT_COMPLEX),
+    unary(torch.erfinv, special.erfinv, NOT_COMPLEX),
 ]

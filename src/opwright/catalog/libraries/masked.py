@@ -11,13 +11,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy.special
 import torch
 
 from opwright import masked
 from opwright._torch import is_inexact
 from opwright.catalog.families._common import Array, Function, as_tuple
 from opwright.catalog.families._reduction import wider_dtype
+from opwright.catalog.families._scipy import special
 from opwright.catalog.families.activations import log_softmax_of
 from opwright.catalog.families.reductions import NEAR_ONE, logsumexp_of, towards_one
 from opwright.core.call import OMIT, Call, call
@@ -137,7 +137,7 @@ def _logaddexp(
         return np.where(np.logical_or(input_mask, other_mask), np.logaddexp(x, y), empty)
     # Of the logarithm's many values, PyTorch takes the one nearest the operand with the higher real part.
     high, low = np.where(x.real >= y.real, x, y), np.where(x.real >= y.real, y, x)
-    return np.where(np.logical_or(input_mask, other_mask), high + scipy.special.log1p(np.exp(low - high)), empty)
+    return np.where(np.logical_or(input_mask, other_mask), high + special.log1p(np.exp(low - high)), empty)
 
 
 def _mask(draw: Draw, name: str, x: TensorSpec) -> Any:

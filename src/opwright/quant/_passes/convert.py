@@ -10,10 +10,10 @@ from torch import Tensor, fx
 from opwright._torch.export import looks_contiguous, named_arguments
 from opwright.quant._graph import aten, constants_of, example, op_name, reference_to, step_for, value_of
 from opwright.quant._ops import batch_norm, elementwise, pooling, products, row_linear
-from opwright.quant._passes.observe import Channels, Grid, Observations
+from opwright.quant._passes.observe import Grid, Observations
 from opwright.quant._passes.place import Placement, activations_of
 from opwright.quant._passes.simplify import per_dimension
-from opwright.quant._passes.smooth import smooth
+from opwright.quant._passes.weights import Rounded, quantize_rows, rounded
 from opwright.quant._program import Program, Ref, Step, name_of, refs_in
 
 
@@ -28,13 +28,6 @@ class Converted:
     constants: dict[str, Tensor]
     #: For each step that rounds: the float node whose value it stands for, and its grid if it gives bytes.
     rounding: dict[str, tuple[fx.Node, Grid | None]] = field(default_factory=dict)
-
-
-def quantize_rows(weight: Tensor, limit: int) -> tuple[Tensor, Tensor]:
-    """int8 within +-limit, and a scale for each index of the first dimension."""
-    scales = weight.flatten(1).abs().amax(1) / limit
-    scales = scales.where(scales > torch.finfo(torch.float32).tiny, 1)
-    return (weight.movedim(0, -1) / scales).movedim(-1, 0).round().to(torch.int8).contiguous(), scales
 
 
 class _Converter:
@@ -113,12 +106,12 @@ class _Converter:
         self._bytes[node] = self._bytes[last] = Bytes(step(grid), grid)
         self.out.rounding[self._bytes[node].ref.name] = node, grid
 
-    def _weights(self, key: Any, weight: Tensor, bias: Tensor | int, channels: Channels) -> list[Ref | None]:
-        """The rounded weight, its scales, and a bias that undoes the mean error of that rounding."""
-        rows, scales = quantize_rows(weight, products.WEIGHT_LIMIT)
-        stored = self.once(key, lambda: (self.constant(rows), self.constant(scales)))
-        shift = channels.shift_by((rows.movedim(0, -1) * scales).movedim(-1, 0) - weight)
-        return [*stored, self.constant(bias - shift)]
+    def _weights(self, key: Any, layer: Rounded) -> list[Ref | None]:
+        """Layers that share a weight share its bytes."""
+        return [
+            *self.once(key, lambda: (self.constant(layer.rows), self.constant(layer.scales))),
+            self.constant(layer.bias),
+        ]
 
     def _product(self, node: fx.Node) -> tuple[Any, list[Any]]:
         """The operator, and its arguments after the grid of the result."""
@@ -130,26 +123,22 @@ class _Converter:
 
     def remedied(self, node: fx.Node) -> None:
         given, (op, window) = named_arguments(node), self._product(node)
-        x, bias = self.floats(given["input"]), value_of(given["bias"])
-        moved = smooth(value_of(given["weight"]), self.channels[node], given.get("groups", 1))
-        weights = self._weights(node, moved.weight, moved.bias + (0 if bias is None else bias), moved.channels)
-        shape = -1, *[1] * (moved.weight.ndim - 2)
-        factors, offsets = (self.constant(each.view(shape)) for each in (moved.factors, moved.offsets))
+        x, layer = self.floats(given["input"]), rounded(node, self.channels[node], self.placement.remedies[node])
+        assert layer.input_map is not None
+        *vectors, grid = layer.input_map
+        shape, weights = (-1, *[1] * (layer.rows.ndim - 2)), self._weights(node, layer)
+        factors, offsets = (self.constant(each.view(shape)) for each in vectors)
         if self.placement.remedies[node] == "per_row":
             self._floats[node] = self.emit(row_linear.ROW_LINEAR, x, *weights, factors, offsets)
         else:
-            q = self.emit(elementwise.QUANTIZE, self.emit(aten.addcmul.default, offsets, x, factors), *moved.grid)
-            self._floats[node] = self.emit(op, q, *moved.grid, *weights, None, 0, *window)
+            q = self.emit(elementwise.QUANTIZE, self.emit(aten.addcmul.default, offsets, x, factors), *grid)
+            self._floats[node] = self.emit(op, q, *grid, *weights, None, 0, *window)
         self.out.rounding[self._floats[node].name] = node, None
 
     def layer(self, node: fx.Node) -> None:
         given, (op, window) = named_arguments(node), self._product(node)
-        x, weight, bias = self.bytes(given["input"]), value_of(given["weight"]), value_of(given["bias"])
-        operands = (
-            x.ref,
-            *x.grid,
-            *self._weights(given["weight"], weight, 0 if bias is None else bias, self.channels[node]),
-        )
+        x, layer = self.bytes(given["input"]), rounded(node, self.channels[node])
+        operands = x.ref, *x.grid, *self._weights(given["weight"], layer)
         if self.placement.has_int8_user(node):
             # An absorbed ReLU has a grid that starts at 0, so saturating is all it takes.
             self._rounded(node, lambda grid: self.emit(op, *operands, *grid, *window))

@@ -21,7 +21,7 @@ from opwright.quant._program import Program
 
 Inputs = Mapping[str, Tensor]
 #: How many random directions of the outputs are followed back.
-_PROBES = 3
+_PROBES = 2
 #: A last dimension this long may hold logits, which mean the same if all are shifted.
 _LEAST_LOGITS = 8
 
@@ -38,18 +38,25 @@ def decibels(noise_share: float) -> float:
     return -10 * math.log10(noise_share) if 0 < noise_share < math.inf else math.inf if noise_share == 0 else -math.inf
 
 
+def _size(values: Tensor) -> float:
+    """The sum of squares. Rows are summed apart, so that float32 is accurate enough."""
+    return float(torch.linalg.vector_norm(torch.atleast_1d(values), dim=-1).double().square().sum())
+
+
 def _share(noise: Tensor, signal: Tensor) -> float:
-    error, size = (float(each.double().square().sum()) for each in (noise, signal))
+    error, size = _size(noise), _size(signal)
     return error / size if size else math.inf if error else 0.0
 
 
 def _centred(values: Tensor, like: Tensor) -> Tensor:
     """Without each row's mean, and with 0 wherever `like` is not finite, as a masked logit is."""
+    has_logits = values.ndim > 0 and values.shape[-1] >= _LEAST_LOGITS
+    if all(end.isfinite() for end in like.aminmax()):
+        return values - values.mean(-1, keepdim=True) if has_logits else values
     finite = like.isfinite()
     values = values.where(finite, 0)
-    if values.ndim == 0 or values.shape[-1] < _LEAST_LOGITS:
-        return values
-    return (values - values.sum(-1, keepdim=True) / finite.sum(-1, keepdim=True).clamp(min=1)).where(finite, 0)
+    means = values.sum(-1, keepdim=True) / finite.sum(-1, keepdim=True).clamp(min=1) if has_logits else 0
+    return (values - means).where(finite, 0)
 
 
 def _is_judged(output: Any) -> bool:
@@ -77,54 +84,71 @@ def agreement(graph: fx.Graph, converted: Converted, inputs: Inputs, judged: sli
 
 def _gradients(outputs: Sequence[Tensor], values: Sequence[Tensor]) -> Iterator[Sequence[Tensor | None]]:
     """Along random directions of the outputs, each in units of that output's own size."""
-    generator = torch.Generator().manual_seed(0)
-    sizes = [_centred(each.detach(), each).double().norm().clamp(min=1e-30).item() for each in outputs]
+    generator, plain = torch.Generator().manual_seed(0), [each.detach() for each in outputs]
+    sizes = [math.sqrt(_size(_centred(each, each))) or 1.0 for each in plain]
     for _ in range(_PROBES):
-        signs = [torch.randint(2, each.shape, generator=generator, dtype=each.dtype) * 2 - 1 for each in outputs]
-        directions = [_centred(sign, each) / size for sign, each, size in zip(signs, outputs, sizes, strict=True)]
+        # Uniform numbers from minus to plus the square root of 3 have a variance of 1.
+        ends = (math.sqrt(3) / size for size in sizes)
+        noise = (
+            torch.empty_like(each).uniform_(-end, end, generator=generator)
+            for each, end in zip(plain, ends, strict=True)
+        )
+        directions = list(map(_centred, noise, plain))
         yield torch.autograd.grad(outputs, values, directions, retain_graph=True, allow_unused=True)
 
 
-def _effects(
-    outputs: Sequence[Any], truths: Mapping[fx.Node, Tensor], errors: Mapping[fx.Node, Tensor]
-) -> dict[fx.Node, float]:
-    """Each step's share of noise in the outputs. The errors of different positions are taken to be independent."""
-    shares = dict.fromkeys(errors, 0.0)
-    varying = [each for each in outputs if _is_judged(each) and each.requires_grad]
-    # Some operators have no derivative.
-    with suppress(RuntimeError, NotImplementedError):
-        for gradients in _gradients(varying, [truths[node] for node in errors]) if varying and errors else ():
-            for (node, error), gradient in zip(errors.items(), gradients, strict=True):
-                if gradient is not None:
-                    channels = 1 if op_name(node) == "convolution" or error.ndim > 3 else -1
-                    shares[node] += float((gradient * error).nan_to_num(0).sum(channels).square().sum()) / _PROBES
-        return shares if varying else {}
-    return {}
+class Meter:
+    """Measures several conversions of one graph on the same inputs, and runs the float model for them only once."""
 
+    def __init__(self, graph: fx.Graph, inputs: Inputs, judged: slice) -> None:
+        self._graph, self._inputs, self._judged = graph, inputs, judged
+        self._truths: dict[str, Tensor] = {}
+        #: Each value's gradient for each probe. It is empty if the outputs have no gradients.
+        self._gradients: dict[str, Sequence[Tensor | None]] = {}
 
-def measure(
-    graph: fx.Graph, placement: Placement, converted: Converted, inputs: Inputs, judged: slice
-) -> dict[fx.Node, Cost]:
-    nodes = {placement.absorbed.get(node, node).name: node for node, _ in converted.rounding.values()}
-    truths: dict[fx.Node, Tensor] = {}
-    errors: dict[fx.Node, Tensor] = {}
+    def _follow(self, names: set[str]) -> None:
+        truths: dict[str, Tensor] = {}
+        self._truths, self._gradients = {}, {}
 
-    def remember(name: str, value: Any) -> Any:
-        if name in nodes:
-            truths[nodes[name]] = value = value if value.requires_grad else value.detach().requires_grad_()
-        return value
-
-    def compare(name: str, value: Any) -> Any:
-        if name not in converted.rounding:
+        def remember(name: str, value: Any) -> Any:
+            if name in names:
+                truths[name] = value = value if value.requires_grad else value.detach().requires_grad_()
             return value
-        node, grid = converted.rounding[name]
-        truth = truths[node].detach()
-        errors[node] = (DEQUANTIZE(value, *grid) if grid else value) - truth
-        return QUANTIZE(truth, *grid) if grid else truth
 
-    with torch.enable_grad():
-        outputs = _run(program_of(graph), constants_of(graph), inputs, remember)[judged]
-    _run(converted.program, _constants(graph, converted), inputs, compare)
-    own = {node: _share(error, truths[node].detach()) for node, error in errors.items()}
-    effects = _effects(outputs, truths, errors)
-    return {node: Cost(decibels(share), decibels(effects.get(node, share))) for node, share in own.items()}
+        with torch.enable_grad():
+            outputs = _run(program_of(self._graph), constants_of(self._graph), self._inputs, remember)[self._judged]
+        self._truths = {name: value.detach() for name, value in truths.items()}
+        if varying := [each for each in outputs if _is_judged(each) and each.requires_grad]:
+            # Some operators have no derivative.
+            with suppress(RuntimeError, NotImplementedError):
+                by_value = zip(*_gradients(varying, list(truths.values())), strict=True)
+                self._gradients = dict(zip(truths, by_value, strict=True))
+
+    def _cost(self, node: fx.Node, name: str, error: Tensor) -> Cost:
+        """The errors of different positions are taken to be independent, and those of one position's channels not."""
+        share = own = _share(error, self._truths[name])
+        if name in self._gradients:
+            channels = 1 if op_name(node) == "convolution" or error.ndim > 3 else -1
+            sums = (
+                torch.linalg.vecdot(each, error, dim=channels) for each in self._gradients[name] if each is not None
+            )
+            share = sum(_size(each.nan_to_num(0)) for each in sums) / _PROBES
+        return Cost(decibels(own), decibels(share))
+
+    def costs(self, placement: Placement, converted: Converted) -> dict[fx.Node, Cost]:
+        names = {node: placement.absorbed.get(node, node).name for node, _ in converted.rounding.values()}
+        if not self._truths.keys() >= set(names.values()):
+            self._follow({*self._truths, *names.values()})
+        costs: dict[fx.Node, Cost] = {}
+
+        def compare(step: str, value: Any) -> Any:
+            if step not in converted.rounding:
+                return value
+            node, grid = converted.rounding[step]
+            truth = self._truths[names[node]]
+            error = (DEQUANTIZE(value, *grid) if grid else value) - truth
+            costs[node] = self._cost(node, names[node], torch.atleast_1d(error))
+            return QUANTIZE(truth, *grid) if grid else truth
+
+        _run(converted.program, _constants(self._graph, converted), self._inputs, compare)
+        return costs

@@ -94,14 +94,14 @@ class Channels(NamedTuple):
             sums, low, high = sums + self.sums, low.minimum(self.low), high.maximum(self.high)
         return Channels(self.dim, sums, self.seen + values.numel() // len(rows), low, high)
 
-    def shift_by(self, weight_error: Tensor) -> Tensor:
-        """What a change of the weights adds to each output on average. Padding is not allowed for."""
-        outputs, members = weight_error.shape[:2]
+    def mean_output(self, weight: Tensor) -> Tensor:
+        """What a layer with these weights and no bias gives on average. Padding is not allowed for."""
+        outputs, members = weight.shape[:2]
         if self.sums is None:
-            return weight_error.new_zeros(outputs)
-        by_group = (self.sums / self.seen).view(-1, members, 1)
-        per_channel = weight_error.reshape(len(by_group), -1, members, weight_error[0, 0].numel()).sum(-1)
-        return (per_channel.double() @ by_group).float().view(outputs)
+            return torch.zeros(outputs)
+        by_group = (self.sums / self.seen).float().view(-1, members, 1)
+        per_channel = weight.flatten(2).sum(-1, dtype=torch.float32) if weight.ndim > 2 else weight.float()
+        return (per_channel.unflatten(0, (len(by_group), -1)) @ by_group).view(outputs)
 
 
 class Observations(NamedTuple):

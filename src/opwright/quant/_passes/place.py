@@ -4,6 +4,7 @@ Convolution, linear and batch norm are worth converting their input for. The oth
 int8 only between int8 neighbours.
 """
 
+import math
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -59,7 +60,9 @@ def activations_of(node: fx.Node) -> list[Any]:
 
 def _need_finite_constants(nodes: Any) -> None:
     _need(all(map(is_constant, nodes)), "its weights depend on the input")
-    _need(all(value_of(each).isfinite().all() for each in nodes if each is not None), "its weights are not finite")
+    values = (value_of(each) for each in nodes if each is not None)
+    ends = (end for value in values if value.numel() for end in (value.amin(), value.amax()))
+    _need(all(map(math.isfinite, ends)), "its weights are not finite")
 
 
 def _pool_kind(node: fx.Node, name: str) -> Kind:

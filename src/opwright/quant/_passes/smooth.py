@@ -8,33 +8,38 @@ from torch import Tensor
 from opwright.quant._passes.observe import Channels, Grid
 
 
-class Smoothed(NamedTuple):
-    """The same layer, for the input `x * factors + offsets`."""
+class InputMap(NamedTuple):
+    """An input becomes `x * factors + offsets`, which `grid` covers."""
 
     factors: Tensor
     offsets: Tensor
+    grid: Grid
+
+
+class Smoothed(NamedTuple):
+    """The same layer, for the mapped input."""
+
+    input_map: InputMap
     weight: Tensor
     #: What the bias gains.
     bias: Tensor
-    grid: Grid
     channels: Channels
 
 
-def smooth(weight: Tensor, channels: Channels, groups: int = 1) -> Smoothed:
-    """A wide channel is narrowed by the square root of its excess. A linear layer's channels are centred too."""
+def smooth(weight: Tensor, channels: Channels, groups: int, *, centred: bool) -> Smoothed:
+    """A wide channel is narrowed by the square root of its excess. Only a layer that does not pad can be `centred`."""
     assert channels.sums is not None and channels.low is not None and channels.high is not None
     means = (channels.sums / channels.seen).float()
-    # A convolution pads with zeros, which must stay zeros.
-    centres = means if weight.ndim == 2 else torch.zeros_like(means)
+    centres = means if centred else torch.zeros_like(means)
     low, high = channels.low - centres, channels.high - centres
     by_input = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
     excess = _relative(high.maximum(-low)) / _relative(by_input.abs().amax((1, 3)).flatten())
     divisors = excess.sqrt().clamp(min=1)
     moved = (by_input * divisors.view(groups, 1, -1, 1)).reshape(weight.shape)
-    bias = (weight.double() @ centres.double()).float() if weight.ndim == 2 else weight.new_zeros(len(weight))
+    bias = weight @ centres if centred else weight.new_zeros(len(weight))
     grid = Grid.covering(float((low / divisors).min()), float((high / divisors).max()))
     after = Channels(channels.dim, ((means - centres) / divisors).double(), 1)
-    return Smoothed(1 / divisors, -centres / divisors, moved, bias, grid, after)
+    return Smoothed(InputMap(1 / divisors, -centres / divisors, grid), moved, bias, after)
 
 
 def _relative(sizes: Tensor) -> Tensor:

@@ -12,14 +12,18 @@ from opwright.checks import spec_of
 from opwright.core.settings import Setup
 
 
-def preload_for(setup: Setup, checks: Sequence[str] = (), *, traces: bool = False) -> None:
-    """Preload for these checks, or with `traces` for any use of Dynamo. It has no effect once a worker has started."""
+def preload_for(setup: Setup, checks: Sequence[str] = (), *, traces: bool = False, is_small: bool = False) -> None:
+    """Preload for these checks, or with `traces` for any use of Dynamo. It has no effect once a worker has started.
+
+    A run that `is_small` leaves to each worker what only some operators need.
+    """
     specs = list(map(spec_of, checks))
     modules = [
         "opwright.worker.environment",
         "opwright.worker.startup",
         *([] if (setup.catalogs or setup.pairs) and not setup.fuzzes else ["opwright.catalog.builtin"]),
     ]
+    modules += ["scipy.special"] * (not is_small and "opwright.catalog.builtin" in modules)
     # Users' own operators may be custom operators, whose first call imports Dynamo.
     if traces or setup.backend != "cpu" or setup.catalogs or setup.objects or any(spec.traces for spec in specs):
         modules.append("opwright._torch.preload.dynamo")

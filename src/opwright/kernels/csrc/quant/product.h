@@ -28,7 +28,8 @@ ALWAYS_INLINE void add_products(Ints& sums, Ints inputs, Ints weights) {
 }
 
 template <bool Vnni, int Rows, int Vectors>
-NEVER_INLINE void sum_tile(const Product& job, const uint8_t* const* inputs, const int8_t* weights, Tile& tile) {
+NEVER_INLINE void sum_tile(const Product& job, const uint8_t* const* inputs, const int8_t* weights, const int8_t* ahead, int64_t ahead_step,
+                           Tile& tile) {
   Ints sums[Rows][Vectors] = {};
   const uint8_t* rows[Rows];
 #pragma GCC unroll 6
@@ -39,8 +40,9 @@ NEVER_INLINE void sum_tile(const Product& job, const uint8_t* const* inputs, con
 #pragma GCC unroll 4
       for (int i = 0; i < Vectors; ++i) {
         weight[i] = load<Ints>(weights + i * kVectorBytes);
-        prefetch(weights, 4096 + i * kVectorBytes);
       }
+      // The tiles of a block share the fetching of the next panel, a line at each step.
+      prefetch(ahead, 0), ahead += ahead_step;
 #pragma GCC unroll 6
       for (int row = 0; row < Rows; ++row) {
         const Ints four = load<int32_t>(rows[row] + at) + Ints{};
@@ -58,14 +60,14 @@ NEVER_INLINE void sum_tile(const Product& job, const uint8_t* const* inputs, con
 
 template <bool Vnni, int Rows = kTileRows, int Vectors = kTileVectors>
 ALWAYS_INLINE void sum_part(int rows, int vectors, const Product& job, const uint8_t* const* inputs, const int8_t* weights,
-                            Tile& tile) {
+                            const int8_t* ahead, int64_t ahead_step, Tile& tile) {
   if constexpr (Rows > 1) {
-    if (rows < Rows) return sum_part<Vnni, Rows - 1, Vectors>(rows, vectors, job, inputs, weights, tile);
+    if (rows < Rows) return sum_part<Vnni, Rows - 1, Vectors>(rows, vectors, job, inputs, weights, ahead, ahead_step, tile);
   }
   if constexpr (Vectors > 2) {
-    if (vectors <= Vectors / 2) return sum_tile<Vnni, Rows, Vectors / 2>(job, inputs, weights, tile);
+    if (vectors <= Vectors / 2) return sum_tile<Vnni, Rows, Vectors / 2>(job, inputs, weights, ahead, ahead_step, tile);
   }
-  sum_tile<Vnni, Rows, Vectors>(job, inputs, weights, tile);
+  sum_tile<Vnni, Rows, Vectors>(job, inputs, weights, ahead, ahead_step, tile);
 }
 
 // Keeps a product from being fused with a sum, so that it rounds as it does on every other path.
@@ -90,6 +92,11 @@ ALWAYS_INLINE Vector<uint8_t, kStep> narrowed(Ints bytes) {
   const __m128i words = _mm_packus_epi32(_mm256_castsi256_si128(__m256i(bytes)), _mm256_extracti128_si256(__m256i(bytes), 1));
   return Vector<uint8_t, kStep>(_mm_cvtsi128_si64(_mm_packus_epi16(words, words)));
 #endif
+}
+
+ALWAYS_INLINE Floats plus_residual(const Add& add, Ints result, Floats given) {
+  const Floats own = __builtin_convertvector(result, Floats);
+  return (add.x ? given : own) * add.x_factor + ((add.x ? own : given) * add.y_factor + add.offset);
 }
 
 // Writes `count` channels, at most one vector of them, for each row of a tile.
@@ -123,11 +130,33 @@ ALWAYS_INLINE void write_channels(const Product& job, const Tile& tile, int vect
     if (add.x || add.y) {
       uint8_t other[kStep] = {};
       __builtin_memcpy(other, (add.x ? add.x : add.y) + at, size);
-      const Floats own = __builtin_convertvector(result, Floats), given = floats_from(other);
-      result = nearest_byte((add.x ? given : own) * add.x_factor + ((add.x ? own : given) * add.y_factor + add.offset), add.lowest);
+      result = nearest_byte(plus_residual(add, result, floats_from(other)), add.lowest);
     }
     const auto narrow = narrowed(result);
     __builtin_memcpy(bytes + at, &narrow, size);
+  }
+}
+
+// The same for a whole panel of bytes, where that is one run.
+template <bool HasResidual>
+ALWAYS_INLINE void write_panel(const Product& job, const Tile& tile, int rows, int64_t first_row, int64_t channel) {
+  Floats factor[kTileVectors], offset[kTileVectors];
+  Ints zeros[kTileVectors];
+#pragma GCC unroll 4
+  for (int i = 0; i < kTileVectors; ++i) {
+    factor[i] = load<Floats>(job.factors + channel + i * kStep), offset[i] = load<Floats>(job.offsets + channel + i * kStep);
+    zeros[i] = load<Ints>(job.weight_sums + channel + i * kStep) * job.zero_point;
+  }
+  const Add add = job.residual;
+  const int64_t outputs = job.outputs;
+  uint8_t* const bytes = job.bytes;
+  for (int64_t row = 0, at = first_row * outputs + channel; row < rows; ++row, at += outputs) {
+    write_run(bytes + at, HasResidual ? add.lowest : 0, [&](int lane) {
+      const int i = lane / kStep;
+      const Floats value = unfused(__builtin_convertvector(tile[row][i] - zeros[i], Floats) * factor[i]) + offset[i];
+      if constexpr (!HasResidual) return value;
+      return plus_residual(add, nearest_byte(value, 0), floats_from((add.x ? add.x : add.y) + at + lane));
+    });
   }
 }
 
@@ -143,8 +172,9 @@ void multiply_block(const Product& job, int64_t begin, int64_t end, int64_t firs
     for (int axis = 0; axis < 4; ++axis) inputs[row] += place[axis] * job.steps[axis];
     for (int axis = 3; axis >= 0 && ++place[axis] == job.extents[axis]; --axis) place[axis] = 0;
   }
+  const int64_t panels = pieces_of(job.outputs, kPanel), panel_bytes = kPanel * job.tap_count * job.run;
   for (int64_t panel = first_panel; panel < end_panel; ++panel) {
-    const int8_t* weights = job.weights + panel * kPanel * job.tap_count * job.run;
+    const int8_t* weights = job.weights + panel * panel_bytes;
     const int64_t width = smaller(kPanel, job.outputs - panel * kPanel);
     for (int64_t first = begin; first < end; first += kTileRows) {
       const int rows = int(smaller(kTileRows, end - first)), vectors = int(pieces_of(width, kStep));
@@ -155,11 +185,22 @@ void multiply_block(const Product& job, int64_t begin, int64_t end, int64_t firs
         if (job.bytes) prefetch(job.bytes, at);
         if (job.residual.x || job.residual.y) prefetch(job.residual.x ? job.residual.x : job.residual.y, at);
       }
+      const int64_t number = (first - begin) / kTileRows;
+      const bool fetches = panel + 1 < panels && number < kTileVectors;
+      const int8_t* ahead = fetches ? weights + panel_bytes + number * kVectorBytes : weights;
+      const int64_t ahead_step = ahead == weights ? 0 : 4 * kPanel;
       Tile tile;
       if (kVectorBytes == 64 && job.has_vnni) {
-        sum_part<kVectorBytes == 64>(rows, vectors, job, inputs + (first - begin), weights, tile);
+        sum_part<kVectorBytes == 64>(rows, vectors, job, inputs + (first - begin), weights, ahead, ahead_step, tile);
       } else {
-        sum_part<false>(rows, vectors, job, inputs + (first - begin), weights, tile);
+        sum_part<false>(rows, vectors, job, inputs + (first - begin), weights, ahead, ahead_step, tile);
+      }
+      if constexpr (kPanel == kRun) {
+        if (width == kPanel && job.bytes) {
+          job.residual.x || job.residual.y ? write_panel<true>(job, tile, rows, first, panel * kPanel)
+                                           : write_panel<false>(job, tile, rows, first, panel * kPanel);
+          continue;
+        }
       }
       for (int i = 0; i < vectors; ++i) {
         const int64_t channel = panel * kPanel + i * kStep, count = width - i * kStep;

@@ -1,0 +1,111 @@
+import pytest
+import torch
+from quant.nets import Net, decibels, dispatched, randn
+from torch import nn
+
+from opwright import quant
+
+BATCHES = [randn(32, 24, seed=seed) for seed in range(3)]
+X = randn(16, 24, seed=9).clamp(-2, 2)
+
+
+def by_name(q):
+    return {layer.name: layer for layer in quant.report(q).layers}
+
+
+def with_wide_channel():
+    """One input is 300 times the others, and has a weight to match."""
+    gains = torch.ones(24).index_fill(0, torch.tensor(5), 300)
+    model = Net(lambda m, x: m.head(x * gains), head=nn.Linear(24, 24))
+    model.head.weight.data /= gains
+    return model
+
+
+def with_wide_rows():
+    return Net(
+        lambda m, x: m.norm(m.head(x * (4 * x[:, :1]).exp())),
+        head=nn.Linear(24, 24, False),
+        norm=nn.LayerNorm(24, 1e-12),
+    )
+
+
+def with_cancellation():
+    """The answer is the small difference of two large products."""
+    model = Net(lambda m, x: m.first(x) - m.second(x), first=nn.Linear(24, 24), second=nn.Linear(24, 24))
+    model.second.load_state_dict(
+        {name: each + randn(*each.shape) / 3000 for name, each in model.first.state_dict().items()}
+    )
+    return model
+
+
+def test_layers_are_ranked_by_what_they_do_to_the_output_and_not_by_their_own_error():
+    model = Net(lambda m, x: m.loud(x) + m.quiet(x * x * x) / 1000, loud=nn.Linear(24, 9), quiet=nn.Linear(24, 9))
+    loud, quiet = quant.report(quant.quantize(model, BATCHES, keep_accuracy=False, exclude=())).layers[:2]
+    ranked = [layer.name for layer in (loud, quiet)]
+    assert ranked == ["loud", "quiet"] and quiet.snr < loud.snr and quiet.effect > loud.effect + 30
+
+
+@pytest.mark.filterwarnings("ignore:the quantized model")
+@pytest.mark.parametrize(
+    ("make", "words", "operator"),
+    [
+        (with_wide_channel, "moved into its weights", "quantized_linear"),
+        (with_wide_rows, "each row", "row_quantized_linear"),
+        (with_cancellation, "costs too much accuracy", "aten::addmm"),
+    ],
+)
+def test_a_costly_layer_gets_the_cheapest_remedy_that_is_enough(make, words, operator, tmp_path):
+    model = make()
+    plain, kept = (quant.quantize(model, BATCHES, keep_accuracy=keep) for keep in (False, True))
+    assert decibels(plain(X), model(X)) < 15 and decibels(kept(X), model(X)) > 25
+    assert words in quant.report(kept) and words not in quant.report(plain) and operator in dispatched(kept, X)
+    quant.save(kept, tmp_path / "model")
+    loaded = quant.load(tmp_path / "model")
+    assert torch.equal(loaded(X), kept(X)) and quant.report(loaded) == quant.report(kept)
+
+
+def test_a_convolution_is_smoothed_without_moving_its_padding():
+    gains = torch.tensor([1.0, 200, 1, 1]).view(4, 1)
+    model = Net(lambda m, x: m.conv((x + 2) * gains), conv=nn.Conv1d(4, 6, 3, padding=1, groups=2))
+    model.conv.weight.data[:3, 1] /= 200
+    q, x = quant.quantize(model, [each.view(-1, 4, 6) for each in BATCHES]), X.view(-1, 4, 6)
+    assert "moved into its weights" in by_name(q)["conv"].reason and decibels(q(x), model(x)) > 22
+
+
+def test_agreement_is_measured_on_a_batch_that_did_not_set_the_grids():
+    model = Net(lambda m, x: m.head(x), head=nn.Linear(24, 9))
+    assert quant.report(quant.quantize(model, BATCHES)).agreement > 30
+    with pytest.warns(RuntimeWarning, match="far from float32"):
+        q = quant.quantize(model, [BATCHES[0], BATCHES[1] * 8], keep_accuracy=False)
+    # The model itself has been calibrated on that batch too.
+    assert "did not set the grids" in quant.report(q) and decibels(q(X * 8), model(X * 8)) > 25
+    assert "also set the grids" in quant.report(quant.quantize(model, BATCHES[:1]))
+
+
+@pytest.mark.parametrize(("budget", "is_int8"), [(1.0, True), (0, False)])
+def test_a_metric_is_met_with_no_more_changes_than_it_needs(budget, is_int8):
+    model = Net(lambda m, x: m.b(m.a(x).relu()), a=nn.Linear(24, 24), b=nn.Linear(24, 3))
+    score = lambda candidate: -((candidate(X) - model(X)).abs().max() * 1000).floor() / 1000  # noqa: E731
+    q = quant.quantize(model, BATCHES, metric=score, budget=budget)
+    assert score(q) >= -budget and by_name(q)["b"].int8 == is_int8 and "The metric is" in quant.report(q)
+
+
+def test_a_model_without_gradients_is_ranked_by_each_layers_own_error():
+    model = Net(lambda m, x: m.head(x).argmax(1), head=nn.Linear(24, 9))
+    with torch.inference_mode():
+        layer = by_name(quant.quantize(model, BATCHES))["head"]
+    assert layer.effect == layer.snr > 30
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"metric": len}, "go together"),
+        ({"metric": len, "budget": -1}, "from 0 up"),
+        ({"metric": len, "budget": 1, "keep_accuracy": False}, "cannot go with"),
+        ({"metric": lambda model: model(X), "budget": 1}, "one number"),
+    ],
+)
+def test_a_bad_metric_is_named(options, words):
+    with pytest.raises(quant.QuantizationError, match=words):
+        quant.quantize(with_wide_channel(), BATCHES, **options)
