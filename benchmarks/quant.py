@@ -33,9 +33,8 @@ def by_opwright(model, batches, folder, **options):
     started = time.perf_counter()
     module = quant.quantize(model, batches, **options)
     changed = [each.int8 for each in quant.report(module).layers if "plain int8 left" in each.reason]
-    print(
-        f"opwright took {time.perf_counter() - started:.0f} s: {sum(changed)} remedied, {changed.count(False)} left float"
-    )
+    seconds = time.perf_counter() - started
+    print(f"opwright took {seconds:.0f} s: {sum(changed)} remedied, {changed.count(False)} left float")
     quant.save(module, folder / "model")
     share = (folder / "model").stat().st_size / sum(each.nbytes for each in model.parameters())
     print(f"opwright {options or ''}: the file is {share:.3f} of the float weights")

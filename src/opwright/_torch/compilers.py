@@ -212,3 +212,30 @@ def compiled_afresh(function: Callable[..., Any], backend: Any) -> Callable[...,
 
     call.__code__ = call.__code__.replace()
     return torch.compile(call, backend=backend, dynamic=False)
+
+
+def capture_recurrent_layers() -> None:
+    import torch._dynamo
+
+    torch._dynamo.config.allow_rnn = True
+
+
+def functional_graph(function: Callable[..., Any], fakes: Sequence[Any], decompositions: Any) -> torch.fx.GraphModule:
+    """The calls that `function` makes on fake tensors, decomposed, and with every write turned into a new value."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def traced(each: Callable[..., Any]) -> torch.fx.GraphModule:
+        return make_fx(each, decompositions, _allow_non_fake_inputs=True)(*fakes)
+
+    def writes(node: torch.fx.Node) -> bool:
+        return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+    module = traced(function)
+    if any(map(writes, module.graph.nodes)):
+        module = traced(torch.func.functionalize(module))
+        # What is left of the writes is a copy to each input at the end.
+        for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default):
+            if not node.users:
+                module.graph.erase_node(node)
+    module.graph.eliminate_dead_code()
+    return module

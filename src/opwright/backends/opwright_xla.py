@@ -1,13 +1,75 @@
-"""`opwright_xla`, with its counters as the evidence. It joins by entry point, as a vendor's backend would."""
+"""`opwright_xla` and its device, with the counters as the evidence. They join by entry point, as any vendor's do."""
 
 import importlib
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
 
 from opwright.backends.dynamo import Compile
-from opwright.core.backend import Arithmetic, Evidence
+from opwright.backends.eager import Eager
+from opwright.core.backend import Arithmetic, Compiled, Evidence, TensorFunction, stage
 from opwright.core.errors import UsageError
+
+_FALLBACKS = '[name for name in opwright.xla.counters() if name.startswith("aten::")]'
+
+
+def _library() -> Any:
+    # Else JAX may look for a TPU by asking a cloud metadata server.
+    os.environ.setdefault("JAX_PLATFORMS", "cpu")
+    try:
+        return importlib.import_module("opwright.xla")
+    except ImportError as error:
+        raise UsageError(str(error)) from error
+
+
+def _grown(before: dict[str, int], after: dict[str, int], prefix: str = "") -> list[str]:
+    return [name for name, count in after.items() if count > before.get(name, 0) and name.startswith(prefix)]
+
+
+class OpwrightXlaDevice(Eager):
+    capabilities = Eager.capabilities - {"autocast"}
+    # Each case's calls compile as one program, which the cases that differ only in their values share.
+    compiles, batch_size = True, 1
+    packages = ("jax", "jaxlib")
+
+    def __init__(self) -> None:
+        self._xla = _library()
+        try:
+            device = self._xla.device()
+        except RuntimeError as error:
+            raise UsageError(str(error)) from error
+        super().__init__(str(device))
+        self.accelerators = 0
+
+    @contextmanager
+    def watch(self) -> Iterator[Evidence]:
+        """A call that copies to the host may have computed there, which no counter shows."""
+        metrics = importlib.import_module("opwright.xla._metrics")
+        evidence, before, copies = Evidence(), self._xla.counters(), metrics.events("copies to the host")
+        yield evidence
+        with stage("compile"):
+            self._xla.sync()
+        evidence.fell_back = _grown(before, self._xla.counters(), "aten::")
+        evidence.native = False if evidence.fell_back else copies == metrics.events("copies to the host") or None
+
+    def compile(self, fn: TensorFunction, inputs: Sequence[torch.Tensor]) -> Compiled:
+        def run(*tensors: torch.Tensor) -> Any:
+            with nullcontext() if tensors else torch.device(self.device):
+                return fn(*tensors)
+
+        return Compiled(run)
+
+    def synchronize(self) -> None:
+        self._xla.sync()
+
+    def script_setup(self) -> str:
+        return "import opwright.xla\n\nopwright.xla.device()"
+
+    def script_evidence(self) -> tuple[str, str]:
+        return "opwright.xla.clear_metrics()", _FALLBACKS
 
 
 class OpwrightXla(Compile):
@@ -17,21 +79,15 @@ class OpwrightXla(Compile):
     batch_size = 8
 
     def __init__(self) -> None:
-        # Else JAX may look for a TPU by asking a cloud metadata server.
-        os.environ.setdefault("JAX_PLATFORMS", "cpu")
-        try:
-            self._xla = importlib.import_module("opwright.xla")
-        except ImportError as error:
-            raise UsageError(str(error)) from error
+        self._xla = _library()
         super().__init__("opwright_xla")
 
     @contextmanager
     def watch(self) -> Iterator[Evidence]:
         evidence, before = Evidence(), self._xla.counters()
         yield evidence
-        grown = [name for name, count in self._xla.counters().items() if count > before.get(name, 0)]
-        evidence.fell_back = [name for name in grown if name.startswith("aten::")]
-        if grown:
+        evidence.fell_back = _grown(before, self._xla.counters(), "aten::")
+        if _grown(before, self._xla.counters()):
             evidence.native = not evidence.fell_back
 
     def reset(self) -> None:
@@ -39,4 +95,4 @@ class OpwrightXla(Compile):
         importlib.import_module("opwright.xla._executable").forget_programs()
 
     def script_evidence(self) -> tuple[str, str]:
-        return "import opwright.xla", '[name for name in opwright.xla.counters() if name.startswith("aten::")]'
+        return "import opwright.xla", _FALLBACKS

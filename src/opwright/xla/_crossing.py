@@ -39,7 +39,7 @@ class _Weight(NamedTuple):
 _WEIGHTS: Any = WeakTensorKeyDictionary()
 
 
-def _elements(tensor: Tensor, order: Order) -> Any:
+def elements(tensor: Tensor, order: Order) -> Any:
     """A NumPy vector, which shares the memory of a dense tensor. XLA takes one far more quickly than a capsule."""
     dense = tensor.detach().resolve_conj().resolve_neg()
     dense = dense if dense.is_contiguous() else dense.permute(order).contiguous()
@@ -58,16 +58,16 @@ def to_array(tensor: Tensor, order: Order, device: Any) -> Any:
         # The weights in a mapped safetensors file lie anywhere, and XLA would copy them on every call.
         if isinstance(tensor, nn.Parameter) and tensor.untyped_storage().data_ptr() % _ALIGNMENT:
             reallocate(tensor.untyped_storage())
-        return _elements(tensor, order)
+        return elements(tensor, order)
     if tensor.is_inference():
-        return jax.device_put(_elements(tensor, order), device)
+        return jax.device_put(elements(tensor, order), device)
     state = tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype, order, device, version_counter(tensor)
     if not (known := _WEIGHTS.get(tensor)) or known.state != state:
-        known = _WEIGHTS[tensor] = _Weight(state, jax.device_put(_elements(tensor, order), device))
+        known = _WEIGHTS[tensor] = _Weight(state, jax.device_put(elements(tensor, order), device))
     return known.array
 
 
-def _copied_to_host(array: Any) -> Tensor:
+def copied_to_host(array: Any) -> Tensor:
     """It goes through NumPy, because JAX has no CPU platform under `JAX_PLATFORMS=cuda` or `tpu`."""
     host = np.array(array, order="C")
     # As bytes, since torch takes no bfloat16 from NumPy.
@@ -83,7 +83,7 @@ def to_tensor(array: Any, order: Order, dtype: torch.dtype, taken: set[int]) -> 
     """`taken` holds the addresses in use, since XLA may hand back an input, or one buffer twice."""
     if array.size == 0:
         return torch.empty(array.shape, dtype=dtype, device="cpu").permute(inverse(order))
-    tensor = (torch.from_dlpack(array) if array.device.platform == "cpu" else _copied_to_host(array)).to(dtype)
+    tensor = (torch.from_dlpack(array) if array.device.platform == "cpu" else copied_to_host(array)).to(dtype)
     if tensor.data_ptr() in taken:
         tensor = tensor.clone()
     taken.add(tensor.data_ptr())

@@ -1,8 +1,8 @@
 """Runs one ATen graph: XLA programs, with a call on the CPU between them wherever there is no lowering."""
 
-import warnings
 import weakref
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import jax
@@ -10,12 +10,16 @@ import torch
 from torch import Tensor, fx
 
 from opwright.xla import _metrics as metrics
+from opwright.xla._device.calls import on_device
+from opwright.xla._device.memory import NAME
+from opwright.xla._device.recording import forget_recorded_programs, sync
 from opwright.xla._nodes import aten, base_name, is_bookkeeping, is_view, resolved, user_line, user_op
-from opwright.xla._program import Plan, Values, plan
+from opwright.xla._notices import MOST_COMPILES, announce_fallback, announce_recompiles, fallback_policy
+from opwright.xla._program import Plan, Program, plan
+from opwright.xla._segment import Values, tensors_in
 
 #: Each new set of shapes compiles again, and the oldest programs of a graph are dropped.
 _MOST_PLANS = 256
-_WARNED: set[str] = set()
 _ALIVE: "weakref.WeakSet[Executable]" = weakref.WeakSet()
 #: Views whose elements are not those of their base.
 _CHANGE_ELEMENTS = ("_conj", "_neg_view", "view_as_real", "view_as_complex")
@@ -68,6 +72,11 @@ class Executable:
             each: len(self._calls) for node in views for each in node.all_input_nodes if each not in views
         }
         self._plans: dict[Any, Plan] = {}
+        self._misses, self._has_warned = 0, False
+        devices = {each.device.type for node in graph.nodes for each in tensors_in(node.meta.get("val"))}
+        self._is_on_device = NAME in devices
+        #: Such a graph runs call by call, so that each is made where its user put it.
+        self._is_partly_on_host = self._is_on_device and len(devices) > 1
         _ALIVE.add(self)
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
@@ -80,21 +89,18 @@ class Executable:
                 position = self._advance(position, values)
             for node in self._views:
                 values[node] = _call(node, values)
+        if self._is_on_device:
+            # Otherwise each graph of a step would be compiled again, as a part of one program.
+            sync()
         return list(resolved(self._output, values)[0][0])
 
     def _advance(self, position: int, values: Values) -> int:
         node = self._calls[position]
         # Reading a number back is a transfer, and no fallback.
-        if is_bookkeeping(node) or node.target is aten._local_scalar_dense.default:
+        if is_bookkeeping(node) or node.target is aten._local_scalar_dense.default or self._is_partly_on_host:
             values[node] = _call(node, values)
             return position + 1
-        key = position, *map(_form, values.values())
-        if found := self._plans.get(key):
-            metrics.count_event("cache hits", found.program is not None)
-        else:
-            if len(self._plans) >= _MOST_PLANS:
-                del self._plans[next(iter(self._plans))]
-            found = self._plans[key] = plan(self._calls, position, values, self._last_use)
+        found = self._plan(position, values)
         if found.program:
             values |= found.program(values)
         if not found.reason or self._calls[found.stop].target is aten._local_scalar_dense.default:
@@ -102,23 +108,55 @@ class Executable:
         self._fall_back(self._calls[found.stop], found.reason, values)
         return found.stop + 1
 
+    def _plan(self, position: int, values: Values) -> Plan:
+        key = position, *map(_form, values.values())
+        if found := self._plans.get(key):
+            metrics.count_event("cache hits", found.program is not None and not self._is_on_device)
+            self._misses *= position > 0
+            return found
+        self._misses += position == 0
+        if self._misses == MOST_COMPILES and position == 0 and not self._has_warned and self._plans:
+            self._has_warned = True
+            before = next(each for each in reversed(self._plans) if each[0] == 0)
+            old, new = next(
+                pair for pair in sorted(zip(before, key, strict=True), key=_is_number) if pair[0] != pair[1]
+            )
+            where = user_line(self._calls[0])
+            announce_recompiles("one function", f"an input went from {_spelt(old)} to {_spelt(new)}{where}")
+        if len(self._plans) >= _MOST_PLANS:
+            del self._plans[next(iter(self._plans))]
+        make = on_device if self._is_on_device else Program
+        found = self._plans[key] = plan(self._calls, position, values, self._last_use, make)
+        return found
+
     def _fall_back(self, node: fx.Node, reason: str, values: Values) -> None:
+        if self._is_on_device:
+            # The device counts the call, and runs it on the CPU.
+            with fallback_policy("error") if self._forbids_fallback else nullcontext():
+                values[node] = _call(node, values)
+            return
         name = user_op(node)
         part = "" if name.endswith(f":{base_name(node.target)}") else f", in its call of {node.target}"
-        if self._forbids_fallback:
-            raise NotImplementedError(f"opwright_xla cannot lower {name}{part}: {reason}{user_line(node)}")
-        if name not in _WARNED:
-            _WARNED.add(name)
-            warnings.warn(f"opwright_xla runs {name} on the CPU{part}: {reason}{user_line(node)}", stacklevel=2)
+        announce_fallback(name, f"{part}: {reason}{user_line(node)}", is_forbidden=self._forbids_fallback)
         with metrics.timed("CPU fallbacks"):
             values[node] = _call(node, values)
         metrics.count_ops({name: 1})
+
+
+def _is_number(pair: tuple[Any, Any]) -> bool:
+    return not isinstance(pair[0], tuple)
+
+
+def _spelt(form: Any) -> str:
+    is_tensor = isinstance(form, tuple) and isinstance(form[0], torch.Size)
+    return f"shape {list(form[0])} with strides {list(form[1])}" if is_tensor else str(form)
 
 
 def forget_programs() -> None:
     """Dynamo holds on to graphs even after it is reset. One that is called again compiles again."""
     for executable in list(_ALIVE):
         executable._plans.clear()
+    forget_recorded_programs()
 
 
 def _call(node: fx.Node, values: Values) -> Any:

@@ -6,15 +6,33 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 _LOCK = threading.Lock()
 _OPS: Counter[str] = Counter()
 _EVENTS: Counter[str] = Counter()
 _SECONDS: defaultdict[str, float] = defaultdict(float)
-_KINDS = ("compiles", "cache hits", "executions", "transfers to XLA", "transfers from XLA", "CPU fallbacks")
+_KINDS = (
+    "compiles",
+    "cache hits",
+    "executions",
+    "transfers to XLA",
+    "transfers from XLA",
+    "reused buffers",
+    "CPU fallbacks",
+)
 
 #: Set while `hlo` runs a function only to see its programs. Each program adds its text, and nothing is counted.
 listing: ContextVar[list[str] | None] = ContextVar("listing", default=None)
+
+
+def list_program(lowered: Any) -> None:
+    if (texts := listing.get()) is not None:
+        texts.append(lowered.as_text(dialect="hlo", debug_info=True))
+
+
+def events(kind: str) -> int:
+    return _EVENTS[kind]
 
 
 def count_ops(counts: Mapping[str, int]) -> None:

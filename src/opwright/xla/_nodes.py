@@ -36,11 +36,15 @@ def is_view(node: Any) -> bool:
     return isinstance(node.target, OpOverload) and node.target.is_view
 
 
-def user_op(node: fx.Node) -> str:
-    """The operator that the user called, which a decomposition may have taken apart. Like "aten::nonzero"."""
-    op = node.meta.get("original_aten") or node.target
+def counted_name(op: Any) -> str:
+    """Like "aten::nonzero"."""
     namespace = getattr(op, "namespace", "aten")
     return f"aten::{base_name(op)}" if namespace == "aten" else f"aten::{namespace}.{base_name(op)}"
+
+
+def user_op(node: fx.Node) -> str:
+    """The operator that the user called, which a decomposition may have taken apart."""
+    return counted_name(node.meta.get("original_aten") or node.target)
 
 
 def user_line(node: fx.Node) -> str:

@@ -1,6 +1,7 @@
 """The one table of lowerings, and what a lowering can ask of the program that it is traced into."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -15,6 +16,8 @@ from opwright._torch import OpOverload, registered_op
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
 
 LOWERINGS: dict[Any, Callable[..., Any]] = {}
+#: Each is called with every overload that a user gives a lowering.
+LISTENERS: list[Callable[[Any], None]] = []
 
 
 def register_lowering(op: Any) -> Callable[[Lowering], Lowering]:
@@ -34,6 +37,8 @@ def register_lowering(op: Any) -> Callable[[Lowering], Lowering]:
 
     def register(lowering: Lowering) -> Lowering:
         LOWERINGS.update(dict.fromkeys(overloads, lowering))
+        for listener, overload in itertools.product(LISTENERS, overloads):
+            listener(overload)
         return lowering
 
     return register

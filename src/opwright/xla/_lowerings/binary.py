@@ -149,3 +149,10 @@ def _clamp(out: Out, x: Array, min: Any = None, max: Any = None) -> Array:
     x = x.astype(out.dtype)
     x = x if min is None else jnp.maximum(x, cast(min, out.dtype))
     return x if max is None else jnp.minimum(x, cast(max, out.dtype))
+
+
+@lowers("prims::fma")
+def _fma(out: Out, a: Any, b: Any, c: Any) -> Array:
+    """The compiled optimizers use it. XLA fuses the two steps where the hardware can."""
+    a, b, c = (cast(each, working(out)) for each in (a, b, c))
+    return a * b + c

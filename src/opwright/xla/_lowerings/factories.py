@@ -45,14 +45,18 @@ lowers("randn randn_like")(lambda out, _, **__: _normal(out))
 lowers("randperm")(lambda out, count, **_: jax.random.permutation(random_key(), count))
 
 
+def _need_default(generator: Any) -> None:
+    if generator is not None:
+        raise NotImplementedError("it has a generator of its own")
+
+
 def _chance(out: Out, p: Any) -> Array:
     return jax.random.uniform(random_key(), out.shape, jnp.float32) < p
 
 
 @lowers("bernoulli.p")
 def _bernoulli(out: Out, _: Array, p: float, *, generator: Any = None) -> Array:
-    if generator is not None:
-        raise NotImplementedError("it has a generator of its own")
+    _need_default(generator)
     return _chance(out, p)
 
 
@@ -62,3 +66,27 @@ def _dropout(outs: Any, x: Array, p: float, train: bool | None) -> tuple[Array, 
         return x, jnp.ones(x.shape, bool)
     kept = _chance(outs[0], 1 - p)
     return wide(x) * kept * (0 if p == 1 else 1 / (1 - p)), kept
+
+
+@lowers("uniform")
+def _uniform_between(out: Out, _: Array, low: float = 0, high: float = 1, *, generator: Any = None) -> Array:
+    _need_default(generator)
+    if low > high or jnp.issubdtype(out.dtype, jnp.complexfloating):
+        raise NotImplementedError("its bounds are the wrong way round, or it is complex")
+    return jax.random.uniform(random_key(), out.shape, out.dtype, low, high)
+
+
+@lowers("normal_functional")
+def _normal_about(out: Out, _: Array, mean: float = 0, std: float = 1, *, generator: Any = None) -> Array:
+    _need_default(generator)
+    if std < 0 or jnp.issubdtype(out.dtype, jnp.complexfloating):
+        raise NotImplementedError("its deviation is negative, or it is complex")
+    return mean + std * _normal(out)
+
+
+@lowers("randint.low randint")
+def _randint(out: Out, *bounds_and_size: Any, **_: Any) -> Array:
+    low, high = (0, *bounds_and_size[:-1])[-2:]
+    if low >= high or out.dtype != jnp.int64:
+        raise NotImplementedError("its range is empty, or it is not int64")
+    return jax.random.randint(random_key(), out.shape, low, high, jnp.int64)
