@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from checks.toys import SIN, caught, one_tensor, passes, sine
-from helpers import results_of, statuses
+from helpers import one_case, results_of, statuses
 
 from opwright import OpInfo
 
@@ -67,3 +67,11 @@ def test_an_unmet_requirement_skips_values_and_never_calls_the_reference(require
 
 def test_a_met_requirement_changes_nothing():
     caught(OpInfo(torch.cos, one_tensor, numpy=np.sin, requires="numpy>=1.0"), "values", "wrong values")
+
+
+def test_a_pass_records_the_share_of_its_bound_that_it_used():
+    case = "dtype=float32,x=67"
+    right, drifted = (
+        one_case("exp", case, impl=lambda x, by=by: (x.double().exp() * by).float()) for by in (1, 1 + 7e-7)
+    )
+    assert right.status == drifted.status == "pass" and 0 < right.nearness < 0.1 < 0.3 < drifted.nearness < 1

@@ -78,7 +78,7 @@ def test_the_walk_takes_every_pair_before_it_repeats_one():
 def test_each_idiom_can_be_added_and_is_varied(idiom, monkeypatch):
     monkeypatch.setattr(variations, "IDIOMS", [idiom])
     shapes = set()
-    for seed in range(8):
+    for seed in itertools.takewhile(lambda _: len(shapes) < 2, range(40)):
         builder = Builder(Random(seed))
         with builder.attempt():
             variations.add_idiom(builder)

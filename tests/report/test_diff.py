@@ -5,6 +5,8 @@ from helpers import cli
 from stored import MARKUP, result, store
 
 from opwright.report import diff as diffing
+from opwright.report.comparisons import diff_lines
+from opwright.report.diff import compare
 from opwright.report.runs import load_run
 
 STEADY = result(op="steady")
@@ -75,3 +77,13 @@ def test_the_command_names_the_versions_and_how_to_rerun(tmp_path):
     done = cli("diff", "old", "new", cwd=tmp_path)
     assert done.code == 1 and "torch: 2.13.0 -> 2.14.1" in done.stdout and "\x1b" not in done.stdout
     assert "opwright run add --check values --case x=3" in done.stdout
+
+
+def test_a_pass_that_drifts_towards_its_bound_is_shown_and_is_no_regression(tmp_path):
+    runs = [
+        load_run(store(tmp_path / name, [result(nearness=first), result(case="x=4", nearness=second)]))
+        for name, first, second in (("old", 0.1, 0.5), ("new", 0.9, 0.6))
+    ]
+    diff = compare(*runs)
+    text = "\n".join(line.plain for line in diff_lines(diff))
+    assert "Nearer to its bound: 1 case" in text and "10% -> 90% of the bound" in text and diff.exit_code == 0

@@ -203,3 +203,41 @@ def test_a_result_on_an_accelerator_comes_back_without_jaxs_cpu_platform(monkeyp
 
     monkeypatch.delattr(jax, "devices")
     assert torch.equal(to_tensor(OnAccelerator(), tuple(range(len(shape))), dtype, set()), expected)
+
+
+def test_a_compiled_lstm_reaches_xla():
+    model, x = torch.nn.LSTM(3, 4), torch.randn(2, 1, 3)
+    compiled = torch.compile(model, backend="opwright_xla", options={"fallback": "error"})
+    torch.testing.assert_close(compiled(x)[0], model(x)[0])
+    assert xla.counters()["xla::tanh"] >= 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["AdamW", "RMSprop", "Adagrad"])
+def test_a_compiled_optimizer_step_has_no_fallback(kind):
+    weights = [torch.nn.Parameter(torch.ones(3)) for _ in range(2)]
+    plain, other = (getattr(torch.optim, kind)([each]) for each in weights)
+    for each, step in zip(weights, (plain.step, torch.compile(other.step, backend="opwright_xla")), strict=True):
+        each.grad = torch.tensor([1.0, -2, 3])
+        step()
+    torch.testing.assert_close(*weights)
+    assert xla.counters() and not [name for name in xla.counters() if name.startswith("aten::")]
+
+
+def test_a_function_that_keeps_compiling_warns_once_with_the_cause():
+    compiled = torch.compile(lambda x: x.sin(), backend="opwright_xla", dynamic=True)
+    with pytest.warns(UserWarning, match=r"8 times in a row.*shape \[8\].* to shape \[9\]") as caught:
+        list(map(compiled, map(torch.ones, range(2, 13))))
+    assert sum("in a row" in str(each.message) for each in caught) == 1
+
+
+@pytest.mark.slow
+def test_a_second_process_finds_its_programs_in_the_persistent_cache(tmp_path):
+    script = (
+        "import sys, jax, torch; from opwright import xla; xla.use_persistent_cache(sys.argv[1])\n"
+        "jax.monitoring.register_event_listener(lambda name, **_: print(name))\n"
+        "torch.compile(lambda x: x.sin() + 1, backend='opwright_xla')(torch.ones(3))"
+    )
+    command = [sys.executable, "-c", script, tmp_path / "my cache é"]
+    first, second = (subprocess.run(command, capture_output=True, text=True, check=True).stdout for _ in range(2))
+    assert "cache_hits" not in first and "cache_hits" in second

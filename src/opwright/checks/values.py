@@ -73,12 +73,13 @@ def run(trial: Trial) -> Verdict:
     outcome = trial.run(trial.program, trial.sample.fresh())
     if (placement := _on_inputs_device(trial, outcome)).failed:
         return placement
-    verdict = trial.verdict(outcome.outputs)
+    shares: list[float] = []
+    verdict = trial.judge.verdict(replace(trial.oracle, shares=shares), outcome.outputs)
     if not verdict.failed and _is_long(trial):
         verdict = first_problem([verdict, _on_two_threads(trial, outcome.outputs)])
     if verdict is PASS and _compared_with_itself(trial):
         return Verdict("skipped", Cause("no_reference", "there is no reference, and no wider dtype to compare with"))
-    return verdict
+    return replace(verdict, nearness=max(shares)) if verdict is PASS and shares else verdict
 
 
 SPEC = CheckSpec("values", order=10, cost=1, item_per_dtype=True, plain_call=True)

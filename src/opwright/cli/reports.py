@@ -13,7 +13,7 @@ from opwright.report.export import check_targets, is_stdout, write_report
 from opwright.report.runs import load_run, load_runs
 from opwright.report.tally import tally
 from opwright.report.terminal import plain, summary_lines, verdict_line
-from opwright.report.verdicts import pair_reports, verify_lines
+from opwright.report.verdicts import verify_lines
 
 
 def report(
@@ -34,7 +34,7 @@ def report(
     lines = list[Text]()
     for each in () if targets else tallies:
         if each.summary.info.pairs:
-            lines += [*verify_lines(each.summary, pair_reports(each.summary, each.run.results()), None), Text()]
+            lines += [*verify_lines(each.summary, each.pairs, None), Text()]
         else:
             lines += [*summary_lines(each.summary, None), Text()]
     lines += reach_lines(tallies)

@@ -59,3 +59,6 @@ NOT_SIMULATED = Cause("not_simulated", "it cannot be run without a GPU: {reason}
 MEMORY_FAULTS = frozenset({"out_of_bounds", "unwritten_read", "race", "unwritten_output", "stray_write"})
 FELL_BACK = Cause("fell_back", "fell back: {operators}")
 LEFT_TO_TORCH = Cause("left_to_torch", "it leaves this input to PyTorch")
+
+#: A cause that quotes an error keeps so many characters of it. Expectations match that text, so it must not change.
+LONGEST_CAUSE = 110

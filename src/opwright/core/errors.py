@@ -36,12 +36,19 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
     return UsageError(f"unknown {kind} {name!r}. {hint}")
 
 
+def shortened(text: str, limit: int) -> str:
+    """At most `limit` characters. It is cut between words, unless that would lose half of it."""
+    if len(text) <= limit:
+        return text
+    start = text[: limit - 3]
+    return (start[: start.rfind(" ") + 1] if " " in start[limit // 2 :] else start) + "..."
+
+
 def describe(error: BaseException, limit: int = 300) -> str:
     """An exception's type and the start of its message, on one line."""
     text = " ".join(re.sub(r"\x1b\[[0-9;]*m", "", str(error)).split())
     text = text.encode(errors="replace").decode()
-    if len(text) > limit:
-        text = text[: limit - 3] + "..."
+    text = shortened(text, limit)
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 

@@ -4,7 +4,8 @@ from typing import Any, Literal, get_args
 
 import msgspec
 
-from opwright.core.cause import CODES_BY_STORED_TEXT, Cause
+from opwright.core.cause import CODES_BY_STORED_TEXT, LONGEST_CAUSE, Cause
+from opwright.core.errors import shortened
 
 FORMAT_VERSION = 1
 
@@ -57,11 +58,18 @@ class Culprit(msgspec.Struct, frozen=True):
     lines: tuple[str, ...] = ()
     #: Its operators in a form that many programs with one fault share, such as "view, mul, argmax".
     form: str = ""
+    #: For each operator: the type of its result, such as "float32[2, 3]", and the operators that feed it, by position.
+    results: tuple[str, ...] = ()
+    feeds: tuple[tuple[int, ...], ...] = ()
 
     @property
     def names(self) -> str:
         """Such as "linear, gelu"."""
-        return ", ".join(op.split(".")[1] if op.startswith("aten.") else op for op in self.ops)
+        return ", ".join(self.short_names)
+
+    @property
+    def short_names(self) -> list[str]:
+        return [op.split(".")[1] if op.startswith("aten.") else op for op in self.ops]
 
 
 class Result(msgspec.Struct, frozen=True, kw_only=True):
@@ -94,7 +102,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     #: For `verify`: the axis that the case varies, which is empty for an example, and whether a failure on it is red.
     axis: str = ""
     binding: bool = True
-    #: For a pass by the chain judge, the share of the bound that it used. And remarks on how the case was judged.
+    #: The share of its bound that the answer used, where that was measured. And remarks on how the case was judged.
     nearness: float | None = None
     notes: tuple[str, ...] = ()
     #: The user's kernels that were launched, and the operators with which PyTorch computed beside them.
@@ -130,7 +138,13 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def detail(self) -> str:
         """What the message adds to the cause, for printing."""
-        return self.message.removeprefix(self.cause).lstrip(":. ")
+        is_cut = len(self.cause) == LONGEST_CAUSE
+        return self.message if is_cut else self.message.removeprefix(self.cause).lstrip(":. ")
+
+    @property
+    def headline(self) -> str:
+        """The cause, which ends between words if it was cut."""
+        return shortened(f"{self.cause}....", LONGEST_CAUSE) if len(self.cause) == LONGEST_CAUSE else self.cause
 
     @property
     def smallness(self) -> tuple[bool, bool, bool, int, int, str]:

@@ -50,7 +50,7 @@ class Verdict:
     error: BaseException | None = None
     #: The fault is that the call returned.
     should_have_raised: bool = False
-    #: For a pass by the chain judge: the share of the bound that the answer used.
+    #: The share of its bound that the answer used, where that was measured.
     nearness: float | None = None
     #: Remarks on how the case was judged.
     notes: tuple[str, ...] = ()

@@ -10,7 +10,7 @@ import torch
 
 from opwright._torch import is_builtin
 from opwright.core.backend import Backend, Compiled, Evidence, StageError, stage
-from opwright.core.cause import Cause
+from opwright.core.cause import LONGEST_CAUSE, Cause
 from opwright.core.errors import describe
 from opwright.core.heartbeat import Heartbeat, Phase
 from opwright.core.opinfo import OpInfo
@@ -26,6 +26,7 @@ from opwright.execution.program import Program
 from opwright.inputs.sample import Sample
 
 _RAISED = Cause("raised", "{error}")
+_LONGEST_MESSAGE = 2000
 WRONG_DEVICE = Cause("wrong_device", "an output is on another device")
 _NOT_A_TENSOR = Cause("not_a_tensor", "it does not return a tensor")
 #: Addresses, shapes, numbers and dtypes, which differ between cases that raise for the same reason.
@@ -39,9 +40,11 @@ _PARTICULARS = re.compile(
 def _raised(backend: Backend, raised: BaseException) -> Verdict:
     where: Stage
     where, error = (raised.stage, raised.error) if isinstance(raised, StageError) else ("run", raised)
-    text = describe(error)
+    text = describe(error, _LONGEST_MESSAGE)
     status: Status = "unsupported" if backend.refuses(error) else "error"
-    return Verdict(status, _RAISED.of(error=_PARTICULARS.sub("_", text)[:110]), text, stage=where, error=error)
+    return Verdict(
+        status, _RAISED.of(error=_PARTICULARS.sub("_", describe(error))[:LONGEST_CAUSE]), text, stage=where, error=error
+    )
 
 
 @dataclass

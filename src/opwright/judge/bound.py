@@ -22,6 +22,7 @@ UNATTAINABLE = Verdict(
     "inconclusive", Cause("reference_wrong_too", "the reference is wrong here too when it computes in float32")
 )
 _PROBES = (2, 16)
+_SMALL_SHARE = 0.25
 _FLOAT64_EPS = 2.0**-52
 
 
@@ -140,9 +141,26 @@ class _Output:
                 error = np.maximum(error, np.where(counts, near, 0.0))
         return error
 
+    def share(self, error: np.ndarray, allowed: np.ndarray) -> float:
+        """How much of the bound the error takes. A small share may be overstated, to spare the bound's costly terms."""
+
+        def of(bound: np.ndarray) -> float:
+            return float(np.where(error > 0, error / np.maximum(bound, allowed), 0).max(initial=0))
+
+        if (share := of(allowed)) <= _SMALL_SHARE or (share := of(C * self.expected_error(_PROBES[0]))) <= _SMALL_SHARE:
+            return share
+        plausible = self.plausible_for_eager()
+        return of(
+            plausible
+            if self.oracle.judging_eager
+            else C * (self.expected_error(_PROBES[-1]) + self.eager_error(plausible))
+        )
+
     def accept(self, error: np.ndarray, allowed: np.ndarray) -> Verdict:
         """An answer within the bound passes, unless the bound is too loose to tell it from half the truth."""
         size = magnitude(self.truth)
+        if self.oracle.shares is not None:
+            self.oracle.shares.append(self.share(error, allowed))
         if (allowed < size / 2).any() or (error <= ulp(self.truth, self.dtype)).all():
             return PASS
         # A truth of all zeros has no half. There, a bound far below the inputs' size is tight enough.

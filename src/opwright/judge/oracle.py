@@ -48,6 +48,8 @@ class Oracle:
     passes_through: torch.dtype | None = None
     #: The right answer, where `evaluate` does not give it.
     known_truth: Arrays | None = None
+    #: If this is given, a bound adds to it the share of itself that each output which it accepts has used.
+    shares: list[float] | None = None
     _movements: list[Arrays] = field(default_factory=list, init=False)
     _stored_movements: dict[float, list[Arrays]] = field(default_factory=dict, init=False)
 

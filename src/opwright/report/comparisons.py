@@ -35,6 +35,8 @@ def _change_lines(change: Change, diff: Diff) -> Iterator[Text]:
         yield plain(f"  {example.op}", "bold") + Text(f"  ({cases}: {dtypes})", "dim")
         return
     what = f": {change.was or 'not run'} -> {change.now}" + ", expected" * example.expected
+    if change.shares:
+        what = f": {change.shares[1]:.0%} -> {change.shares[0]:.0%} of the bound"
     yield (
         plain(f"  {example.op}, {example.check}", "bold")
         + plain(what + f": {example.cause}" * bool(example.cause))

@@ -19,7 +19,18 @@ from opwright.report.runs import Run
 _PART_BYTES = 8 << 20
 _MOST_PARTS = 200
 
-KINDS = ("newly wrong", "newly falling back", "newly unsupported", "newly inconclusive", "fixed", "no longer run")
+_DRIFT = "nearer to its bound"
+#: A pass has drifted if it now uses this share of its bound, and twice as much as before.
+_NOTABLE_SHARE = 0.5
+KINDS = (
+    "newly wrong",
+    "newly falling back",
+    "newly unsupported",
+    "newly inconclusive",
+    _DRIFT,
+    "fixed",
+    "no longer run",
+)
 
 
 class Outcome(NamedTuple):
@@ -32,6 +43,7 @@ class Outcome(NamedTuple):
     cause: str
     expected: bool
     repro: str | None
+    nearness: float | None
 
 
 @dataclass
@@ -45,6 +57,8 @@ class Change:
     example: Outcome
     count: int = 0
     dtypes: set[str] = field(default_factory=set)
+    #: For passes that drifted: the largest share of a bound that one uses now, and what that one used before.
+    shares: tuple[float, float] | None = None
 
 
 @dataclass
@@ -108,7 +122,8 @@ def _spill(run: Run, parts: list[Path]) -> set[tuple[str, ...]]:
         for result in run.results():
             if result.status != "skipped":
                 key, cause = result_key(result), "" if result.status == "pass" else result.cause
-                rest = result.status, result.dtype, result.case, cause, result.expected, result.repro
+                cause += f", from {result.culprit.names}" if result.culprit and result.status in WRONG else ""
+                rest = result.status, result.dtype, result.case, cause, result.expected, result.repro, result.nearness
                 files[hash(key) % len(files)].write(encode((*key, *rest)) + b"\n")
                 if cause:
                     failures.add((result.op, result.check, result.status, cause))
@@ -123,11 +138,18 @@ def _pairs(old: Path, new: Path) -> Iterator[tuple[Outcome | None, Outcome | Non
     yield from ((outcome, None) for outcome in before.values())
 
 
+def _has_drifted(old: Outcome, new: Outcome) -> bool:
+    if not old.status == new.status == "pass" or old.nearness is None:
+        return False
+    return (new.nearness or 0) >= max(_NOTABLE_SHARE, 2 * old.nearness)
+
+
 def _note(diff: Diff, old: Outcome | None, new: Outcome | None, familiar: set[tuple[str, ...]]) -> None:
     was, now, example = old.status if old else "", new.status if new else "", new or old
     diff.compared += bool(old and new)
     diff.added += not old
-    if example is None or (found := _kind(was, now)) is None:
+    found = (_DRIFT, False) if old and new and _has_drifted(old, new) else _kind(was, now)
+    if example is None or found is None:
         return
     # More cases of a failure that was there before, or is known, are not a change.
     if not old and (example.expected or (example.op, example.check, now, example.cause) in familiar):
@@ -139,6 +161,8 @@ def _note(diff: Diff, old: Outcome | None, new: Outcome | None, familiar: set[tu
         (KINDS.index(found[0]), example.op, check, was, now, cause), Change(found[0], was, now, found[1], example)
     )
     change.count += 1
+    if found[0] == _DRIFT and old:
+        change.shares = max(change.shares or (0, 0), (example.nearness or 0, old.nearness or 0))
     change.dtypes.add(example.dtype)
     change.example = min(change.example, example, key=lambda each: (len(each.case), each.case))
 

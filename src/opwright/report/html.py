@@ -4,19 +4,24 @@ import base64
 import hashlib
 from collections.abc import Sequence
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from opwright.checks import SPECS
+from opwright.checks import SPECS, spec_of
 from opwright.core.names import DTYPES
 from opwright.core.result import Result
 from opwright.report.matrix import short_dtype
-from opwright.report.reach import core_table, uncovered
+from opwright.report.modules import module_tree
+from opwright.report.reach import core_table, uncovered, unproven
 from opwright.report.runs import script_of
 from opwright.report.summary import Group
 from opwright.report.tally import Cell, Tally
 from opwright.report.terminal import description, printable, rerun_command, status_columns
+
+#: They are joined in this order.
+_SCRIPTS = ("data.js", "elements.js", "figures.js", "cell.js", "matrix.js", "page.js")
 
 
 class _Numbering(dict[Any, int]):
@@ -36,20 +41,30 @@ def _asset(name: str) -> str:
 
 
 def _group(group: Group) -> dict[str, Any]:
-    example = group.example
+    example, culprit = group.example, group.example.culprit
+    nodes = zip(culprit.short_names, culprit.results, culprit.feeds, strict=False) if culprit else ()
     return {
+        "headline": printable(example.headline),
+        "case": example.case,
+        "dtype": example.dtype,
+        "reduced": bool(example.smallest),
         "lines": list(map(printable, description(group))),
+        "nodes": list(nodes),
         "issue": example.issue,
         "script": script_of(example),
+        "file": Path(example.repro or "").name,
         "count": group.counts.count,
         "tried": group.tried,
     }
 
 
-def _example(result: Result, tally: Tally) -> dict[str, Any]:
+def _example(result: Result, cases: Sequence[str], tally: Tally) -> dict[str, Any]:
+    """All of this is of one case, but for `cases`."""
     return {
         "case": result.case,
+        "cases": cases,
         "message": printable(result.message),
+        "lines": list(map(printable, result.details)),
         "rerun": rerun_command(tally.summary.info, result.op, result.check, result.case),
         "map": result.error_map,
     }
@@ -64,7 +79,7 @@ def _look(cell: Cell) -> str:
 
 
 def _data(tallies: Sequence[Tally]) -> dict[str, Any]:
-    """Six numbers for each cell, since a large run has a hundred thousand of them."""
+    """Seven numbers for each cell, since a large run has a hundred thousand of them."""
     seen = {name for tally in tallies for cell in tally.cells for name in (cell.check, cell.dtype)}
     seen |= {dtype for tally in tallies for declared in tally.inventory.selected.values() for dtype in declared}
     checks, dtypes, notes = _in_order(list(SPECS), seen), _in_order(DTYPES, seen), _Numbering()
@@ -77,26 +92,39 @@ def _data(tallies: Sequence[Tally]) -> dict[str, Any]:
             group, example = -1, -1
             if cell in tally.examples and cell.group in tally.summary.groups:
                 group, example = groups[cell.group], len(examples)
-                examples.append(_example(tally.examples[cell], tally))
-            cells.setdefault(cell.op, []).extend((checks[cell.check], dtypes[cell.dtype], note, count, group, example))
+                examples.append(_example(tally.examples[cell], tally.cases[cell], tally))
+            percent = round(100 * tally.nearest.get(cell[:3], (0,))[0]) * (cell.status == "pass")
+            numbers = checks[cell.check], dtypes[cell.dtype], note, count, group, example, percent
+            cells.setdefault(cell.op, []).extend(numbers)
         described = [_group(tally.summary.groups[key]) for key in groups]
         # Pairs, since an operator may be called `__proto__`.
         runs.append({"label": tally.run.label, "cells": list(cells.items()), "groups": described, "examples": examples})
     short = [(dtype, short_dtype(dtype)) for dtype in DTYPES]
-    return {"checks": list(checks), "dtypes": list(dtypes), "short": short, "notes": list(notes), "runs": runs}
+    judging = [name for name in checks if spec_of(name).judges_answers]
+    plain = [name for name in checks if spec_of(name).plain_call]
+    return {
+        "checks": list(checks),
+        "judging": judging,
+        "plain": plain,
+        "dtypes": list(dtypes),
+        "short": short,
+        "notes": list(notes),
+        "runs": runs,
+    }
 
 
 def html(tallies: Sequence[Tally]) -> str:
-    script = _asset("report.js")
-    totals = [tally.summary.totals for tally in tallies]
     import jinja2  # Every command imports this module, and few write a page.
 
+    script, totals = "".join(map(_asset, _SCRIPTS)), [tally.summary.totals for tally in tallies]
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     return environment.from_string(_asset("report.html")).render(
         tallies=tallies,
         columns=status_columns(totals),
         core=core_table(tallies),
         uncovered=uncovered(tallies),
+        unproven=unproven,
+        trees=[(tally, tree) for tally in tallies if (tree := module_tree(tally.summary)).children],
         style=_asset("report.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from opwright.core.result import FAILURES
+from opwright.report.modules import module_tree
 from opwright.report.runs import script_of
 from opwright.report.summary import Group
 from opwright.report.tally import Cell, Tally
@@ -29,14 +31,19 @@ def _add_outcome(test: Element, tally: Tally, cells: Counter[Cell], red: Sequenc
             lines += [line.plain for line in group_lines(group, tally.summary.info, None)]
             lines += ["", *script_of(group.example).splitlines(), ""]
         tag = "error" if all(group.example.status in _NOT_ANSWERS for group in red) else "failure"
-        causes = "; ".join(dict.fromkeys(group.example.cause for group in red))
+        causes = "; ".join(dict.fromkeys(group.example.headline for group in red))
         _add(test, tag, lines, message=causes, type=red[0].example.status)
     elif reasons := sorted({cell.reason for cell in cells if cell.reason}):
         _add(test, "skipped", message=f"known: {'; '.join(reasons)}")
     elif not statuses["pass"] and not statuses["fallback"]:
         why = sorted({cell.cause or "every input is empty" for cell in cells})
         _add(test, "skipped", message=f"nothing was proven: {'; '.join(why)}")
-    _add(test, "system-out", [", ".join(f"{count} {status}" for status, count in statuses.items())])
+    lines = [", ".join(f"{count} {status}" for status, count in statuses.items())]
+    if share := max(tally.nearest.get(cell[:3], (0,))[0] for cell in cells):
+        lines.append(f"the nearest pass used {share:.0%} of its bound")
+    if pair := tally.pairs.get(next(iter(cells)).op):
+        lines.append(f"the pair is {pair.verdict}: {'; '.join(pair.reasons) or pair.contract}")
+    _add(test, "system-out", lines)
 
 
 def _add_suite(root: Element, tally: Tally) -> None:
@@ -49,7 +56,12 @@ def _add_suite(root: Element, tally: Tally) -> None:
     red: defaultdict[tuple[str, str], list[Group]] = defaultdict(list)
     for cell, count in tally.cells.items():
         units[cell.op, cell.check][cell] = count
-    for group in summary.unexpected:
+    # A group that was reduced to one culprit may span several checks.
+    for cell in tally.cells:
+        group = summary.groups.get(cell.group) if cell.group else None
+        if group and summary.is_red(group.example) and group not in red[cell.op, cell.check]:
+            red[cell.op, cell.check].append(group)
+    for group in (each for each in summary.unexpected if each.example.status not in FAILURES):
         red[group.example.op, group.example.check].append(group)
     for (op, check), cells in sorted(units.items()):
         test = _add(suite, "testcase", classname=f"{label}.{op}", name=f"{op} {check}")
@@ -57,8 +69,8 @@ def _add_suite(root: Element, tally: Tally) -> None:
     whole = _add(suite, "testcase", classname=label, name="the run as a whole")
     if faults := summary.faults:
         _add(whole, "failure", [*info.stale, *summary.broken.values()], message="; ".join(faults), type="run")
-    if summary.notes:
-        _add(whole, "system-out", summary.notes)
+    if remarks := [*summary.notes, *module_tree(summary).lines()]:
+        _add(whole, "system-out", remarks)
     _count(suite)
 
 

@@ -3,14 +3,16 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from opwright.report.reach import core_table, uncovered
+from opwright.core.errors import shortened
+from opwright.report.modules import module_tree
+from opwright.report.reach import core_table, uncovered, unproven
 from opwright.report.tally import Tally
 from opwright.report.terminal import group_lines, known_lines, printable, status_columns
 
 #: GitHub refuses a comment of more than 65,536 characters.
 _ROOM = 60_000
 _LONGEST_LINE = 400
-_MOST_LISTED = 40
+_MOST_LISTED, _MOST_PAIRS, _MOST_PASSES = 40, 60, 5
 
 
 def _ticks(text: str, least: int) -> str:
@@ -18,8 +20,7 @@ def _ticks(text: str, least: int) -> str:
 
 
 def _cut(line: str) -> str:
-    line = printable(line)
-    return line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}..."
+    return shortened(printable(line), _LONGEST_LINE)
 
 
 def code(text: str) -> str:
@@ -61,16 +62,54 @@ def _overview(tallies: Sequence[Tally]) -> Iterator[str]:
         yield table(["Core ATen overloads", *(code(tally.run.label) for tally in tallies)], rows)
 
 
+def _pairs(tally: Tally) -> Iterator[str]:
+    pairs = sorted((pair for pair in tally.pairs.values() if pair.statuses), key=lambda pair: pair.verdict == "right")
+    rows = [
+        [
+            code(pair.name),
+            pair.verdict,
+            code("; ".join(pair.reasons) or pair.contract),
+            f"{pair.nearness:.0%}" * bool(pair.proven),
+        ]
+        for pair in pairs[:_MOST_PAIRS]
+    ]
+    yield f"### Pairs on {code(tally.run.label)}"
+    yield table(["Pair", "Verdict", "Cause or contract", "Share of the bound"], rows)
+    if len(pairs) > _MOST_PAIRS:
+        yield f"The HTML report has the other {len(pairs) - _MOST_PAIRS:,} pairs."
+    for pair in pairs if len(pairs) == 1 else ():
+        rows = [
+            [code(axis), binds, results, code(right) * bool(right)] for axis, binds, results, right in pair.axis_rows
+        ]
+        yield table(["Axis", "Binds", "Results", "Right for"], rows)
+
+
+def _remarks(tally: Tally) -> Iterator[str]:
+    label = code(tally.run.label)
+    if lines := list(module_tree(tally.summary).lines()):
+        yield from (f"### Modules with faults on {label}", _block(_some(lines)))
+    left = unproven(tally)
+    lines = [f"{count:,} {status}: {cause} ({' '.join(ops)})" for status, cause, count, ops in left.causes]
+    if lines := lines + [f"{op} was not judged in {' '.join(dtypes)}" for op, dtypes in left.pairs.items()]:
+        yield from (f"### Unproven on {label}", _block(_some(lines)))
+    if passes := tally.nearest_passes(_MOST_PASSES):
+        yield f"### The passes nearest to their bounds on {label}"
+        yield _block(f"{share:4.0%}  {op}, {check}: {case}" for op, check, _, share, case in passes)
+
+
 def _details(tallies: Sequence[Tally]) -> Iterator[str]:
     """The most urgent first, since the end may be cut."""
     for tally in tallies:
         summary = tally.summary
+        yield from _pairs(tally) if tally.pairs else ()
         notices = [*summary.notes, *(f"stale: {entry}" for entry in summary.info.stale), *summary.broken.values()]
         if notices or summary.unexpected:
             yield f"### What is unexpected on {code(tally.run.label)}"
         if notices:
             yield _block(_some(notices))
         yield from (_block(line.plain for line in group_lines(each, summary.info, None)) for each in summary.unexpected)
+    for tally in tallies:
+        yield from _remarks(tally)
     if (gaps := uncovered(tallies)).pairs:
         yield f"### Operator and dtype pairs that no run covered: {gaps.count:,}"
         yield _block(_some([f"{op}: {' '.join(dtypes)}" for op, dtypes in gaps.pairs.items()]))

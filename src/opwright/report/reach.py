@@ -1,12 +1,12 @@
 """What some runs showed of Core ATen, and what none of them showed anything of."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from opwright.checks import spec_of
 from opwright.core.names import DTYPES
-from opwright.core.result import FAILURES, WRONG
+from opwright.core.result import DOUBTS, FAILURES, WRONG
 from opwright.report.tally import Cell, Tally
 
 #: From best to worst.
@@ -82,3 +82,22 @@ def uncovered(tallies: Sequence[Tally]) -> Uncovered:
     pairs = {op: [dtype for dtype in DTYPES if dtype in wanted[op] - judged[op]] for op in sorted(wanted)}
     unselected = {op for tally in tallies for op in tally.inventory.unselected} - wanted.keys()
     return Uncovered({op: dtypes for op, dtypes in pairs.items() if dtypes}, sorted(unselected))
+
+
+@dataclass(frozen=True)
+class Unproven:
+    """What one run left open."""
+
+    #: For each operator, the dtypes in which the run judged no answer.
+    pairs: dict[str, list[str]]
+    #: Each status and cause of results that are neither a pass nor a failure, with their count and their operators.
+    causes: list[tuple[str, str, int, list[str]]]
+
+
+def unproven(tally: Tally) -> Unproven:
+    counts: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for cell, count in tally.cells.items():
+        if cell.status in (*DOUBTS, "skipped") and not cell.expected and not spec_of(cell.check).per_dtype:
+            counts[cell.status, cell.cause][cell.op] += count
+    causes = [(*key, ops.total(), sorted(ops)) for key, ops in counts.items()]
+    return Unproven(uncovered([tally]).pairs, sorted(causes, key=lambda row: (row[0] != "inconclusive", -row[2])))

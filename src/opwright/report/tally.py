@@ -8,9 +8,11 @@ from opwright.checks import spec_of
 from opwright.core.result import FAILURES, Inventory, Result
 from opwright.report.runs import Run
 from opwright.report.summary import Summary
+from opwright.report.verdicts import PairReport, pair_reports
 
 #: A pass on an empty input, which shows only that shapes are handled.
 EMPTY = "empty"
+_MOST_CASES = 50
 
 
 class Cell(NamedTuple):
@@ -22,10 +24,8 @@ class Cell(NamedTuple):
     cause: str
     reason: str
     expected: bool
-
-    @property
-    def group(self) -> tuple[str, ...]:
-        return (self.op, self.check, self.status, self.cause, self.reason)
+    #: For a failure: its key among the summary's groups.
+    group: tuple[str, ...] = ()
 
 
 @dataclass
@@ -38,6 +38,17 @@ class Tally:
     examples: dict[Cell, Result] = field(default_factory=dict)
     #: Operators with a pass that has no evidence of where it ran.
     unwitnessed: set[str] = field(default_factory=set)
+    #: The ids of each cell's first failing cases, for searching.
+    cases: defaultdict[Cell, list[str]] = field(default_factory=lambda: defaultdict(list))
+    #: For each operator, check and dtype: the largest share of its bound that a pass used, and that case.
+    nearest: dict[tuple[str, str, str], tuple[float, str]] = field(default_factory=dict)
+    #: For `verify`.
+    pairs: dict[str, PairReport] = field(default_factory=dict)
+
+    def nearest_passes(self, count: int) -> list[tuple[str, str, str, float, str]]:
+        """The operator, check, dtype, share and case of the passes that came nearest to their bounds."""
+        ranked = sorted(self.nearest.items(), key=lambda item: (-item[1][0], item[0]))
+        return [(*key, *found) for key, found in ranked[:count]]
 
     def by_op(self) -> dict[str, Counter[Cell]]:
         found: defaultdict[str, Counter[Cell]] = defaultdict(Counter)
@@ -48,11 +59,17 @@ class Tally:
 
 def tally(run: Run) -> Tally:
     counted = Tally(run, run.summary(), run.inventory())
+    counted.pairs = pair_reports(counted.summary, run.results()) if run.info.pairs else {}
     for result in run.results():
         passed = result.status == "pass"
         status, cause = EMPTY if passed and result.empty else result.status, "" if passed else result.cause
-        cell = Cell(result.op, result.check, result.dtype, status, cause, result.reason, result.expected)
+        group = result.group if result.status in FAILURES else ()
+        cell = Cell(result.op, result.check, result.dtype, status, cause, result.reason, result.expected, group)
         counted.cells[cell] += 1
+        if group and len(counted.cases[cell]) < _MOST_CASES:
+            counted.cases[cell].append(result.case)
+        if passed and result.nearness and result.nearness > counted.nearest.get(cell[:3], (0,))[0]:
+            counted.nearest[cell[:3]] = result.nearness, result.case
         if result.status in FAILURES and result.smallness <= counted.examples.get(cell, result).smallness:
             counted.examples[cell] = result
         elif status == "pass" and result.native is None and spec_of(result.check).plain_call:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rich.text import Text
 
+from opwright.core.errors import shortened
 from opwright.core.names import PROGRAM
 from opwright.core.result import FAILURES, FEEDS, STATUSES, RunInfo, Status
 from opwright.report.summary import Group, Summary, counted
@@ -98,7 +99,7 @@ def group_lines(group: Group, info: RunInfo, folder: Path | None) -> Iterator[Te
     headline = Text(example.status.upper(), _STYLES.get(example.status, "yellow")) + plain(
         f" {example.op}, {example.check}", "bold"
     )
-    yield headline + plain(f"{stage}: {example.cause}") + Text(f"  ({count:,} of {group.tried:,} cases)", "dim")
+    yield headline + plain(f"{stage}: {example.headline}") + Text(f"  ({count:,} of {group.tried:,} cases)", "dim")
     lines = description(group)
     if example.repro:
         lines.append(f"repro     python {shlex.quote(str(folder / example.repro if folder else example.repro))}")
@@ -127,7 +128,7 @@ def _remarks(summary: Summary) -> Iterator[Text]:
     if summary.partial_dtypes:
         yield Text("Partly supported dtypes", "bold")
     for result in summary.partial_dtypes[:_MOST_REMARKS]:
-        yield plain(f"  {result.op} {result.dtype}: {result.detail[:240]}")
+        yield plain(f"  {result.op} {result.dtype}: {shortened(result.detail, 240)}")
     if len(summary.partial_dtypes) > _MOST_REMARKS:
         yield Text(f"  and {len(summary.partial_dtypes) - _MOST_REMARKS} more: see `opwright dtypes`")
     merged: defaultdict[tuple[Status, str], dict[str, int]] = defaultdict(dict)

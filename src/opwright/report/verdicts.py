@@ -18,6 +18,7 @@ from opwright.core.cause import (
     NOT_SIMULATED,
     RANDOM_REFERENCE,
 )
+from opwright.core.names import DTYPES
 from opwright.core.result import FATAL, WRONG, Result, Timing
 from opwright.core.store import read_results
 from opwright.report.summary import Summary, counted
@@ -60,9 +61,14 @@ class PairReport:
     kinds: dict[str, None] = field(default_factory=dict)
     #: For each other kind of input, what the candidate did with it.
     outcomes: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    #: For each axis, and "examples": how many cases had each status, and whether a wrong answer there is a failure.
+    axes: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    binding: set[str] = field(default_factory=set)
 
     def add(self, result: Result, is_red: bool) -> None:
         self.statuses[result.status] += 1
+        self.axes[result.axis or "examples"][result.status] += 1
+        self.binding.update([result.axis or "examples"] * result.binding)
         self.notes.update(dict.fromkeys(result.notes))
         self.kernels.update(dict.fromkeys(result.kernels))
         if not result.axis:
@@ -122,12 +128,39 @@ class PairReport:
         return [self.particulars.get(cause, cause) for cause in causes]
 
     @property
-    def contract(self) -> str:
-        """Such as "right for float32, with x0.dim1 from 1 to 4,099; wrong on transposed input; refuses empty input"."""
-        ranges = [
+    def _ranges(self) -> list[str]:
+        return [
             f"{name} {min(sizes):,} to {max(sizes):,}" if len(sizes) > 1 else f"{name} {min(sizes):,}"
             for name, sizes in self.sizes.items()
         ]
+
+    @property
+    def axis_rows(self) -> list[tuple[str, str, str, str]]:
+        """The contract as a table: each axis, whether it binds, its results, and where the candidate was right."""
+        others = {name for name, seen in self.outcomes.items() if seen - {"inconclusive"} == {"right"}}
+        right = {
+            "examples": list(self.dtypes),
+            "values": list(self.kinds),
+            "sizes": sorted(self._ranges),
+            "special": others & {_INPUTS["special"]},
+            "empty": others & {_INPUTS["empty"]},
+            "layouts": {name for name in others if name.endswith(" input")} - {_INPUTS["empty"]},
+            "dtypes": others & set(DTYPES),
+        }
+        return [
+            (
+                axis,
+                "yes" if axis in self.binding else "no",
+                ", ".join(f"{count:,} {status}" for status, count in self.axes[axis].most_common()),
+                ", ".join(sorted(right.get(axis, ()))) * bool(self.axes[axis]["pass"]),
+            )
+            for axis in sorted(self.axes, key=lambda axis: [*right, axis].index(axis))
+        ]
+
+    @property
+    def contract(self) -> str:
+        """Such as "right for float32, with x0.dim1 from 1 to 4,099; wrong on transposed input; refuses empty input"."""
+        ranges = self._ranges
         parts = (
             [f"right for {', '.join(self.dtypes)}" + f", with {', '.join(sorted(ranges))}" * bool(ranges)]
             if self.verdict == "right"

@@ -8,8 +8,9 @@ from pathlib import Path
 import msgspec
 
 from opwright.core.backend import WHOLE_CALL
+from opwright.core.names import dtype_label
 from opwright.core.result import Culprit
-from opwright.graph.nodes import Graph, Node, Origin
+from opwright.graph.nodes import Graph, Node, Origin, Ref
 from opwright.graph.patterns import Pattern, form_of, occurrences
 
 _GRAPH_BREAK = re.compile(r"a graph break at (.+):(\d+) \(")
@@ -31,7 +32,15 @@ def _located(ops: Iterable[str], origins: Sequence[Origin]) -> Culprit:
 
 def culprit_of(part: Graph) -> Culprit:
     located = _located((str(node.op) for node in part.nodes), [node.origin for node in part.nodes])
-    return msgspec.structs.replace(located, form=form_of(part))
+    makers: dict[Ref, int] = {}
+    feeds = []
+    for position, node in enumerate(part.nodes):
+        feeds.append(tuple(dict.fromkeys(makers[ref] for ref in node.inputs if ref in makers)))
+        makers |= dict.fromkeys(node.outputs, position)
+    results = tuple(
+        ", ".join(f"{dtype_label(ref.dtype)}{list(ref.shape)}" for ref in node.outputs) for node in part.nodes
+    )
+    return msgspec.structs.replace(located, form=form_of(part), results=results, feeds=tuple(feeds))
 
 
 def elsewhere(whole: Graph, part: Graph, pattern: Pattern) -> list[str]:
