@@ -10,11 +10,13 @@ BUILD_INPUTS := pyproject.toml setup.py constraints.txt $(shell find src/opwrigh
 
 .PHONY: run test test-slow lint bench
 
-# The last command finds real bugs in Inductor. Its exit code 1 says so, and is the point.
+# The first command finds a fault in a layer norm, and the last real bugs in Inductor. Exit code 1 says so.
 run: $(VENV)/.installed
-	$(BIN)/opwright run matmul normalize masked.mean batch_norm aten.replication_pad3d --out build/results/cpu
+	$(BIN)/opwright verify examples/verify/layer_norm.py:Model examples/verify/layer_norm.py:ModelNew \
+		--out build/results/verify || [ $$? -eq 1 ]
+	$(BIN)/opwright run matmul normalize masked.mean batch_norm aten.replication_pad3d --depth quick --out build/results/cpu
 	$(BIN)/opwright run softmax --impl examples/my_softmax.py:softmax --out build/results/softmax
-	$(BIN)/opwright run remainder amin --backend inductor --out build/results/inductor || [ $$? -eq 1 ]
+	$(BIN)/opwright run remainder amin --backend inductor --check values --depth quick --out build/results/inductor || [ $$? -eq 1 ]
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -n auto --dist worksteal -q -m 'not slow'
@@ -34,7 +36,7 @@ bench: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/reports.py
 	$(BIN)/python benchmarks/masked.py
-	$(PIP) transformers scikit-image
+	$(PIP) scikit-image
 	$(BIN)/python benchmarks/quant.py
 	$(BIN)/python benchmarks/xla.py
 

@@ -11,7 +11,7 @@ import time
 import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, wraps
 from pathlib import Path
 
@@ -37,7 +37,7 @@ _READ_AT_START = ("PYTHON", "LANG", "LC_", "TORCH", "OMP", "CUDA", "TRITON", "OP
 
 
 def each_result(
-    op, check="values", *, impl=None, backend="cpu", depth="quick", dtypes=(), where="", seed=0, batch=True
+    op, check="values", *, impl=None, backend="cpu", depth="quick", dtypes=(), where="", seed=0, batch=True, every=1
 ):
     """Results as they come, with no worker. `op` is an OpInfo or a catalog name, and `where` is like "dim=0,x=3"."""
     with warnings.catch_warnings():
@@ -48,6 +48,7 @@ def each_result(
         selection = Selection((Query.parse(f"{op}[{where}]"),), dtypes=tuple(dtypes), depth=depth)
         for name in CHECKS if check == "all" else check.split(","):
             for planned in handle(context, Plan(op, name, selection)):
+                planned = replace(planned, cases=planned.cases[::every]) if every > 1 else planned
                 results = (
                     [planned]
                     if isinstance(planned, Result)

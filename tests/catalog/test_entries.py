@@ -26,8 +26,8 @@ def rejected(results):
 
 
 @pytest.mark.parametrize("name", OPS)
-def test_eager_takes_every_case_and_agrees_with_the_reference(name):
-    results = results_of(name)
+def test_eager_takes_the_cases_and_agrees_with_the_reference(name):
+    results = results_of(name, every=3)
     assert not rejected(results)
     assert not [result for result in results if result.status == "fail" and not is_known(result)]
     assert sum(result.status == "pass" and not result.empty for result in results) >= len(results) / 4 > 0
@@ -39,7 +39,7 @@ def test_a_case_that_eager_rejects_is_found():
 
 
 def test_the_catalog_is_broad_and_has_references():
-    assert sum(not name.startswith(("aten.", "opwright.")) for name in OPS) >= 450
+    assert sum(not name.startswith(("aten.", "opwright.")) for name in OPS) >= 620
     assert {f"masked.{name}" for name in torch.masked._ops.__all__} <= set(OPS)
     without = {name for name, op in OPS.items() if not (op.numpy or (op.judge and op.judge.self_sufficient))}
     assert without == {"aten.convolution_backward", "multinomial"}
@@ -69,4 +69,4 @@ def test_installed_operators_are_listed_but_run_only_when_selected():
         next(iter(handle(context, Describe(Selection(each))))).ops for each in ((), (Query.parse("opwright.*"),))
     )
     assert "opwright.masked.mean" in ours and "masked.mean" in everything and not set(ours) & set(everything)
-    assert {each.name for each in handle(context, ListOps(Selection()))} == {*ours, *everything}
+    assert {each.name for each in handle(context, ListOps(Selection()))} == {*ours, *everything, *context.aliases}

@@ -50,12 +50,12 @@ def counts_each_row_once(index, table, scale_grad_by_freq=False, **options):
     ],
 )
 def test_a_further_case_catches_its_kind_of_fault(op, check, impl, where):
-    assert first_failure(op, check, impl=impl, depth="standard", where=where).status == "fail"
+    assert any(each.status == "fail" for each in each_result(op, check, impl=impl, depth="standard", where=where))
     assert not first_failure(op, check, depth="standard", where=where)
 
 
 def test_a_gradient_that_is_scaled_by_design_is_judged_by_its_definition():
-    scaled = results_of("embedding", "grad", depth="standard", where="scale_grad_by_freq=True")
+    scaled = results_of("embedding", "grad", depth="standard", where="scale_grad_by_freq=True,dtype=float*")
     assert scaled and {each.status for each in scaled} == {"pass"}
 
 

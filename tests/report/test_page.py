@@ -48,7 +48,7 @@ def show(browser, tmp_path):
     context = browser.new_context(**options)
     page, file, seen = context.new_page(), tmp_path / "my report é.html", []
     page.set_default_timeout(15_000)
-    page.on("pageerror", seen.append)
+    page.on("pageerror", lambda error: seen.append(error))
     page.on("console", lambda message: seen.append(message.text))
     page.on("request", lambda request: seen.append(request.url.partition("#")[0]))
 

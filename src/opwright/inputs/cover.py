@@ -62,10 +62,10 @@ def _elements(size: int | tuple[int, ...]) -> int:
 
 
 class _GuidedChooser:
-    """Answers one run: pinned keys first, else whatever makes the most new pairs."""
+    """Answers one run: pinned keys first, else the plainest or, if it `steers`, whatever makes new pairs."""
 
-    def __init__(self, coverage: _Coverage, pins: _Pins) -> None:
-        self.coverage, self.pins = coverage, pins
+    def __init__(self, coverage: _Coverage, pins: _Pins, steers: bool) -> None:
+        self.coverage, self.pins, self._steers = coverage, pins, steers
         self.taken: list[tuple[Axis, str]] = []
         self._aimed_at_size = any(coverage.roles.get(name) in ("shape", "length") for name in pins)
         self._size = 1
@@ -73,7 +73,7 @@ class _GuidedChooser:
     def choose(self, axis: Axis) -> Choice:
         key = self.pins.get(axis.name) or self.pins.get(f"*{axis.role}")
         if key not in axis.options:
-            key = self._best(axis)
+            key = self._best(axis) if self._steers else next(iter(axis.options))
         assert key is not None
         self.taken.append((axis, key))
         if axis.role in ("shape", "length"):
@@ -110,12 +110,12 @@ class _Planner:
         self.seen: set[str] = set()
         self.runs = 0
 
-    def attempt(self, pins: _Pins, target: Sequence[_Option] = ()) -> Recipe | None:
+    def attempt(self, pins: _Pins, target: Sequence[_Option] = (), *, steers: bool = True) -> Recipe | None:
         """Run the declaration once. A run that misses its target, or repeats a case, gives None."""
         self.runs += 1
         if self.runs > _PATIENCE and self.ways and not self.seen:
             return None
-        chooser = _GuidedChooser(self.coverage, pins)
+        chooser = _GuidedChooser(self.coverage, pins, steers)
         try:
             recipe = draw_recipe(self.op, chooser, self.scope, self.ways)
         except Rejected:
@@ -187,6 +187,10 @@ class _Planner:
             for option in todo:
                 if not self.coverage.uses[option]:
                     yield from self._reach([option], self.coverage.offered[option])
+                if not self.coverage.uses[option] and self.coverage.roles[option[0]] == "argument":
+                    # Another option that is never valid is never used, and so was preferred in every attempt.
+                    pins = {**self.coverage.offered[option], option[0]: option[1]}
+                    yield from filter(None, [self.attempt(pins, [option], steers=False)])
 
     def _pins_for(self, role: str) -> list[_Pins]:
         if role in _FIXED:

@@ -55,13 +55,15 @@ def _specials(tensors: Sequence[TensorSpec], is_pointwise: bool) -> Edges:
 
 
 def _equal(tensors: Sequence[TensorSpec], is_pointwise: bool) -> Edges:
-    def build(domain: Domain, raw: torch.Tensor, first: torch.Tensor) -> torch.Tensor:
-        return _confined(domain, first)
+    def build(domain: Domain, raw: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
+        return _confined(domain, other.expand_as(raw))
 
-    first, *others = _free(tensors, FLOATS + INTEGERS) or [None]
-    for spec in others:
-        if first and spec and (spec.shape, spec.dtype) == (first.shape, first.dtype) and spec.layout != "expanded":
-            yield f"equal:{spec.name}", [replace(spec, build=partial(build, spec.domain), uses=(first,))]
+    free = _free(tensors, FLOATS + INTEGERS)
+    for spec in free[1:]:
+        # The smaller one is repeated in the larger.
+        part, whole = (free[0], spec) if _fits_in(free[0], spec) else (spec, free[0])
+        if part.dtype == whole.dtype and _fits_in(part, whole):
+            yield f"equal:{spec.name}", [replace(whole, build=partial(build, whole.domain), uses=(part,))]
 
 
 def _multiples(tensors: Sequence[TensorSpec], is_pointwise: bool) -> Edges:

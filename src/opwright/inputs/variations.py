@@ -174,6 +174,8 @@ class Varier:
             if len(starts) < _MOST_STARTS and (not starts or _options(recipe) - covered):
                 covered |= _options(recipe)
                 ordinary = dict.fromkeys(_of_role(recipe, "values"), "normal")
+                # An expanded tensor has few distinct values.
+                ordinary |= {name: "contiguous" for name, label in recipe.case.params.items() if label == "expanded"}
                 plainest = {"dtype": self._dtypes[0]} if self._dtypes else {}
                 starts += filter(None, [self._redrawn(recipe, ordinary | plainest)])
         return starts

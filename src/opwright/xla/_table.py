@@ -16,6 +16,7 @@ from opwright._torch import OpOverload, registered_op
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
 
 LOWERINGS: dict[Any, Callable[..., Any]] = {}
+_UNDEFINED: dict[str, Callable[..., Any]] = {}
 #: Each is called with every overload that a user gives a lowering.
 LISTENERS: list[Callable[[Any], None]] = []
 
@@ -45,18 +46,28 @@ def register_lowering(op: Any) -> Callable[[Lowering], Lowering]:
 
 
 def lowers(names: str) -> Callable[[Lowering], Lowering]:
-    """For ATen overloads spelt like "add.Tensor neg". One that this version of torch lacks is left out."""
+    """For ATen overloads spelt like "add.Tensor neg". One that torch has not defined is kept for later."""
 
     def register(lowering: Lowering) -> Lowering:
-        for name in names.split():
-            namespace, _, name = name.rpartition("::")
-            base, _, overload = name.partition(".")
-            packet = getattr(getattr(torch.ops, namespace or "aten"), base, None)
-            if op := getattr(packet, overload or "default", None):
-                LOWERINGS[op] = lowering
+        _UNDEFINED.update((name, lowering) for name in names.split() if not _registered(name, lowering))
         return lowering
 
     return register
+
+
+def _registered(name: str, lowering: Callable[..., Any]) -> bool:
+    namespace, _, name = name.rpartition("::")
+    base, _, overload = name.partition(".")
+    packet = getattr(getattr(torch.ops, namespace or "aten"), base, None)
+    if op := getattr(packet, overload or "default", None):
+        LOWERINGS[op] = lowering
+    return op is not None
+
+
+def register_newly_defined() -> None:
+    """Some operators exist only once a part of torch has been imported, as `prims.fma` does with Inductor."""
+    for name in [name for name, lowering in _UNDEFINED.items() if _registered(name, lowering)]:
+        del _UNDEFINED[name]
 
 
 @functools.cache
