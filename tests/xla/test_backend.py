@@ -186,7 +186,7 @@ def test_hlo_is_labelled_and_leaves_no_trace():
 def test_without_jax_the_error_names_the_extra():
     script = "import sys; sys.modules['jax'] = None; import opwright.xla"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
-    assert "opwright[xla]" in done.stderr
+    assert "pip install 'jax" in done.stderr
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.bool, torch.complex64])

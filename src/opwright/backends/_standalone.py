@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from opwright.core.errors import UsageError, describe
+from opwright.core.errors import UsageError, describe, install_line
 
 
 @contextmanager
@@ -15,9 +15,7 @@ def needing_extra(extra: str, backend: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise UsageError(
-            f"the backend {backend!r} needs `pip install 'opwright[{extra}]'`: {describe(error, 200)}"
-        ) from error
+        raise UsageError(f"the backend {backend!r} needs `{install_line(extra)}`: {describe(error, 200)}") from error
 
 
 def dense_copies(tensors: Any) -> list[torch.Tensor]:

@@ -13,7 +13,7 @@ from types import ModuleType
 import torch
 
 from opwright.core.aliases import CANONICAL
-from opwright.core.errors import UsageError
+from opwright.core.errors import UsageError, install_line
 from opwright.core.loading import load_module
 from opwright.core.names import OP_DB, RECORDING_SUFFIX
 from opwright.core.opinfo import OpInfo
@@ -48,7 +48,7 @@ def _from_source(source: str) -> list[OpInfo]:
     if source.endswith(RECORDING_SUFFIX):
         return importlib.import_module(f"{__name__}.models").load_recording(source)
     if source == OP_DB and not importlib.util.find_spec("expecttest"):
-        raise UsageError("--catalog op_db needs `pip install 'opwright[opdb]'`")
+        raise UsageError(f"--catalog op_db needs `{install_line('opdb')}`")
     with undoing_changes():
         ops = list(declared_in(load_module(f"{__name__}.op_db" if source == OP_DB else source, "--catalog")))
     if not ops:

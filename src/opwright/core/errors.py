@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -34,6 +35,18 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
     else:
         hint = "`opwright list` shows what there is."
     return UsageError(f"unknown {kind} {name!r}. {hint}")
+
+
+def install_line(extra: str) -> str:
+    """The command that installs what one of opwright's extras needs, wherever opwright itself came from."""
+    # Both are slow to import, and every command imports this module.
+    import importlib.metadata
+
+    from packaging.requirements import Requirement
+
+    needs = map(Requirement, importlib.metadata.requires("opwright") or ())
+    wanted = (each for each in needs if each.marker and each.marker.evaluate({"extra": extra}))
+    return shlex.join(["pip", "install", *(f"{each.name}{each.specifier}" for each in wanted)])
 
 
 def shortened(text: str, limit: int) -> str:

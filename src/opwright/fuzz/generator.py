@@ -70,7 +70,7 @@ _LAYERS = [_from("products dense"), _from("normalization attention"), _from("poo
 #: Each theme is the rules of one program. One with none of its own follows the walk over pairs of operators.
 _THEMES: list[list[Rule]] = [
     *[[]] * 4,
-    *([add_idiom] for _ in range(3)),
+    *[list[Rule]([add_idiom])] * 3,
     [add_idiom, add_idiom, *_POINTWISE, *_VIEWS],
     [*_WRITES],
     [*_WRITES, *_VIEWS, _arithmetic],

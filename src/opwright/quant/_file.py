@@ -74,7 +74,7 @@ def load(path: str | os.PathLike[str]) -> torch.nn.Module:
 def _check_format(path: object, metadata: Mapping[str, str]) -> None:
     if metadata.get("format") != _FORMAT:
         raise QuantizationError(f"{path} holds tensors, but was not written by opwright.quant.save")
-    if metadata.get("version") not in map(str, range(1, _VERSION + 1)):
+    if metadata.get("version") not in [str(each) for each in range(1, _VERSION + 1)]:
         raise QuantizationError(
             f"{path} has format version {metadata.get('version')!r}, and this opwright reads up to version {_VERSION}."
             " Upgrade opwright"

@@ -41,7 +41,7 @@ class Prepared(torch.nn.Module):
     def _observe(self, *args: Any, **kwargs: Any) -> Any:
         signature = self.captured.signature
         inputs = signature.tensors_of(args, kwargs)
-        ranges, channels = map(dict, self.seen)
+        ranges, channels = dict(self.seen.ranges), dict(self.seen.channels)
         for name, tensor in inputs.items():
             if tensor.isnan().any():
                 raise QuantizationError(f"calibration batch {self.batches + 1} has NaN in `{signature.argument(name)}`")

@@ -18,6 +18,10 @@ _CACHE_NAMES = ("cache", "past_key_values")
 _TOKEN_ARGUMENTS = ("input_ids", "attention_mask", "position_ids", *_CACHE_NAMES, "use_cache", "return_dict")
 
 
+def _as_json(config: Any) -> str:
+    return config.to_json_string(use_diff=False) if hasattr(config, "to_json_string") else ""
+
+
 def _cache_name(function: Callable[..., Any]) -> str:
     return next(name for name in _CACHE_NAMES if name in inspect.signature(function).parameters)
 
@@ -40,10 +44,8 @@ class Source:
 
     @classmethod
     def of(cls, model: torch.nn.Module) -> "Source":
-        configs = (getattr(model, name, None) for name in ("config", "generation_config"))
-        return cls(
-            *(each.to_json_string(use_diff=False) if hasattr(each, "to_json_string") else "" for each in configs)
-        )
+        config, generation = (getattr(model, name, None) for name in ("config", "generation_config"))
+        return cls(_as_json(config), _as_json(generation))
 
     def call(self, graph: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Calls the captured graph with the arguments of the original model."""
@@ -54,7 +56,7 @@ class Source:
             raise QuantizationError(f"a quantized language model takes {', '.join(_TOKEN_ARGUMENTS)}, not {other[0]}")
         cache = _cache_in(given)
         logits, added = graph(*self.graph_arguments(given))
-        result = Fields(logits=logits)
+        result: Any = Fields(logits=logits)
         if cache is not None or given.get("use_cache"):
             import transformers
 

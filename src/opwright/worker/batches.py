@@ -28,7 +28,7 @@ def recipes_of(context: WorkerContext, chunk: Chunk) -> list[Recipe]:
     return [context.planned.get((op.name, check.name, case)) or check.recipe(op, case) for case in chunk.cases]
 
 
-def _program_of(recipe: Recipe) -> tuple[object, ...]:
+def program_of(recipe: Recipe) -> tuple[object, ...]:
     """Cases that differ only in their data share their programs."""
     data = (EDGE,) if recipe.edge in OF_DATA else ()
     params = recipe.case.params.items()
@@ -49,7 +49,7 @@ def compile_in_batches(context: WorkerContext, trials: Sequence[tuple[Check, Rec
     context.heartbeat.enter(Phase.BATCH)
     firsts: dict[object, tuple[Check, Recipe | Sample]] = {}
     for check, case in trials:
-        firsts.setdefault((check.name, _program_of(case.recipe if isinstance(case, Sample) else case)), (check, case))
+        firsts.setdefault((check.name, program_of(case.recipe if isinstance(case, Sample) else case)), (check, case))
     members = _dry_run(context, firsts.values()).members.values()
     # A backend tends to refuse whole dtypes, and a failed batch is split into runs of neighbours.
     context.compiler.build(sorted(members, key=lambda member: [str(t.dtype) for t in member.inputs[:1]]))

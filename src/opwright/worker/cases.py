@@ -36,11 +36,13 @@ from opwright.repro.details import details
 from opwright.repro.error_map import error_map
 from opwright.subjects.graphs import GraphSubject
 from opwright.subjects.subject import Subject
-from opwright.worker.batches import check_of, compile_in_batches, recipes_of
+from opwright.worker.batches import check_of, compile_in_batches, program_of, recipes_of
 from opwright.worker.context import WorkerContext
 from opwright.worker.messages import BlankResult, RunCases
 
 _log = logging.getLogger(__name__)
+#: Once so many programs of an operator and check have been wrong alone in one way, batches are believed on that.
+_ENOUGH_CONFIRMATIONS = 3
 
 
 class Attempt(NamedTuple):
@@ -112,15 +114,22 @@ def attempt(
     """Run a check on one sample, once for each configuration of any autotuned kernel, until one of them fails.
 
     Cases of `verify` that differ only in their values take one configuration each, so as to share them out.
-    A failure in a batch is run again alone, unless the caller `trusts_batches`.
+    A failure in a batch is run again alone, unless the caller `trusts_batches` or its like have often held up.
     """
 
     def once(configuration: int) -> Attempt:
         outcome = _attempt_once(context, check, sample, configuration, use_batches, before_run)
-        is_doubtful = outcome.verdict.status in (*FAILURES, "unsupported") and not trusts_batches
+        fault = op.name, check.name, outcome.verdict.status, str(outcome.verdict.cause)
+        is_trusted = trusts_batches or (
+            outcome.verdict.failed and len(context.confirmed[fault]) >= _ENOUGH_CONFIRMATIONS
+        )
+        is_doubtful = outcome.verdict.status in (*FAILURES, "unsupported") and not is_trusted
         if outcome.used_batch and (is_doubtful or context.is_spoilt):
             _log.info("retrying the case alone, because it was a %s in its batch", outcome.verdict.status)
-            return _attempt_once(context, check, sample, configuration, False, before_run)
+            outcome = _attempt_once(context, check, sample, configuration, False, before_run)
+            # Each generated program is a fault of its own.
+            if fault[2:] == (outcome.verdict.status, str(outcome.verdict.cause)) and not context.setup.fuzzes:
+                context.confirmed[fault].add(program_of(recipe))
         return outcome
 
     op, recipe = sample.recipe.op, sample.recipe

@@ -1,5 +1,6 @@
 """What a worker has loaded, which every handler is given."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -46,6 +47,8 @@ class WorkerContext:
     planned: dict[tuple[str, str, str], Recipe] = field(default_factory=dict)
     #: The chunks whose programs the compiler holds in shared batches.
     compiled_together: set[Chunk] = field(default_factory=set)
+    #: The programs whose failure in a batch has been repeated alone, by operator, check, status and cause.
+    confirmed: defaultdict[tuple[str, ...], set[object]] = field(default_factory=lambda: defaultdict(set))
     #: An error has left the device unusable, or may have left its memory full.
     is_spoilt: bool = False
 

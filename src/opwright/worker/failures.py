@@ -101,7 +101,9 @@ def shrink(context: WorkerContext, request: Shrink) -> Iterator[ShrinkStep]:
             yield from some
 
     simpler = SamplePasses(check, lambda: focus)
-    passes = [partial(batched, simpler.other_programs), simpler.plainer_values] if in_batches else simpler.in_order()
+    passes: list[Pass[Sample]] = (
+        [partial(batched, simpler.other_programs), simpler.plainer_values] if in_batches else simpler.in_order()
+    )
     for smaller in reductions(start, passes, still_fails, request.seconds):
         _log.info("it still fails as %s", smaller.recipe.case.id)
         yield _step(smaller, still_fails=True)

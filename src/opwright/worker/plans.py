@@ -107,7 +107,7 @@ def beyond_plan(op: OpInfo, check: Check, request: Plan, compiles: bool, seed: i
     declared = [name for name in allowed if name in declared_dtypes(op)]
     dtypes = [name for name in selection.dtypes or TRAINING_DTYPES if name in declared]
     most = _budgets(check, selection.depth, compiles)[0]
-    ceiling = most if compiles else _MOST_SPARE_COST[selection.depth] // check.spec.cost
+    ceiling = most // 2 if compiles else _MOST_SPARE_COST[selection.depth] // check.spec.cost
     count = min(int(most * request.spare), ceiling) // max(len(dtypes), 1)
     for name in dtypes if count else ():
         yield from _further(op, check, replace(scope, dtypes=(getattr(torch, name),)), compiles, count, name)

@@ -6,7 +6,7 @@ Use them as `model.to(xla.device())` and `torch.compile(model, backend="opwright
 from importlib.util import find_spec
 
 if find_spec("jax") is None:
-    raise ImportError("opwright.xla needs JAX: pip install 'opwright[xla]'")
+    raise ImportError("opwright.xla needs JAX: pip install 'jax>=0.8'")
 
 from opwright.xla._backend import hlo, use_persistent_cache
 from opwright.xla._device.recording import sync

@@ -125,17 +125,16 @@ class _Programs:
 _PROGRAMS = _Programs()
 
 
+def _shapes_in(step: _Step) -> list[list[int]]:
+    read_from = (access.geometry if isinstance(access, View) else access for _, access in step.reads)
+    return [list(each.shape) for each in (*read_from, *(geometry for *_, geometry in step.writes))]
+
+
 def _difference(old: _Key, new: _Key) -> str:
     for before, after in zip(old.steps, new.steps, strict=True):
         if before != after:
             name = next(iter(after.function.counts), "a copy")
-            shapes = [
-                [
-                    list(each[-1].geometry.shape if isinstance(each[-1], View) else each[-1].shape)
-                    for each in (*step.reads, *step.writes)
-                ]
-                for step in (before, after)
-            ]
+            shapes = _shapes_in(before), _shapes_in(after)
             if shapes[0] != shapes[1]:
                 return f"the shapes in {name} went from {shapes[0]} to {shapes[1]}"
             return f"{name} got another Python number, or a slice at another place"

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from opwright.core.errors import UsageError, describe
+from opwright.core.errors import UsageError, describe, install_line
 from opwright.core.settings import Limits, Setup
 from opwright.runner.config import RunConfig
 from opwright.runner.pool.worker import SETUP_SECONDS, Worker, relay
@@ -157,7 +157,7 @@ def _connect(address: str) -> Any:
     try:
         import distributed
     except ImportError as error:
-        raise UsageError("--scheduler needs `pip install 'opwright[cluster]'`") from error
+        raise UsageError(f"--scheduler needs `{install_line('cluster')}`") from error
     # It logs a traceback for each error that it also raises.
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     # With no address, Dask would start a cluster of its own.
