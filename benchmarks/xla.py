@@ -1,6 +1,7 @@
 """opwright_xla beside eager, torchax and torch_xla, on real weights: agreement, first call, latency and peak memory.
 
     python benchmarks/xla.py [minilm] [resnet] [distilgpt2] [vit] [--threads N ...] [--torch-xla PYTHON]
+    python benchmarks/xla.py --generate
 
 XLA sizes its thread pool by the cores that the process may use, and the peers cannot share a process. So each row has
 a process of its own, pinned to that many cores, in which the backend and eager take turns. torch_xla needs torch 2.9:
@@ -100,6 +101,33 @@ def print_row(name: str, threads: int, backend: str) -> None:
     )
 
 
+def generate() -> None:
+    """distilgpt2 writes 64 tokens with a static cache, beside eager with its usual one."""
+    os.environ.update(ON_THE_CPU)
+    import copy
+    from functools import partial
+
+    import torch
+    import transformers
+    from _timing import median_seconds
+
+    from opwright import xla
+
+    eager = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").eval()
+    model, prompt = copy.deepcopy(eager), torch.arange(1000, 1008)[None]
+    model.forward = torch.compile(model.forward, backend="opwright_xla", dynamic=False)
+    options = {"max_new_tokens": 64, "min_new_tokens": 64, "do_sample": False, "pad_token_id": 0}
+    calls = {
+        "eager": partial(eager.generate, prompt, **options),
+        "opwright_xla": partial(model.generate, prompt, cache_implementation="static", **options),
+    }
+    start = time.perf_counter()
+    tokens = calls["opwright_xla"]()
+    print(f"first call {time.perf_counter() - start:.0f} s, the same tokens: {torch.equal(tokens, calls['eager']())}")
+    print(*(f"{name} {each:.2f} s" for name, each in median_seconds(calls, 5, budget=8).items()), sep=", ")
+    print(xla.metrics_report().splitlines()[0], [name for name in xla.counters() if name.startswith("aten::")])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=MODELS)
@@ -107,7 +135,10 @@ def main() -> None:
     parser.add_argument("--torch-xla", metavar="PYTHON")
     parser.add_argument("--backends", nargs="+", default=["opwright_xla", "torchax", "torch_xla"])
     parser.add_argument("--row", help=argparse.SUPPRESS)
+    parser.add_argument("--generate", action="store_true")
     options = parser.parse_args()
+    if options.generate:
+        return generate()
     if options.row:
         return print_row(options.models[0], options.threads[0], options.row)
     pythons = {name: options.torch_xla if name == "torch_xla" else sys.executable for name in options.backends}

@@ -52,6 +52,7 @@ def test_a_guide_can_be_followed(page, tmp_path, monkeypatch):
         assert done.returncode == line.endswith("# exits 1") and "Traceback" not in done.stderr, done
 
 
+@pytest.mark.slow
 @pages_with("python")
 def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -77,11 +78,12 @@ def test_every_flag_is_in_the_reference():
     assert {flag for flag in flags if f"`{flag}" not in reference} == set()
 
 
-def test_the_ci_recipe_uses_real_flags():
-    (recipe,) = blocks(ROOT / "docs" / "guides" / "backend.md", "yaml")
+@pytest.mark.parametrize(("guide", "first"), [("backend.md", "run"), ("kernel.md", "verify")])
+def test_the_ci_recipes_use_real_flags(guide, first):
+    (recipe,) = blocks(ROOT / "docs" / "guides" / guide, "yaml")
     commands = typer.main.get_command(app).commands
-    lines = re.findall(r"opwright (run|report) (.*)", recipe.replace("${{ matrix.shard }}", "1"))
-    assert [commands[name].make_context(name, shlex.split(rest)).info_name for name, rest in lines] == ["run", "report"]
+    lines = re.findall(r"opwright (run|verify|report) (.*)", recipe.replace("${{ matrix.shard }}", "1"))
+    assert [commands[name].make_context(name, shlex.split(rest)).info_name for name, rest in lines] == [first, "report"]
 
 
 @pytest.mark.parametrize("module", ["opwright", "opwright.masked", "opwright.quant", "opwright.xla"])

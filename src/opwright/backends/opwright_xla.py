@@ -1,6 +1,7 @@
 """`opwright_xla` and its device, with the counters as the evidence. They join by entry point, as any vendor's do."""
 
 import importlib
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -13,6 +14,7 @@ from opwright.backends.eager import Eager
 from opwright.core.backend import Arithmetic, Compiled, Evidence, TensorFunction, stage
 from opwright.core.errors import UsageError
 
+_RESETS_FOR_A_PURGE = 500
 _FALLBACKS = '[name for name in opwright.xla.counters() if name.startswith("aten::")]'
 
 
@@ -42,7 +44,7 @@ class OpwrightXlaDevice(Eager):
         except RuntimeError as error:
             raise UsageError(str(error)) from error
         super().__init__(str(device))
-        self.accelerators = 0
+        self.accelerators, self._resets = 0, itertools.count(1)
 
     @contextmanager
     def watch(self) -> Iterator[Evidence]:
@@ -64,6 +66,13 @@ class OpwrightXlaDevice(Eager):
 
     def synchronize(self) -> None:
         self._xla.sync()
+
+    def reset(self) -> None:
+        """Cases share many of their traces, so those are dropped only now and then."""
+        if not next(self._resets) % _RESETS_FOR_A_PURGE:
+            importlib.import_module("opwright.xla._device.calls").forget_traces()
+            importlib.import_module("opwright.xla._executable").forget_programs()
+            importlib.import_module("jax").clear_caches()
 
     def script_setup(self) -> str:
         return "import opwright.xla\n\nopwright.xla.device()"
