@@ -1,20 +1,20 @@
-"""What batching saves, beside one compile for each case, and whether a worker's memory stays bounded.
+"""What batching saves on a whole command, and whether a worker's memory stays bounded.
 
-python benchmarks/batching.py [BACKEND ...] [mixed|plain|memory ...]
+python benchmarks/batching.py [BACKEND ...] [--memory]
 
-Each side runs in a new process with empty caches, after one warm-up compile of another operator. Compiling every
-case alone takes too long, so that side runs an evenly spaced sample, on which the verdicts are compared too.
+Each command has one worker and empty caches. The verdicts of the two are compared.
 """
 
-import multiprocessing
+import argparse
+import json
 import os
+import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import psutil
 
@@ -22,11 +22,29 @@ from opwright.core.settings import Chunk, Selection, Setup
 from opwright.worker.messages import ListOps, Plan, RunCases
 
 BACKENDS = ("onnxruntime", "export", "inductor")
-#: Each failure is compiled again alone, so the saving depends on how much of an operator a backend gets wrong.
-OPS = {"mixed": ("softmax", "add", "mean"), "plain": ("mul", "sigmoid", "transpose")}
+ELEMENTWISE = ("abs", "neg", "exp", "sin", "cos", "tanh", "sigmoid", "relu", "sqrt", "floor", "ceil", "square")
+SHAPE = ("transpose", "permute", "reshape", "flatten", "unsqueeze", "expand", "narrow", "select", "t", "clone")
+OPS = (*ELEMENTWISE, "mul", "sub", *SHAPE)
+COMMAND = ("run", *OPS, "--check", "values", "--dtype", "float32", "--depth", "quick", "--no-shrink", "-j", "1")
 SELECTION = Selection(dtypes=("float32", "float64"))
-SAMPLE = 24
 MEMORY_CASES = 10_000
+
+
+def timed(backend: str, *flags: str) -> tuple[float, dict[tuple[str, str], str]]:
+    """The command's seconds, and each case's status."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "opwright", *COMMAND, "--backend", backend, "--out", f"{folder}/run", *flags]
+        before = time.perf_counter()
+        subprocess.run(command, env=os.environ | {"TORCHINDUCTOR_CACHE_DIR": folder}, capture_output=True, check=False)
+        seconds = time.perf_counter() - before
+        results = map(json.loads, Path(folder, "run", "results.jsonl").read_text(encoding="utf-8").splitlines())
+        return seconds, {(result["op"], result["case"]): result["status"] for result in results}
+
+
+def saving(backend: str) -> str:
+    (batched, statuses), (alone, single) = timed(backend), timed(backend, "--no-batch")
+    agree = sum(single[case] == status for case, status in statuses.items())
+    return f"{batched:.1f} s against {alone:.1f} s: {alone / batched:.1f}x. {agree} of {len(statuses)} verdicts agree"
 
 
 def started(backend: str):
@@ -45,19 +63,6 @@ def planned(ask, ops) -> Iterator[Chunk]:
     return (chunk for op in ops for chunk in list(ask(Plan(op, "values", SELECTION))))
 
 
-def timed(backend: str, ops: str, batch: bool) -> tuple[float, dict[tuple[str, str], str]]:
-    """Seconds for each case, and each case's status."""
-    with tempfile.TemporaryDirectory() as os.environ["TORCHINDUCTOR_CACHE_DIR"]:
-        ask = started(backend)
-        chunks = list(planned(ask, OPS[ops]))
-        if not batch:
-            singles = [replace(chunk, cases=(case,)) for chunk in chunks for case in chunk.cases]
-            chunks = singles[:: len(singles) // SAMPLE]
-        before = time.perf_counter()
-        statuses = {(r.op, r.case): r.status for chunk in chunks for r in ask(RunCases(chunk, batch))}
-        return (time.perf_counter() - before) / len(statuses), statuses
-
-
 def memory(backend: str) -> str:
     ask, marks, count = started(backend), [], 0
     for chunk in planned(ask, [op.name for op in ask(ListOps(Selection())) if op.name.startswith("aten.")]):
@@ -69,27 +74,13 @@ def memory(backend: str) -> str:
     return ", ".join(marks)
 
 
-def in_new_process(job, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(job, *arguments).result()
-
-
-def saving(backend: str, ops: str) -> str:
-    (batched, statuses), (alone, sampled) = (in_new_process(timed, backend, ops, batch) for batch in (True, False))
-    agree = sum(statuses[case] == status for case, status in sampled.items())
-    confirmed = sum(status not in ("pass", "inconclusive") for status in statuses.values())
-    return (
-        f"{batched * 1e3:.1f} ms a case over {len(statuses):,} ({confirmed} confirmed alone), against"
-        f" {alone * 1e3:.0f} ms: {alone / batched:.1f}x. The verdicts agree on {agree} of {len(sampled)}"
-    )
-
-
 def main() -> None:
-    parts = [word for word in sys.argv[1:] if word in (*OPS, "memory")]
-    for backend in [word for word in sys.argv[1:] if word not in parts] or BACKENDS:
-        for part in parts or OPS:
-            found = in_new_process(memory, backend) if part == "memory" else saving(backend, part)
-            print(f"{backend:<12} {part:<7} {found}", flush=True)
+    parser = argparse.ArgumentParser()
+    parser.add_argument("backends", nargs="*", default=BACKENDS)
+    parser.add_argument("--memory", action="store_true")
+    arguments = parser.parse_args()
+    for backend in arguments.backends:
+        print(f"{backend:<12} {(memory if arguments.memory else saving)(backend)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ from opwright.worker.messages import Plan, RunCases
 
 OPWRIGHT = (sys.executable, "-m", "opwright")
 PEER_IMPORT = (sys.executable, "-c", "import torch.testing._internal.common_methods_invocations")
+FAILING = ("amax", "expm1", "atan2", "--backend", "onnxruntime", "--check", "values", "--depth", "quick")
 REPEATS = 3
 #: Results are timed on every so many operators.
 STRIDE = 5
@@ -61,7 +62,8 @@ def peer_result_times() -> list[float]:
 
 def wall_time(command: Sequence[str]) -> float:
     before = time.perf_counter()
-    subprocess.run(command, check=True, capture_output=True)
+    done = subprocess.run(command, check=False, capture_output=True)
+    assert done.returncode in (0, 1), done.stderr
     return time.perf_counter() - before
 
 
@@ -84,6 +86,10 @@ def main() -> None:
             f"opwright run {op} --depth quick": (*OPWRIGHT, "run", op, "--depth", "quick", "--out", folder)
             for op in ("tanh", "softmax", "matmul")
         }
+        narrow = (*OPWRIGHT, "run", "tanh", "--check", "values,grad", "--depth", "quick", "--out", folder)
+        commands |= {"tanh, values and grad": narrow, "import torch": (sys.executable, "-c", "import torch")}
+        failing = (*OPWRIGHT, "run", *FAILING, "--out", folder)
+        commands |= {"failing on onnxruntime": failing, "the same with --no-shrink": (*failing, "--no-shrink")}
         commands |= {"PyTorch's op_db import": PEER_IMPORT, "opwright --help": (*OPWRIGHT, "--help")}
         rounds = [[wall_time(command) for command in commands.values()] for _ in range(REPEATS)]
         for name, times in zip(commands, zip(*rounds, strict=True), strict=True):
