@@ -22,7 +22,9 @@ def seconds_and_results(*flags: str) -> tuple[float, set]:
         start = time.perf_counter()
         command = [sys.executable, "-m", "opwright", "run", *ops, "--no-shrink", "--out", folder, *flags]
         subprocess.run(command, capture_output=True, check=False)
-        return time.perf_counter() - start, {(*each.key, each.status) for each in read_results(Path(folder))}
+        return time.perf_counter() - start, {
+            (each.op, each.check, each.case, each.status) for each in read_results(Path(folder))
+        }
 
 
 def on_dask(workers: int) -> tuple[float, set]:
