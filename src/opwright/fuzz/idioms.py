@@ -60,6 +60,12 @@ def _convolution_with_residual(x: Tensor, weight: Tensor, bias: Tensor) -> Tenso
     return F.hardtanh(F.conv2d(x, weight, bias) + x, 0.0, 6.0)
 
 
+@_idiom("bchw", "cc33")
+def _residual_block(x: Tensor, weight: Tensor) -> Tensor:
+    x = torch.relu(x)
+    return torch.relu(x + F.conv2d(x, weight, padding=1))
+
+
 @_idiom("bchw", "oc33", "o11")
 def _convolution_with_scale(x: Tensor, weight: Tensor, gain: Tensor) -> Tensor:
     return F.conv2d(x, weight) * gain + gain
