@@ -120,13 +120,15 @@ def _start_shared_fork_server():
         list(worker.stream(DeclaredDtypes("neg")))
 
 
-def _in_this_process(arguments, cwd, variables):
+def _in_this_process(arguments, cwd, variables, widens):
     _start_shared_fork_server()
     handler, stdout, stderr = signal.getsignal(signal.SIGTERM), io.StringIO(), io.StringIO()
     with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as ended:
         patch.chdir(cwd)
         for name, value in variables.items():
             patch.setenv(name, value)
+        if not widens:
+            patch.setattr(Selection, "spare", lambda *_: 0.0)
         patch.setattr("opwright.core.streams.make_streams_tolerant", lambda: None)
         for name, value in {"argv": ["opwright", *arguments], "stdout": stdout, "stderr": stderr}.items():
             patch.setattr(sys, name, value)
@@ -135,16 +137,17 @@ def _in_this_process(arguments, cwd, variables):
     return ended.value.code or 0, stdout.getvalue(), stderr.getvalue()
 
 
-def cli(*arguments, cwd, env=None, alone=False):
+def cli(*arguments, cwd, env=None, alone=False, widens=False):
     """Run the command in `cwd`, where results go to the default folder. Its workers are always real processes.
 
     The parent gets a process of its own with `alone`, and wherever the environment or the real streams matter.
+    Otherwise a narrow selection gets its further cases only with `widens`, since they take many times as long.
     """
     arguments, folder = list(map(str, arguments)), Path(cwd) / "opwright-results"
     variables = dict((env or {}).items() - os.environ.items())
     alone |= any(name.startswith(_READ_AT_START) for name in variables) or bool(env and os.environ.keys() - env.keys())
     if not (alone or {"--case", "-v", "--scheduler"} & set(arguments)):
-        return Finished(*_in_this_process(arguments, cwd, variables), folder)
+        return Finished(*_in_this_process(arguments, cwd, variables, widens), folder)
     command = [sys.executable, "-m", "opwright", *arguments]
     done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=1200, check=False)
     return Finished(done.returncode, done.stdout, done.stderr, folder)

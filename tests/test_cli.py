@@ -93,3 +93,11 @@ def test_the_support_matrix_tells_partial_from_unsupported(tmp_path):
         "e4m3": "part",
     }
     assert "works on" in rest[-1] and "raises" in rest[-1]
+
+
+def test_a_kernels_neighbour_comes_before_an_installed_package_of_its_name(tmp_path):
+    (tmp_path / "hypothesis.py").write_text("def negated(x):\n    return 0 - x\n")
+    (tmp_path / "mine.py").write_text("from hypothesis import negated\n")
+    words = ["neg[x.values=normal]", "--impl", "mine.py:negated", "--check", "values", "--dtype", "float32"]
+    run = cli("run", *words, "--depth", "quick", cwd=tmp_path, alone=True)
+    assert run.code == 0, run.stderr

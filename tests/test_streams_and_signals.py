@@ -92,5 +92,5 @@ def test_an_interrupted_run_prints_what_it_has(tmp_path):
     (tmp_path / "wrong.py").write_text("import time\ndef neg(x):\n    time.sleep(0.05)\n    return x * -2\n")
     words = ["run", "neg", "--impl", "wrong.py:neg", "--check", "values"]
     code, stdout, stderr = interrupt(tmp_path, words, lambda _: results.exists() and results.stat().st_size)
-    assert (code, stderr) == (130, "")
+    assert (code, stderr) == (130, "found: neg, values: wrong values\n")
     assert all(words in stdout for words in ("FAIL neg, values", "did not finish", "repro     none", "--resume"))

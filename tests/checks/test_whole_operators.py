@@ -17,7 +17,8 @@ def checks_that_pass(op, **options):
 
 def test_a_right_operator_passes_every_check():
     op = OpInfo(torch.mul, two_tensors, numpy=np.multiply)
-    assert checks_that_pass(op) == set(CHECKS)
+    # Autocast leaves a product of elements alone, so that check has nothing to judge.
+    assert checks_that_pass(op) == set(CHECKS) - {"autocast"}
 
 
 def test_a_forward_only_numpy_kernel_is_never_red():

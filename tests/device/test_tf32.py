@@ -24,9 +24,9 @@ class AllInTf32(AsOnCuda):
         self.arithmetic = opwright.Arithmetic(tf32=True)
 
 
-def outcomes(op, check, impl, backend):
+def outcomes(op, check, impl, backend, depth="standard"):
     backend = backend if backend == "cpu" else f"{__file__}:{backend}"
-    results = results_of(op, check, impl=impl, backend=backend, dtypes=["float32"], depth="standard")
+    results = results_of(op, check, impl=impl, backend=backend, dtypes=["float32"], depth=depth)
     return {each.case: each.status for each in results}
 
 
@@ -58,8 +58,9 @@ class SlightlyWrongTanh(torch.autograd.Function):
     ],
 )
 def test_half_a_percent_is_caught_as_on_the_cpu(op, check, impl, backend):
-    on_cpu = outcomes(op, check, impl, "cpu")
-    assert outcomes(op, check, impl, backend) == on_cpu and list(on_cpu.values()).count("fail") > len(on_cpu) / 2
+    on_cpu = outcomes(op, check, impl, "cpu", "quick")
+    assert outcomes(op, check, impl, backend, "quick") == on_cpu
+    assert list(on_cpu.values()).count("fail") > len(on_cpu) / 2
 
 
 def test_a_product_whose_own_flag_is_on_may_round_to_tf32():

@@ -143,14 +143,14 @@ def test_the_percentile_observer_ignores_an_outlier_and_the_report_finds_its_lay
     assert (worst.name, best.name) == ("spoilt", "clean") and worst.snr < 10 and best.snr > 30
 
 
-def test_prepare_and_convert_by_hand_and_a_bad_batch_leaves_no_trace(q):
+def test_prepare_and_convert_by_hand_and_a_bad_batch_leaves_no_trace():
     prepared = quant.prepare(small(), X)
     with pytest.raises(QuantizationError, match="no batches"):
         quant.convert(prepared)
     torch.testing.assert_close(prepared(X), small()(X))
     with pytest.raises(QuantizationError, match=r"batch 2 gives NaN or infinity in .*`conv`|in the result of"):
         prepared(X.clamp(-1, 1) * 3.3e38)
-    assert torch.equal(quant.convert(prepared)(X), q(X))
+    assert torch.equal(quant.convert(prepared)(X), quant.quantize(small(), [X])(X))
 
 
 def test_a_plain_sequential_whose_argument_is_called_input():

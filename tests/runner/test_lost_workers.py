@@ -59,7 +59,7 @@ def test_an_oracle_that_dies_alone_is_not_charged_to_the_backend(tmp_path):
 
 
 def test_a_death_while_planning_is_charged_to_the_cases_before_it(tmp_path):
-    run = corrupted(tmp_path, "--check", "values,layout", query="tanh[length=3]", IN_PLANNING="1")
+    run = corrupted(tmp_path, "--check", "values,layout", "--no-batch", query="tanh[length=3]", IN_PLANNING="1")
     assert run.code == 1 and codes(run) == {(0, "crash", "delayed_crash")}
 
 

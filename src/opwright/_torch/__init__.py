@@ -97,6 +97,11 @@ def argument_names(op: Any) -> list[str]:
     return [argument.name for argument in op._schema.arguments]
 
 
+def returns_lists(op: Any) -> list[bool]:
+    """For each result in an operator's schema, whether it is a list."""
+    return [isinstance(each.type, torch.ListType) for each in op._schema.returns] if isinstance(op, OpOverload) else []
+
+
 def argument_defaults(op: Any) -> dict[str, Any]:
     return {each.name: each.default_value for each in op._schema.arguments if each.has_default_value()}
 

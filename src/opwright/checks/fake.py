@@ -28,13 +28,13 @@ def _faking(trial: Trial, name: str, *then: str) -> Program:
 
 
 def _predicting(trial: Trial) -> Program:
-    """Returns an uninitialised tensor like each fake output. A size that depends on data is taken from the real one."""
+    """Returns zeros laid out like each fake output. A size that depends on data is taken from the real one."""
     return _faking(
         trial,
         "predicted",
         "known = lambda t: all(type(n) is int for n in (*t.shape, *t.stride()))",
         f"pairs = zip(fakes, f({', '.join(trial.recipe.names)}))",
-        "like = lambda t: torch.empty_strided(t.shape, t.stride(), dtype=t.dtype)",
+        "like = lambda t: torch.empty_strided(t.shape, t.stride(), dtype=t.dtype).zero_()",
         "return [like(t) if known(t) else real.to(t.dtype) for t, real in pairs]",
     )
 

@@ -33,8 +33,8 @@ def _import_file(path: Path, *, is_plugin: bool) -> ModuleType:
             return module
     # Its neighbours import as they would if it were run as a script. But those that a plugin has no use for must not
     # pass for packages that the user's model looks for.
-    if str(path.parent) not in sys.path and (not is_plugin or _may_import_neighbours(path)):
-        sys.path.insert(0, str(path.parent))
+    if not is_plugin or _may_import_neighbours(path):
+        sys.path[:] = dict.fromkeys([str(path.parent), *sys.path])
     name = path.stem if path.stem not in sys.modules and "." not in path.stem else f"{RENAMED}{len(sys.modules)}"
     spec = importlib.util.spec_from_file_location(
         name, path, loader=importlib.machinery.SourceFileLoader(name, str(path))

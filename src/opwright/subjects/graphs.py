@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from opwright._torch import argument_defaults
+from opwright._torch import argument_defaults, returns_lists
 from opwright.core.call import Call
 from opwright.core.case import Case
 from opwright.core.names import VariedAxis
@@ -58,9 +58,20 @@ def statements(graph: Graph, gain: str = "") -> list[str]:
             targets.append(names[ref])
         for position in node.holes:
             targets.insert(position, "_")
+        targets = _nested_as_returned(node, targets)
         target = ", ".join(targets) + "," * (len(targets) == 1 and not node.is_single)
         lines.append(f"{target} = {call}" if used.intersection(node.outputs) else call)
     return [*lines, f"return {tuple_of([names[ref] for ref in graph.outputs])}"]
+
+
+def _nested_as_returned(node: Node, targets: list[str]) -> list[str]:
+    """An operator may return a list of tensors beside other results, as `histogramdd` does."""
+    lists = returns_lists(node.op)
+    if len(lists) == 1 or sum(lists) != 1:
+        return targets
+    start = lists.index(True)
+    end = start + len(targets) - len(lists) + 1
+    return [*targets[:start], f"[{', '.join(targets[start:end])}]", *targets[end:]]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -11,6 +11,7 @@ import torch
 
 from opwright import catalog
 from opwright.backends import open_backend
+from opwright.checks._check import load_check
 from opwright.core.backend import Backend
 from opwright.core.errors import DeviceSpoilt, UsageError, describe
 from opwright.core.heartbeat import Heartbeat
@@ -88,6 +89,9 @@ def load_context(
             load_module(module, "--import")
     with undoing_changes():
         own_ops, impl, backend = _unpickle(setup.objects) if setup.objects else (None, None, None)
+    if setup.fuzzes and setup.catalogs:
+        # One file may declare both the operators and the compiler that is fuzzed on them.
+        catalog.load(setup.catalogs)
     spelling = f"{setup.backend}:{setup.devices[slot % len(setup.devices)]}" if setup.devices else setup.backend
     with undoing_changes():
         backend = backend or open_backend(spelling, slot)
@@ -96,6 +100,8 @@ def load_context(
         # Only inputs are moved to a device.
         ops = catalog.by_name([programs(setup.catalogs, setup.seed, has_constants=backend.device == "cpu")])
     elif setup.pairs:
+        # It binds its clock as it is imported, which has to be before any candidate can patch that.
+        load_check("speed")
         ops = Subjects(setup, own_ops, backend.device)
     else:
         ops = catalog.by_name(own_ops) if own_ops else catalog.load(setup.catalogs)
