@@ -48,7 +48,8 @@ def current_watch() -> "KernelWatch | None":
 
 def _storages(value: Any) -> list[torch.UntypedStorage]:
     plain = (each for each in tensors_in(value) if type(each) in (torch.Tensor, torch.nn.Parameter))
-    return [each.untyped_storage() for each in plain if each.layout == torch.strided]
+    # What `vmap` or `grad` has wrapped has no storage of its own.
+    return [torch.func.debug_unwrap(each).untyped_storage() for each in plain if each.layout == torch.strided]
 
 
 class KernelWatch(TorchDispatchMode):
