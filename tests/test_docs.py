@@ -7,7 +7,7 @@ import sys
 
 import pytest
 import typer.main
-from helpers import ROOT, run_script
+from helpers import ROOT, cli, run_script
 
 from opwright.cli.app import app
 from opwright.core.result import ErrorMap, Inventory, Result, RunInfo
@@ -48,8 +48,12 @@ def test_a_guide_can_be_followed(page, tmp_path, monkeypatch):
     for line in commands_of(page):
         program, *words = shlex.split(line, comments=True)
         module = [] if program == "python" else ["-m", program]
-        done = subprocess.run([sys.executable, *module, *words], capture_output=True, text=True, check=False)
-        assert done.returncode == line.endswith("# exits 1") and "Traceback" not in done.stderr, done
+        if program == "opwright":
+            code = (done := cli(*words, cwd=tmp_path)).code
+        else:
+            done = subprocess.run([sys.executable, *module, *words], capture_output=True, text=True, check=False)
+            code = done.returncode
+        assert code == line.endswith("# exits 1") and "Traceback" not in done.stderr, done
 
 
 @pytest.mark.slow
