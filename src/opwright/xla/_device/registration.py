@@ -72,6 +72,8 @@ def _on_new_lowering(op: Any) -> None:
 
 def _register() -> None:
     python_device.claim(NAME, _Runtime(), copied_storage)
+    # Autograd starts a thread for each device at its first backward pass, and has none for a device that comes later.
+    torch.autograd.set_multithreading_enabled(False)
     GENERATOR.manual_seed(torch.initial_seed())
     _library("_").fallback(dispatch, python_device.KEY)
     for name, kernel in KERNELS.items():
