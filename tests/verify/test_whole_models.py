@@ -76,5 +76,5 @@ def test_an_exported_model_is_verified_and_what_blocks_it_is_ranked(tmp_path):
     models = ["--from-model", "a.pt2", "--from-model", "b.pt2"]
     ranked = json.loads(cli("coverage", *models, "--backend", "onnxruntime", "--json", cwd=tmp_path).stdout)["blockers"]
     assert [(each["op"], each["models"], each["share"]) for each in ranked] == [
-        ("aten.linalg_matrix_exp.default", ["b.pt2"], 0.25)
+        ("aten.linalg_matrix_exp", ["b.pt2"], 0.25)
     ]
