@@ -61,6 +61,7 @@ opwright.check("sigmoid", impl=locked, **small)
 """
 
 
+@pytest.mark.slow
 def test_functions_of_a_script_can_be_compiled_and_need_not_be_picklable(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     done = run_script(tmp_path / "script.py")

@@ -106,6 +106,7 @@ def test_exhausted_memory_is_no_verdict_on_the_operator(tmp_path):
     assert cause in run.stdout
 
 
+@pytest.mark.slow
 def test_a_case_that_needs_the_device_to_itself_is_retried_alone(tmp_path):
     run = with_fault(tmp_path, "needs_the_device_alone", "-j", "2", "-v", check="values,layout", SIM_BYTES=str(5 << 19))
     assert "alone, as it ran out of memory" in run.stderr

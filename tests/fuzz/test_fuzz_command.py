@@ -12,6 +12,7 @@ def failures(done):
     return [result for result in done.results if result["status"] == "fail"]
 
 
+@pytest.mark.slow
 def test_a_wrong_rewrite_of_a_new_operator_is_one_group_with_a_script(tmp_path):
     done = cli(*WRONG, "--programs", "16", cwd=tmp_path)
     found = failures(done)

@@ -31,6 +31,7 @@ def test_a_lost_worker_is_one_result_on_the_exact_case(tmp_path, kernel, flags, 
     assert len({result["case"] for result in run.results}) == len(run.results)
 
 
+@pytest.mark.slow
 def test_a_crash_is_shrunk_and_its_script_exits_1_until_it_is_fixed(tmp_path):
     kernels = tmp_path / "my kernels é.py"
     kernels.write_text(KERNELS.read_text())

@@ -64,6 +64,7 @@ def test_right_kernels_are_not_accused(tmp_path, backend):
 
 
 @on_each_backend
+@pytest.mark.slow
 def test_a_backward_that_takes_a_lock_has_no_race(tmp_path, backend):
     task = write_task(tmp_path, "layer_norm")
     done = cli(

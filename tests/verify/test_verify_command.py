@@ -24,6 +24,7 @@ VERDICTS = {
 }
 
 
+@pytest.mark.slow
 def test_each_of_many_answers_gets_its_own_verdict(tmp_path):
     lines = [json.dumps({"reference": str(FILE), "candidate": f"{FILE}:{name}"}) for name in VERDICTS]
     (tmp_path / "my pairs é.jsonl").write_bytes("\r\n".join(lines).encode("utf-8-sig"))

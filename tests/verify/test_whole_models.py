@@ -30,6 +30,7 @@ def wrong(done):
     return [(result["check"], result["code"]) for result in done.results if result["status"] == "fail"]
 
 
+@pytest.mark.slow
 def test_two_faults_in_three_layers_are_two_culprits_with_scripts(tmp_path):
     done = cli("verify", FILE, "--backend", "compile:two_fusions", "--import", FILE, "-j", "1", cwd=tmp_path)
     culprits = {each["culprit"]["form"]: each for each in done.results}
