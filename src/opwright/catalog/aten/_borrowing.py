@@ -1,17 +1,15 @@
 """Declaring an overload with the draws and the meaning of a public operator."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import torch
 
 from opwright.catalog.families._common import Function
+from opwright.catalog.families._derived import derived_from, draw_as, parsed_query
 from opwright.catalog.public import PUBLIC
 from opwright.core.call import Call
 from opwright.core.opinfo import OpInfo
-from opwright.core.query import Query
 from opwright.inputs.draw import Draw
 
 aten: Any = torch.ops.aten
@@ -19,14 +17,7 @@ aten: Any = torch.ops.aten
 
 def borrow(draw: Draw, query: str) -> Call:
     """The call that a public operator would draw, narrowed by a query such as "add[y_is=scalar]"."""
-    parsed = _parsed(query)
-    inputs = PUBLIC[parsed.op].inputs
-    assert inputs is not None
-    draw._terms += parsed.terms
-    return inputs(draw)
-
-
-_parsed = cache(Query.parse)
+    return draw_as(PUBLIC[parsed_query(query).op], query, draw)
 
 
 def reference_of(name: str) -> Function:
@@ -37,25 +28,7 @@ def reference_of(name: str) -> Function:
 
 def like(op: Function, query: str, arrange: Callable[..., Call] | None = None, **fields: Any) -> OpInfo:
     """`arrange` takes the public call's arguments, and gives the overload's. `fields` replace the public entry's."""
-    public = PUBLIC[_parsed(query).op]
-
-    def inputs(draw: Draw) -> Call:
-        drawn = borrow(draw, query)
-        return drawn.apply(arrange) if arrange else drawn
-
-    # An invalid call that does not fit the schema would raise whatever the kernel does.
-    same_calls = arrange is None and query == public.name
-    return replace(
-        public,
-        **{
-            "fn": op,
-            "inputs": inputs,
-            "name": "",
-            "aliases": (),
-            "invalid": public.invalid if same_calls else {},
-            **fields,
-        },
-    )
+    return derived_from(PUBLIC[parsed_query(query).op], op, query, arrange, **fields)
 
 
 def same(names: str) -> list[OpInfo]:

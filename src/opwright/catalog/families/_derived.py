@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
@@ -11,6 +12,29 @@ from opwright.core.call import Call
 from opwright.core.opinfo import OpInfo
 from opwright.core.query import Query
 from opwright.inputs.draw import Draw
+
+parsed_query = cache(Query.parse)
+
+
+def draw_as(other: OpInfo, query: str, draw: Draw) -> Call:
+    """The call that `other` would draw, narrowed by a query such as "split[sizes=listed*]"."""
+    assert other.inputs is not None
+    draw._terms += parsed_query(query).terms
+    return other.inputs(draw)
+
+
+def derived_from(
+    other: OpInfo, fn: Function, query: str, arrange: Callable[..., Call] | None, /, **fields: Any
+) -> OpInfo:
+    """`arrange` takes the other operator's arguments, and gives this one's. `fields` replace the other's."""
+
+    def inputs(draw: Draw) -> Call:
+        drawn = draw_as(other, query, draw)
+        return drawn.apply(arrange) if arrange else drawn
+
+    # An invalid call that does not fit the signature would raise whatever the kernel does.
+    invalid = other.invalid if arrange is None and query == other.name else {}
+    return replace(other, **{"fn": fn, "inputs": inputs, "name": "", "aliases": (), "invalid": invalid, **fields})
 
 
 def _entry(family: ModuleType, name: str) -> OpInfo:
@@ -24,27 +48,10 @@ def reference_in(family: ModuleType, name: str) -> Function:
 
 
 def drawn_by(family: ModuleType, query: str) -> Callable[[Draw], Call]:
-    """An operator's draws, narrowed by a query such as "split[sizes=listed*]"."""
-    parsed = Query.parse(query)
-    inputs = _entry(family, parsed.op).inputs
-
-    def narrowed(draw: Draw) -> Call:
-        assert inputs is not None
-        draw._terms += parsed.terms
-        return inputs(draw)
-
-    return narrowed
+    return partial(draw_as, _entry(family, parsed_query(query).op), query)
 
 
 def derived(
     fn: Function, family: ModuleType, query: str, arrange: Callable[..., Call] | None = None, **fields: Any
 ) -> OpInfo:
-    """`arrange` takes the other operator's arguments, and gives this one's. `fields` replace the other's."""
-    other, drawn = _entry(family, Query.parse(query).op), drawn_by(family, query)
-
-    def inputs(draw: Draw) -> Call:
-        return drawn(draw).apply(arrange) if arrange else drawn(draw)
-
-    # An invalid call that does not fit the signature would raise whatever the kernel does.
-    invalid = other.invalid if arrange is None and query == other.name else {}
-    return replace(other, **{"fn": fn, "inputs": inputs, "name": "", "aliases": (), "invalid": invalid, **fields})
+    return derived_from(_entry(family, parsed_query(query).op), fn, query, arrange, **fields)
