@@ -108,6 +108,10 @@ def layers(draw):
     batch = draw(st.sampled_from((1, 2, 7) if count else (1, 5, 6, 400)))
     q = torch.randint(256, (batch, inputs, *image), dtype=torch.uint8, generator=generator)
     weight = torch.randint(-64, 65, (outputs, inputs, *kernel), dtype=torch.int8, generator=generator)
+    # Smaller weights let more steps share a 16-bit sum, and extremes of one sign bring that sum nearest to its limit.
+    weight = weight // draw(st.sampled_from((1, 2, 4, 9)))
+    if draw(st.booleans()):
+        q, weight = q | 252, weight.abs() * draw(st.sampled_from((1, -1)))
     out = draw(st.sampled_from([(None, 0), (3.0, 128), (0.5, 0)]))
     window = (stride, padding, dilation, 1) if count else ()
     scales, bias = torch.rand(2, outputs, generator=generator) / 10

@@ -142,6 +142,7 @@ PyMethodDef methods[] = {
     {"quantize", entry<quant::run_quantize>, METH_VARARGS, nullptr},
     {"dequantize", entry<quant::run_dequantize>, METH_VARARGS, nullptr},
     {"pool", entry<quant::run_pool>, METH_VARARGS, nullptr},
+    {"group_steps", entry<quant::run_group_steps>, METH_VARARGS, nullptr},
     {"product", entry<quant::run_product>, METH_VARARGS, nullptr},
     {"row_product", entry<quant::run_row_product>, METH_VARARGS, nullptr},
     {},

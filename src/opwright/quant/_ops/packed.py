@@ -49,7 +49,10 @@ class Packed:
         rows = padded(weight.movedim(1, -1).reshape(self.outputs, -1, run), 4).flatten(1)
         panels = F.pad(rows, (0, 0, 0, -self.outputs % width)).unflatten(0, (-1, width)).unflatten(2, (-1, 4))
         vectors = (padded(each, width) for each in (rows.sum(1, dtype=torch.int32), factors, offsets))
-        self._tensors = [panels.transpose(1, 2).contiguous().view(-1), *vectors]
+        steps = panels.transpose(1, 2).contiguous().flatten(2)
+        groups = steps.new_empty(steps.shape[:2], dtype=torch.uint8)
+        kernels.run("group_steps", describe(steps), describe(groups))
+        self._tensors = [steps.view(-1), groups.view(-1), *vectors]
         self.described = tuple(map(describe, self._tensors))
 
     def sizes_for(self, q: Tensor) -> list[int]:

@@ -60,8 +60,10 @@ struct Product {
   int zero_point;
   // If there are any, each position has a zero point and a further factor of its own.
   const RowGrid* row_grids;
-  // [panels, tap_count * run / 4, the panel's width, 4]. The arrays after it are padded to whole panels too.
+  // [panels, tap_count * run / 4, the panel's width, 4]. The arrays of outputs are padded to whole panels too.
   const int8_t* weights;
+  // [panels, tap_count * run / 4]: whether the next step's products can join the 16-bit sums that this step's are in.
+  const uint8_t* continues;
   const int32_t* weight_sums;
   const float *factors, *offsets;
   int64_t outputs;

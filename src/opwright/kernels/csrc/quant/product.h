@@ -11,63 +11,102 @@ namespace {
 constexpr int kTileRows = 6, kTileVectors = kVectorBytes == 64 ? 4 : 2, kPanel = kTileVectors * kStep;
 using Tile = Ints[kTileRows][kTileVectors];
 
-// Adds the four products of unsigned and signed bytes in each lane. Weights within +-64 keep the 16-bit sums exact.
-template <bool Vnni>
-ALWAYS_INLINE void add_products(Ints& sums, Ints inputs, Ints weights) {
-#if defined(__AVX512F__)
-  if constexpr (Vnni) {
-    asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(inputs), "v"(weights));
-    return;
+// One panel of weights, and the memory that a tile fetches meanwhile: a line of the next panel at each step.
+struct Panel {
+  const int8_t* weights;
+  const uint8_t* continues;
+  const int8_t* ahead;
+  int64_t ahead_step;
+};
+
+// Goes through the inputs of a tile and the weights of a panel, four bytes of each sum at a step.
+template <int Rows, int Vectors>
+struct Steps {
+  const Product& job;
+  Panel panel;
+  const uint8_t* rows[Rows];
+  const int64_t* tap = job.taps;
+  int64_t at = *tap, end = at + job.run;
+
+  ALWAYS_INLINE Steps(const Product& job, const uint8_t* const* inputs, Panel panel) : job(job), panel(panel) {
+#pragma GCC unroll 6
+    for (int row = 0; row < Rows; ++row) rows[row] = inputs[row];
   }
-  const Ints four = Ints(_mm512_madd_epi16(_mm512_maddubs_epi16(__m512i(inputs), __m512i(weights)), _mm512_set1_epi16(1)));
-#else
-  const Ints four = Ints(_mm256_madd_epi16(_mm256_maddubs_epi16(__m256i(inputs), __m256i(weights)), _mm256_set1_epi16(1)));
-#endif
-  // Written out, because GCC otherwise copies each sum to another register and back.
-  asm("vpaddd %1, %0, %0" : "+v"(sums) : "v"(four));
+
+  // Calls `combine(sum, inputs, weights)` for each sum of the tile. Returns whether there is another step.
+  template <class Combine>
+  ALWAYS_INLINE bool take(Ints (&sums)[Rows][Vectors], Combine combine) {
+    Ints weight[Vectors];
+#pragma GCC unroll 4
+    for (int i = 0; i < Vectors; ++i) weight[i] = load<Ints>(panel.weights + i * kVectorBytes);
+    prefetch(panel.ahead, 0), panel.ahead += panel.ahead_step, panel.weights += 4 * kPanel;
+#pragma GCC unroll 6
+    for (int row = 0; row < Rows; ++row) {
+      const Ints four = load<int32_t>(rows[row] + at) + Ints{};
+#pragma GCC unroll 4
+      for (int i = 0; i < Vectors; ++i) combine(sums[row][i], four, weight[i]);
+    }
+    if (__builtin_expect((at += 4) < end, 1)) return true;
+    if (++tap == job.taps + job.tap_count) return false;
+    at = *tap, end = at + job.run;
+    return true;
+  }
+};
+
+// The instructions are written out, because GCC otherwise copies each sum to another register and back.
+ALWAYS_INLINE void add_fours(Ints& sums, Ints inputs, Ints weights) {
+  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(inputs), "v"(weights));
 }
 
+ALWAYS_INLINE void start_pairs(Ints& pairs, Ints inputs, Ints weights) {
+  asm("vpmaddubsw %2, %1, %0" : "=v"(pairs) : "v"(inputs), "v"(weights));
+}
+
+ALWAYS_INLINE void add_pairs(Ints& pairs, Ints inputs, Ints weights) {
+  Ints more;
+  asm("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0" : "+v"(pairs), "=&v"(more) : "v"(inputs), "v"(weights));
+}
+
+ALWAYS_INLINE Ints widened(Ints pairs) {
+  asm("vpmaddwd %1, %0, %0" : "+v"(pairs) : "v"(0x10001 + Ints{}));
+  return pairs;
+}
+
+// Without VNNI, products come in 16-bit pairs. Widening them at each step would take a third of the time, so they
+// are added up as they are for as long as the weights rule out an overflow.
 template <bool Vnni, int Rows, int Vectors>
-NEVER_INLINE void sum_tile(const Product& job, const uint8_t* const* inputs, const int8_t* weights, const int8_t* ahead, int64_t ahead_step,
-                           Tile& tile) {
+NEVER_INLINE void sum_tile(const Product& job, const uint8_t* const* inputs, Panel panel, Tile& tile) {
+  Steps<Rows, Vectors> steps(job, inputs, panel);
   Ints sums[Rows][Vectors] = {};
-  const uint8_t* rows[Rows];
+  auto to_tile = [&](auto combine) __attribute__((always_inline)) {
 #pragma GCC unroll 6
-  for (int row = 0; row < Rows; ++row) rows[row] = inputs[row];
-  for (int64_t tap = 0; tap < job.tap_count; ++tap) {
-    for (int64_t at = job.taps[tap], end = at + job.run; at < end; at += 4, weights += 4 * kPanel) {
-      Ints weight[Vectors];
+    for (int row = 0; row < Rows; ++row) {
 #pragma GCC unroll 4
-      for (int i = 0; i < Vectors; ++i) {
-        weight[i] = load<Ints>(weights + i * kVectorBytes);
-      }
-      // The tiles of a block share the fetching of the next panel, a line at each step.
-      prefetch(ahead, 0), ahead += ahead_step;
-#pragma GCC unroll 6
-      for (int row = 0; row < Rows; ++row) {
-        const Ints four = load<int32_t>(rows[row] + at) + Ints{};
-#pragma GCC unroll 4
-        for (int i = 0; i < Vectors; ++i) add_products<Vnni>(sums[row][i], four, weight[i]);
-      }
+      for (int i = 0; i < Vectors; ++i) tile[row][i] = combine(tile[row][i], sums[row][i]);
     }
+  };
+  if constexpr (Vnni) {
+    while (steps.take(sums, add_fours)) {}
   }
-#pragma GCC unroll 6
-  for (int row = 0; row < Rows; ++row) {
-#pragma GCC unroll 4
-    for (int i = 0; i < Vectors; ++i) tile[row][i] = sums[row][i];
+  to_tile([](Ints, Ints sum) { return sum; });
+  for (bool has_more = !Vnni; has_more;) {
+    has_more = steps.take(sums, start_pairs);
+    while (*panel.continues++ && has_more) has_more = steps.take(sums, add_pairs);
+    to_tile([](Ints total, Ints pairs) { return total + widened(pairs); });
+    // The totals must stay in memory, or they would take the registers of the pairs.
+    asm("" : "+m"(tile));
   }
 }
 
 template <bool Vnni, int Rows = kTileRows, int Vectors = kTileVectors>
-ALWAYS_INLINE void sum_part(int rows, int vectors, const Product& job, const uint8_t* const* inputs, const int8_t* weights,
-                            const int8_t* ahead, int64_t ahead_step, Tile& tile) {
+ALWAYS_INLINE void sum_part(int rows, int vectors, const Product& job, const uint8_t* const* inputs, Panel panel, Tile& tile) {
   if constexpr (Rows > 1) {
-    if (rows < Rows) return sum_part<Vnni, Rows - 1, Vectors>(rows, vectors, job, inputs, weights, ahead, ahead_step, tile);
+    if (rows < Rows) return sum_part<Vnni, Rows - 1, Vectors>(rows, vectors, job, inputs, panel, tile);
   }
   if constexpr (Vectors > 2) {
-    if (vectors <= Vectors / 2) return sum_tile<Vnni, Rows, Vectors / 2>(job, inputs, weights, ahead, ahead_step, tile);
+    if (vectors <= Vectors / 2) return sum_tile<Vnni, Rows, Vectors / 2>(job, inputs, panel, tile);
   }
-  sum_tile<Vnni, Rows, Vectors>(job, inputs, weights, ahead, ahead_step, tile);
+  sum_tile<Vnni, Rows, Vectors>(job, inputs, panel, tile);
 }
 
 // Keeps a product from being fused with a sum, so that it rounds as it does on every other path.
@@ -188,12 +227,12 @@ void multiply_block(const Product& job, int64_t begin, int64_t end, int64_t firs
       const int64_t number = (first - begin) / kTileRows;
       const bool fetches = panel + 1 < panels && number < kTileVectors;
       const int8_t* ahead = fetches ? weights + panel_bytes + number * kVectorBytes : weights;
-      const int64_t ahead_step = ahead == weights ? 0 : 4 * kPanel;
+      const Panel own{weights, job.continues + panel * (panel_bytes / (4 * kPanel)), ahead, fetches ? 4 * kPanel : 0};
       Tile tile;
       if (kVectorBytes == 64 && job.has_vnni) {
-        sum_part<kVectorBytes == 64>(rows, vectors, job, inputs + (first - begin), weights, ahead, ahead_step, tile);
+        sum_part<kVectorBytes == 64>(rows, vectors, job, inputs + (first - begin), own, tile);
       } else {
-        sum_part<false>(rows, vectors, job, inputs + (first - begin), weights, ahead, ahead_step, tile);
+        sum_part<false>(rows, vectors, job, inputs + (first - begin), own, tile);
       }
       if constexpr (kPanel == kRun) {
         if (width == kPanel && job.bytes) {

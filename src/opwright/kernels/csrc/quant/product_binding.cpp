@@ -17,14 +17,15 @@ const T* array_of(PyObject* description, Dtype dtype, int64_t length) {
   return reinterpret_cast<const T*>(array.data);
 }
 
-// From (the packed weights, their sums, the factors, the offsets), once the job's taps and outputs are known.
+// From (the packed weights, their groups, their sums, the factors, the offsets), once the job's taps and outputs are known.
 void read_layer(Product& job, PyObject* layer, int panel) {
-  PyObject *weights, *sums, *factors, *offsets;
+  PyObject *weights, *groups, *sums, *factors, *offsets;
   require(panel > 0, "this instruction set has no product");
-  parse(layer, "OOOO", &weights, &sums, &factors, &offsets);
+  parse(layer, "OOOOO", &weights, &groups, &sums, &factors, &offsets);
   const int64_t padded = pieces_of(job.outputs, panel) * panel;
   require(double(padded) * double(job.tap_count) * double(job.run) < kMostBytes, "a weight is too large");
   job.weights = array_of<int8_t>(weights, Dtype::Int8, padded * job.tap_count * job.run);
+  job.continues = array_of<uint8_t>(groups, Dtype::UInt8, padded / panel * job.tap_count * job.run / 4);
   job.weight_sums = array_of<int32_t>(sums, Dtype::Int32, padded);
   job.factors = array_of<float>(factors, Dtype::Float32, padded);
   job.offsets = array_of<float>(offsets, Dtype::Float32, padded);
@@ -83,6 +84,39 @@ Add read_residual(PyObject* residual, const Buffer& out) {
 }
 
 }  // namespace
+
+// Fills `Product::continues` from packed weights, as [panels, steps, the panel's width * 4].
+void run_group_steps(const InstructionSet&, int, PyObject* arguments) {
+  // 255 times this much fits in 16 bits.
+  constexpr int16_t kMostTotal = 128;
+  PyObject *input, *output;
+  parse(arguments, "OO", &input, &output);
+  const Dense weights(input, Dtype::Int8), out(output, Dtype::UInt8);
+  require(weights.rank == 3 && !weights.channels_last && size_of(out) == weights.shape[0] * weights.shape[1],
+          "the groups of a product have the wrong size");
+  const int64_t steps = weights.shape[1], lanes = weights.shape[2] / 2;
+  // The sums of each lane's positive and negative weights in the present group.
+  std::vector<int16_t> above(lanes), below(lanes);
+  auto still_fits = [&](const int8_t* __restrict pairs, bool starts) {
+    int16_t *__restrict up = above.data(), *__restrict down = below.data(), most = 0;
+    if (starts) std::fill_n(up, lanes, 0), std::fill_n(down, lanes, 0);
+    for (int64_t i = 0; i < lanes; ++i) {
+      const int16_t a = pairs[2 * i], b = pairs[2 * i + 1], zero = 0;
+      up[i] += std::max(a, zero) + std::max(b, zero), down[i] -= std::min(a, zero) + std::min(b, zero);
+      most = std::max(most, std::max(up[i], down[i]));
+    }
+    return most <= kMostTotal;
+  };
+  std::memset(out.bytes(), 0, size_of(out));
+  for (int64_t step = 0; step < size_of(out); ++step) {
+    const int8_t* pairs = reinterpret_cast<const int8_t*>(weights.data) + step * weights.shape[2];
+    if (step % steps && still_fits(pairs, false)) {
+      out.bytes()[step - 1] = 1;
+    } else {
+      still_fits(pairs, true);
+    }
+  }
+}
 
 // The input and the output have their channels second and innermost. Linear is a convolution with no axes.
 void run_product(const InstructionSet& kernels, int threads, PyObject* arguments) {
