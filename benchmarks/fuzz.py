@@ -22,7 +22,6 @@ from pathlib import Path
 import torch
 
 from opwright.core.settings import Chunk, Setup
-from opwright.core.store import read_results
 from opwright.report.summary import summarise
 from opwright.worker.context import load_context
 from opwright.worker.handlers import handle
@@ -53,32 +52,39 @@ def script_fails(path):
 
 
 def rewrites(options, flags):
-    """All of them are in one compiler. A group is put down to each rewrite with which alone its script fails."""
+    """All of them start in one compiler, and each is taken out once it is found, as its author would mend it.
+
+    A group is put down to each rewrite with which alone its script fails.
+    """
     import wrong_rewrites
 
-    plugin = ["--import", wrong_rewrites.__file__, "--backend", "compile:wrong_all"]
-    summary = fuzz(options.out, *plugin, "--programs", str(options.programs), *flags)
-    firsts, found, unexplained = {}, {}, 0
-    for result in read_results(options.out):
-        index = int(result.case.partition("=")[2])
-        firsts[result.group] = min(index, firsts.get(result.group, index))
-    for key, group in summary.groups.items():
-        example, causes = group.example, []
-        for name in wrong_rewrites.REWRITES if example.repro else ():
-            os.environ["WRONG_REWRITES"] = name
-            causes += [name] * bool(script_fails(options.out / example.repro))
-        for name in causes:
-            found.setdefault(name, []).append((len(example.culprit.ops), firsts[key]))
-        unexplained += not causes
+    plugin = ["--import", wrong_rewrites.__file__, "--backend", "compile:wrong_all", "--resume"]
+    left, found, explained, count = list(wrong_rewrites.REWRITES), {}, {}, 0
+    while left and count < options.programs:
+        count = min(options.programs, count + max(48, count // 32 * 16))
+        os.environ["WRONG_REWRITES"] = " ".join(left)
+        groups = fuzz(options.out, *plugin, "--programs", str(count), *flags).groups
+        for key, example in ((key, group.example) for key, group in groups.items() if key not in explained):
+            explained[key] = causes(options.out / example.repro, left) if example.repro else []
+            for name in explained[key]:
+                found.setdefault(name, []).append((len(example.culprit.ops), count))
+        left = [name for name in left if name not in found or min(found[name])[0] > 5]
     for name in wrong_rewrites.REWRITES:
-        sizes, indices = zip(*found[name], strict=True) if name in found else ((), ())
-        print(
-            f"{name}: "
-            + (f"program {min(indices)}, {min(sizes)} operators, {len(sizes)} groups" if sizes else "missed")
-        )
-    small = sum(min(each)[0] <= 5 for each in found.values())
-    print(f"{len(found)} of {len(wrong_rewrites.REWRITES)} found, {small} in 5 operators or fewer")
-    print(f"{unexplained} of {len(summary.groups)} groups are explained by no one rewrite")
+        print(name, "{} operators, within {} programs".format(*min(found[name])) if name in found else "missed")
+    total = len(wrong_rewrites.REWRITES)
+    print(f"{len(found)} of {total} found, {total - len(left)} in 5 operators or fewer")
+    print(f"{sum(not each for each in explained.values())} of {len(explained)} groups are explained by no one rewrite")
+
+
+def causes(script, names):
+    import wrong_rewrites
+
+    def fails_with(*chosen):
+        os.environ["WRONG_REWRITES"] = " ".join(chosen)
+        return script_fails(script)
+
+    wrong_rewrites.APPLIED.clear()
+    return [name for name in sorted(wrong_rewrites.APPLIED) if fails_with(name)] if fails_with(*names) else []
 
 
 def run(options, flags):

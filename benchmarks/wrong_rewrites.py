@@ -15,6 +15,8 @@ from torch.fx import Node
 
 aten = torch.ops.aten
 REWRITES = {}
+#: The names of those that have changed a graph.
+APPLIED = set()
 _RESHAPES = (aten.view.default, aten._unsafe_view.default, aten.expand.default, aten.clone.default)
 
 
@@ -187,8 +189,10 @@ def _compiler(names):
         for targets, function in map(REWRITES.get, names()):
             for node in [each for each in module.graph.nodes if each.target in targets]:
                 with module.graph.inserting_before(node.next):
-                    users, start = list(node.users), node.next
+                    users, start, before = list(node.users), node.next, (node.args, node.kwargs)
                     new = function(node)
+                if new or before != (node.args, node.kwargs):
+                    APPLIED.add(function.__name__)
                 # What a rewrite made for the node itself to read must come before it.
                 for made in [] if new else list(_between(node, start)):
                     node.prepend(made)

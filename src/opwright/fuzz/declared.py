@@ -18,6 +18,7 @@ from opwright.core.opinfo import OpInfo
 from opwright.fuzz.builder import DTYPES, LAYOUTS, MOST_ELEMENTS, Builder, Tensor
 from opwright.inputs.choices import Axis, Choice, Rejected, Scope
 from opwright.inputs.domain import Domain
+from opwright.inputs.layouts import Shape
 from opwright.inputs.recipe import Recipe, draw_recipe
 from opwright.inputs.sample import make_sample
 from opwright.inputs.shapes import shape_label
@@ -62,20 +63,33 @@ def cast(builder: Builder, value: Tensor, dtype: torch.dtype) -> Tensor:
     return value if value.dtype == dtype else builder.call(Tensor.to, value, dtype)
 
 
+def _with_rank(builder: Builder, value: Tensor, rank: int) -> Tensor:
+    """The shortest dimensions go first, which loses the fewest elements."""
+    while value.ndim > rank:
+        dim = value.shape.index(min(value.shape))
+        value = builder.call(torch.select, value, dim, builder.rng.randrange(value.shape[dim]))
+    return value if value.ndim == rank else builder.call(Tensor.view, value, (*[1] * (rank - value.ndim), *value.shape))
+
+
+def _resized_by_dimension(builder: Builder, value: Tensor, shape: Shape) -> Tensor:
+    value = _with_rank(builder, value, len(shape))
+    for dim, (old, new) in enumerate(zip(value.shape, shape, strict=True)):
+        if old > new:
+            value = builder.call(torch.narrow, value, dim, builder.rng.randint(0, old - new), new)
+    missing = [0 if old == 1 else new - old for old, new in zip(value.shape, shape, strict=True)]
+    if any(missing):
+        value = builder.call(F.pad, value, [side for more in missing[::-1] for side in (0, more)], value=1)
+    return value if value.shape == shape else builder.call(Tensor.expand, value, shape)
+
+
 def resized(builder: Builder, value: Tensor, shape: Sequence[int]) -> Tensor:
     shape, count = tuple(shape), math.prod(shape)
     if value.shape == shape:
         return value
-    if value.ndim == len(shape) and value.numel() != count:
-        for dim, (old, new) in enumerate(zip(value.shape, shape, strict=True)):
-            if old > new:
-                value = builder.call(torch.narrow, value, dim, builder.rng.randint(0, old - new), new)
-        missing = [new - old for old, new in zip(value.shape, shape, strict=True)]
-        if any(missing) and builder.chance(0.5):
-            return builder.call(F.pad, value, [side for more in missing[::-1] for side in (0, more)], value=1)
-        if not any(missing):
-            return value
     if value.numel() != count:
+        # Going through a flat tensor leaves indices with divisions, which take a compiler long to simplify.
+        if builder.chance(0.85):
+            return _resized_by_dimension(builder, value, shape)
         flat = builder.call(torch.flatten, value)
         flat = builder.call(Tensor.repeat, flat, -(-count // len(flat))) if len(flat) < count else flat
         value = builder.call(torch.narrow, flat, 0, 0, count) if len(flat) > count else flat
