@@ -48,6 +48,13 @@ def describe(tensor: torch.Tensor) -> tuple[Any, ...]:
     return storage.data_ptr(), storage.nbytes(), tensor.storage_offset(), code, tensor.shape, tensor.stride()
 
 
+def describe_rows(tensor: torch.Tensor) -> tuple[Any, ...]:
+    """A contiguous tensor as a matrix of its last dimension, without the cost of a view."""
+    storage, length = tensor.untyped_storage(), tensor.shape[-1]
+    sizes = (tensor.numel() // length, length), (length, 1)
+    return storage.data_ptr(), storage.nbytes(), tensor.storage_offset(), _CODES[tensor.dtype], *sizes
+
+
 @cache
 def load() -> Kernels | None:
     """The kernels, unless they were not built or are switched off."""

@@ -8,6 +8,7 @@ from torch import Tensor
 from opwright import kernels
 from opwright.kernels import describe
 from opwright.quant._ops._shared import (
+    DIRECT,
     check_bytes,
     check_grids,
     empty,
@@ -98,3 +99,12 @@ ADD = register(
     _add,
     _add_kernel,
 )
+
+
+def quantize_directly(x: Tensor, scale: float, zero_point: int) -> Tensor:
+    """A transformer quantizes many small tensors, on which the general path costs more than the kernel."""
+    if not (x.is_contiguous() and x.dtype == torch.float32 and x.numel() and kernels.load()):
+        return DIRECT[QUANTIZE](x, scale, zero_point)
+    out = torch.empty_like(x, dtype=torch.uint8)
+    kernels.run("quantize", describe(x), describe(out), scale, zero_point)
+    return out

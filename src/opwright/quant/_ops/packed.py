@@ -1,5 +1,6 @@
 """A layer's constants, laid out for opwright's own product kernel."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,9 +29,10 @@ def suits_kernel(weight: Tensor, window: Sequence[Any]) -> bool:
     return bool(panel_width()) and groups == 1 and is_modest and weight[0].numel() <= _LONGEST_SUM
 
 
-def is_fastest(products: int) -> bool:
+def most_products() -> float:
+    """Up to how many products in a call the kernel is faster than oneDNN."""
     loaded = kernels.load()
-    return loaded is not None and (products < _FEW_PRODUCTS or not loaded.has_faster_products)
+    return _FEW_PRODUCTS if loaded and loaded.has_faster_products else math.inf
 
 
 def padded(vector: Tensor, multiple: int) -> Tensor:

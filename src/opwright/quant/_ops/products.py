@@ -14,10 +14,10 @@ from torch import Tensor
 
 from opwright import kernels
 from opwright._torch import onednn
-from opwright.kernels import describe
+from opwright.kernels import describe, describe_rows
 from opwright.quant._ops._shared import DIRECT, check_bytes, check_grids, empty, laid_out, register
 from opwright.quant._ops.elementwise import ADD
-from opwright.quant._ops.packed import Packed, is_fastest, panel_width, suits_kernel
+from opwright.quant._ops.packed import Packed, most_products, panel_width, suits_kernel
 from opwright.quant._ops.pooling import check_image, positions
 from opwright.quant._ops.reuse import prepared
 
@@ -67,10 +67,14 @@ class Product:
 
     def by_kernel(self, q: Tensor, residual: tuple[Any, ...] | None = None) -> Tensor:
         packed = self.packed
-        rows = laid_out(q, channels_last=True) if self.window else q.reshape(-1, q.shape[-1]).contiguous()
-        out = empty(q, packed.sizes_for(rows), self.dtype, channels_last=bool(self.window))
-        kernels.run("product", describe(rows), describe(out), self.zero_point, packed.described, packed.axes, residual)
-        return out if self.window else out.view(*q.shape[:-1], packed.outputs)
+        if self.window:
+            q, out = laid_out(q, channels_last=True), empty(q, packed.sizes_for(q), self.dtype, channels_last=True)
+            operands = describe(q), describe(out)
+        else:
+            q, out = q.contiguous(), q.new_empty((*q.shape[:-1], packed.outputs), dtype=self.dtype)
+            operands = describe_rows(q), describe_rows(out)
+        kernels.run("product", *operands, self.zero_point, packed.described, packed.axes, residual)
+        return out
 
     @cached_property
     def packed(self) -> Packed:
@@ -81,14 +85,15 @@ class Product:
         return self.weight.numel() > 0 and all(abs(int(end)) <= WEIGHT_LIMIT for end in self.weight.aminmax())
 
     @cached_property
-    def _suits_kernel(self) -> bool:
-        return self._is_in_range and suits_kernel(self.weight, self.window)
+    def _most_for_kernel(self) -> float:
+        """The most input elements for which the kernel is the path to take."""
+        if not (uses_kernel() and self._is_in_range and suits_kernel(self.weight, self.window)):
+            return 0
+        strides = math.prod(self.window[0]) if self.window else 1
+        return most_products() * self.weight.shape[1] * strides / self.weight.numel() if uses_onednn() else math.inf
 
     def takes_kernel(self, q: Tensor) -> bool:
-        if not (uses_kernel() and self._suits_kernel and q.numel()):
-            return False
-        strides = math.prod(self.window[0]) if self.window else 1
-        return is_fastest(q.numel() // self.weight.shape[1] // strides * self.weight.numel()) or not uses_onednn()
+        return 0 < q.numel() <= self._most_for_kernel and kernels.load() is not None
 
     def __call__(self, q: Tensor) -> Tensor:
         if self.takes_kernel(q):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from opwright import kernels
-from opwright.kernels import describe
+from opwright.kernels import describe, describe_rows
 from opwright.quant._ops._shared import register
 from opwright.quant._ops.packed import padded
 from opwright.quant._ops.products import Product, allocate_linear
@@ -54,11 +54,10 @@ class RowProduct:
     def __call__(self, x: Tensor) -> Tensor:
         if not self._whole.takes_kernel(x):
             return self.in_steps(x).contiguous()
-        rows = x.resolve_neg().reshape(-1, x.shape[-1]).contiguous()
-        out = x.new_empty((len(rows), len(self._weight)))
-        inputs = map(describe, self._padded_inputs)
-        kernels.run("row_product", describe(rows), describe(out), self._whole.packed.described, *inputs)
-        return out.view(*x.shape[:-1], len(self._weight))
+        x, packed = x.resolve_neg().contiguous(), self._whole.packed
+        out, inputs = x.new_empty((*x.shape[:-1], packed.outputs)), map(describe, self._padded_inputs)
+        kernels.run("row_product", describe_rows(x), describe_rows(out), packed.described, *inputs)
+        return out
 
 
 def _allocate(x: Tensor, weight: Tensor, scales: Tensor, bias: Tensor | None, *per_input: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 from torch.profiler import record_function
 
@@ -21,6 +22,15 @@ from opwright.quant._structure import map_leaves
 Watch = Callable[[str, Any], Any]
 #: Takes a step, its function and its arguments, and gives the function and the arguments to use in their place.
 Rewrite = Callable[[Step, Callable[..., Any], list[Any]], tuple[Callable[..., Any], list[Any]]]
+#: The same calls through torch's own bindings, which parse their arguments several times as fast.
+_METHODS: dict[str, Callable[..., Any]] = {
+    "aten.reshape.default": Tensor.reshape,
+    "aten.transpose.int": Tensor.transpose,
+    "aten.permute.default": Tensor.permute,
+    "aten.unsqueeze.default": Tensor.unsqueeze,
+    "aten.cat.default": torch.cat,
+    "aten.layer_norm.default": torch.layer_norm,
+}
 
 
 class _Call(NamedTuple):
@@ -67,7 +77,9 @@ def directly(step: Step, function: Callable[..., Any], args: list[Any]) -> tuple
         return _announced(name_of(products.CONVOLUTION), products.Product(*layer).plus), rest
     if prepared := _prepared(function, args[1:]):
         return _announced(step.op, prepared), args[:1]
-    return (_announced(step.op, DIRECT[function]) if function in DIRECT else function), args
+    if function is elementwise.QUANTIZE:
+        return _announced(step.op, elementwise.quantize_directly), args
+    return (_announced(step.op, DIRECT[function]) if function in DIRECT else _METHODS.get(step.op, function)), args
 
 
 def _convolution_plus() -> None:
