@@ -108,3 +108,8 @@ def test_a_kernel_may_accept_a_dtype_that_eager_accepts():
 
 def test_a_kernel_without_out_is_skipped():
     assert set(statuses(results_of(SIN, "out", impl=sine))) == {"skipped"}
+
+
+def test_an_overload_with_a_result_that_is_not_wanted_raises_no_false_alarm():
+    results = results_of("aten.native_layer_norm_backward", "out")
+    assert "pass" in statuses(results) and "error" not in statuses(results)

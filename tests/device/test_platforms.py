@@ -20,7 +20,7 @@ from opwright.runner.pool.preload import preload_for
 
 modules = set()
 multiprocessing.set_forkserver_preload = modules.update
-for setup in (Setup("inductor:cuda"), Setup("cuda", catalogs=("op_db",)), Setup()):
+for setup in (Setup("inductor:cuda"), Setup("onnxruntime:CUDA"), Setup("cuda", catalogs=("op_db",)), Setup()):
     preload_for(setup, CHECKS)
 importlib.import_module("opwright.worker.environment")
 assert "torch" not in sys.modules and os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] == "1"
@@ -32,7 +32,7 @@ def refuse():
 torch.cuda.is_available, torch.cuda.device_count, torch.cuda._lazy_init = lambda: True, lambda: 1, refuse
 for module in sorted(modules):
     importlib.import_module(module)
-assert "torch._inductor.compile_fx" in sys.modules
+assert "torch._inductor.compile_fx" in sys.modules and "onnxruntime" not in sys.modules
 """
 
 

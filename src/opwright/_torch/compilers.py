@@ -4,8 +4,10 @@ import functools
 import importlib
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Literal
+from unittest.mock import patch
 
 import torch
 
@@ -155,6 +157,15 @@ def outside_core_aten(exported: Any) -> list[str]:
     ops = {op for call in calls for op in call if isinstance(op, torch._ops.OpOverload)}
     names = {str(op) for op in ops if torch.Tag.core not in op.tags}
     return sorted(name for name in names if not name.startswith(("aten._assert", "aten.sym_constrain")))
+
+
+@contextmanager
+def listing_composites_once() -> Iterator[None]:
+    """Decomposing an export lists every composite operator anew for each namespace, which is half of a small one."""
+    from torch._export import utils
+
+    with patch.object(utils, "_materialize_cpp_cia_ops", functools.cache(utils._materialize_cpp_cia_ops)):
+        yield
 
 
 def python_calls(function: Any) -> list[str]:

@@ -95,7 +95,7 @@ class OnnxRuntime(Backend):
     def compile(self, fn: TensorFunction, inputs: Sequence[torch.Tensor]) -> Compiled:
         exported = capture(fn, dense_copies(inputs))
         try:
-            with reusing_onnx_registry():
+            with reusing_onnx_registry(), compilers.listing_composites_once():
                 program: Any = torch.onnx.export(exported, dynamo=True, verbose=False)
         except Exception as error:
             raise StageError("lowering", _root_cause(error)) from error

@@ -52,7 +52,8 @@ def _call(trial: Trial, names: Sequence[str], single: bool) -> str:
     if (overload := out_overload(trial.op.fn)) is None:
         return trial.programs.expression("out=" + (names[0] if single else tuple_of(names)))
     path, parameters, others = overload
-    if trial.executor.impl is not None:
+    # A result that was not asked for has no shape to give its buffer.
+    if trial.executor.impl is not None or len(parameters) > len(names):
         raise EarlyVerdict(NOT_APPLICABLE)
     # One parameter may take a list of buffers.
     buffers = names if len(parameters) == len(names) and (single or len(names) > 1) else [f"[{', '.join(names)}]"]

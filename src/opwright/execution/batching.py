@@ -63,11 +63,14 @@ class Compiler:
         self._batched: dict[Hashable, Compiled] = {}
         self._alone: dict[Hashable, Compiled | Exception] = {}
         self._model: Hashable = None
+        #: The source of each program that did not compile alone. It would probably spoil a batch on other shapes too.
+        self._raising: set[str] = set()
 
     def clear(self) -> None:
         self._model = None
         self._batched.clear()
         self._alone.clear()
+        self._raising.clear()
         self._backend.reset()
 
     def from_batch(self, program: Program, tensors: Sequence[torch.Tensor]) -> Compiled | None:
@@ -87,6 +90,7 @@ class Compiler:
                 self._alone[key] = _logged(compile_function, " ".join(program.body))
             except Exception as error:
                 self._alone[key] = error
+                self._raising.add(program.source)
         found = self._alone[key]
         if isinstance(found, Exception):
             raise found
@@ -104,6 +108,7 @@ class Compiler:
     def build(self, members: Sequence[Member]) -> None:
         """Batch what can be batched. The rest is compiled alone when it is asked for."""
         members = [member for member in members if not self.from_batch(member.program, member.inputs)]
+        members = [member for member in members if member.program.source not in self._raising]
         # One input that requires grad makes a training graph of the whole function, which compiles differently.
         # And only a function with no inputs is given the backend's device as its default.
         for kind in itertools.product((False, True), repeat=3):

@@ -11,6 +11,14 @@ from collections.abc import Sequence
 from opwright.checks import spec_of
 from opwright.core.settings import Setup
 
+#: JAX itself reads settings as it is imported, so only its slowest dependency is loaded ahead.
+_FOR_BACKEND = {
+    "inductor": "opwright._torch.preload.inductor",
+    "onnxruntime": "opwright._torch.preload.onnx",
+    "opwright_xla": "ml_dtypes",
+    "torchax": "ml_dtypes",
+}
+
 
 def preload_for(setup: Setup, checks: Sequence[str] = (), *, traces: bool = False, is_small: bool = False) -> None:
     """Preload for these checks, or with `traces` for any use of Dynamo. It has no effect once a worker has started.
@@ -31,6 +39,5 @@ def preload_for(setup: Setup, checks: Sequence[str] = (), *, traces: bool = Fals
         modules.append("opwright._torch.preload.symbolic_shapes")
     if (setup.pairs or setup.impl) and importlib.util.find_spec("triton"):
         modules.append("opwright.execution.triton.launch")
-    if "inductor" in setup.backend.lower().split(":"):
-        modules.append("opwright._torch.preload.inductor")
+    modules += [_FOR_BACKEND[word] for word in setup.backend.lower().split(":") if word in _FOR_BACKEND]
     multiprocessing.set_forkserver_preload(modules)
