@@ -155,16 +155,16 @@ def _judge(trial: Trial, models: Models, observe: Callable[[Trial, Models], Obse
     if isinstance(trial.executor, DryRun):
         return PASS
     step("recording")
+    is_varied = subject_of(trial).axis(trial.recipe) or is_generated(trial.op)
     try:
         with running_reference(trial):
             graph, eager = record(as_reference(models, seen.program), seen.tensors())
     except Exception as error:
         # The reference defines the domain.
-        return NOT_APPLICABLE if subject_of(trial).axis(trial.recipe) else Verdict("skipped", _REFUSED, describe(error))
+        return NOT_APPLICABLE if is_varied else Verdict("skipped", _REFUSED, describe(error))
     eager = [each.detach() for each in eager]
     count = len(eager) - len(seen.inputs) - len(seen.buffers)
     given = dict(zip(seen.program.inputs, seen.tensors(), strict=True))
-    is_varied = subject_of(trial).axis(trial.recipe) or is_generated(trial.op)
     if is_varied and _is_finite(list(given.values())) and not _is_finite(eager):
         return NOT_APPLICABLE
     if isinstance(outcome, Verdict):

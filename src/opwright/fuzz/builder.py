@@ -27,6 +27,8 @@ _LARGEST = 1e4
 _EXTENTS = (1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 7, 8, 8, 9, 16, 17, 19, 33, 34, 67)
 _INPUT_DTYPES = (*[torch.float32] * 30, *[torch.int64] * 2, *DTYPES)
 _UNTRACEABLE = {torch.Tag.nondeterministic_seeded, torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
+# A graph gives each tensor one shape, and what a resize adds is uninitialised.
+_UNTRACEABLE.add(torch.Tag.inplace_view)
 
 
 class _Traceable(TorchDispatchMode):

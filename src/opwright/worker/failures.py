@@ -8,6 +8,7 @@ import logging
 import pickle
 import runpy
 import tempfile
+import traceback
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -156,6 +157,11 @@ def write_repro(context: WorkerContext, request: WriteRepro) -> Iterator[Repro]:
         yield render(verdict, (*details(sample, verdict), *worst))
 
 
+def _lacks_definition(error: BaseException | None, script: Path) -> bool:
+    """Code that a compiler has generated may raise NameError too."""
+    return isinstance(error, NameError) and traceback.extract_tb(error.__traceback__)[-1].filename == str(script)
+
+
 def run_script(request: RunScript) -> Iterator[bool]:
     code: object = 0
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
@@ -167,7 +173,7 @@ def run_script(request: RunScript) -> Iterator[bool]:
             runpy.run_path(str(path), run_name="__main__")
         except SystemExit as ended:
             # A script that expects no error also exits 1 if it lacks a definition, which is not the failure.
-            code = None if isinstance(ended.__context__, NameError) else ended.code
+            code = None if _lacks_definition(ended.__context__, path) else ended.code
         except Exception:
             code = None
     yield code == 1
