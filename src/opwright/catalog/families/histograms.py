@@ -35,7 +35,8 @@ def _weighting(draw: Draw, shape: Shape) -> dict[str, Any]:
 
 
 def _histogram(x: Array, bins: Any, range: Any = None, weight: Any = None, density: bool = False) -> list[Array]:
-    counts, edges = np.histogram(x, bins, range, density, weight)
+    # np.histogram takes differences of running sums, which would carry one NaN weight into every later bin.
+    counts, edges = _histogramdd(x.reshape(-1, 1), [bins], range, weight, density)
     return [counts.astype(x.dtype), edges]
 
 
