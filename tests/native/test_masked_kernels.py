@@ -224,3 +224,11 @@ def test_the_switch(reloaded, monkeypatch):
         masked.sum(ROW)
     monkeypatch.setenv("OPWRIGHT_KERNELS", "Baseline")
     assert kernels.load().instruction_set == "baseline"
+
+
+@each_set
+@pytest.mark.parametrize(("shape", "dim"), [((200_000, 17), 0), ((200_000, 17), None), ((3, 100_000), 1)])
+def test_a_long_sum_is_as_accurate_with_narrow_vectors_as_with_wide_ones(instruction_set, shape, dim):
+    tenths = torch.full(shape, 0.1)
+    with on(instruction_set):
+        assert_close(masked.sum(tenths, dim), tenths.double().sum(dim).float(), rtol=5e-7, atol=0)

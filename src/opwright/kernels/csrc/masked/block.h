@@ -33,6 +33,9 @@ ALWAYS_INLINE Pair<V> all_lanes(Pair<V> pair, Combine combine) {
   return {across_lanes(pair.first, combine), across_lanes(pair.second, combine)};
 }
 
+// The most terms that are added one after another. It is fixed, so that narrower vectors are no less accurate.
+constexpr int kLongestChain = 32;
+
 // With a Format, the input is read where it lies and there is no cotangent. That spares the cheapest kernels a copy.
 template <class V, class Format = void>
 struct Block {
@@ -45,27 +48,34 @@ struct Block {
   // Each lane gets the combination of `term` over its slice. Of several folds, the slowest should prefetch.
   template <bool Prefetches = true, class T, class Term, class Combine>
   ALWAYS_INLINE T fold(T identity, Term term, Combine combine) const {
-    T a = identity, b = a, c = a, d = a;
+    T total = identity;
     if (!job.along_slice) {
+      for (int64_t r = 0, i = column, pitch = job.pitch; r < tile.rows;) {
+        T chain = identity;
 #pragma GCC unroll 2
-      for (int64_t r = 0, i = column, end = tile.rows, pitch = job.pitch; r < end; ++r, i += pitch) {
-        if (Prefetches) prefetch_beside(r);
-        a = combine(a, term(at(i, column, tile.masks[r], r)));
+        for (const int64_t end = smaller(tile.rows, r + kLongestChain); r < end; ++r, i += pitch) {
+          if (Prefetches) prefetch_beside(r);
+          chain = combine(chain, term(at(i, column, tile.masks[r], r)));
+        }
+        total = combine(total, chain);
       }
-      return a;
+      return total;
     }
     // Four chains hide the latency of `combine`, and shorten each sum.
     const uint8_t* mask = tile.masks[0];
     auto with = [&](T chain, int64_t i) { return combine(chain, term(at(i, i, mask, 0))); };
     constexpr int step = kLanes<V>;
-    const int64_t end = tile.rows ? tile.width : 0;
-    int64_t i = 0;
-    for (; i + 4 * step <= end; i += 4 * step) {
-      if (Prefetches) prefetch_along(i, 4 * step);
-      a = with(a, i), b = with(b, i + step), c = with(c, i + 2 * step), d = with(d, i + 3 * step);
+    for (int64_t i = 0, width = tile.rows ? tile.width : 0; i < width;) {
+      const int64_t end = smaller(width, i + kLongestChain * 4 * step);
+      T a = identity, b = a, c = a, d = a;
+      for (; i + 4 * step <= end; i += 4 * step) {
+        if (Prefetches) prefetch_along(i, 4 * step);
+        a = with(a, i), b = with(b, i + step), c = with(c, i + 2 * step), d = with(d, i + 3 * step);
+      }
+      for (; i < end; i += step) a = with(a, i);
+      total = combine(total, combine(combine(a, b), combine(c, d)));
     }
-    for (; i < end; i += step) a = with(a, i);
-    return all_lanes(combine(combine(a, b), combine(c, d)), combine);
+    return all_lanes(total, combine);
   }
 
   template <class Term>
