@@ -1,8 +1,13 @@
+from contextlib import suppress
+
 import pytest
 import torch
 from helpers import results_of, statuses
 
 from opwright import Backend, Compiled, Evidence
+from opwright.core.heartbeat import Heartbeat
+from opwright.execution.batching import Compiler, Member
+from opwright.execution.program import Program
 
 
 class Counting(Backend):
@@ -70,3 +75,24 @@ def test_a_failure_is_confirmed_alone():
 def test_batching_changes_no_verdict_on_a_real_bug(backend, op, dtypes):
     batched, alone = (results_of(op, backend=backend, dtypes=dtypes, batch=batch) for batch in (True, False))
     assert verdicts(batched) == verdicts(alone) and {"pass", "fail"} <= set(statuses(batched))
+
+
+@pytest.mark.parametrize(("refuses_one_in", "most_compiles"), [(3, 120), (1000, 6)])
+def test_generated_programs_share_smaller_batches_where_many_are_refused(refuses_one_in, most_compiles):
+    Counting.compiled = 0
+    compiler = Compiler(Counting(), Heartbeat(), fuzzes=True)
+    for start in range(1, 97, 16):
+        compiler.clear()
+        members = [
+            Member.of(
+                Program(("x",), (f"return (x + {k},)",), {}),
+                [torch.ones(2, dtype=torch.float32 if k % refuses_one_in else torch.int8)],
+                1,
+            )
+            for k in range(start, start + 16)
+        ]
+        compiler.build(members)
+        for member in members:
+            with suppress(NotImplementedError):
+                compiler.from_batch(member.program, member.inputs) or compiler.alone(member.program, member.inputs)
+    assert Counting.compiled <= most_compiles

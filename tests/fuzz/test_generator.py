@@ -68,6 +68,13 @@ def test_programs_have_what_compilers_get_wrong():
     assert len({node.name for subject in subjects for node in subject.graph.nodes}) > 200
 
 
+def test_constants_can_be_saved_for_a_backward_pass():
+    constants = [
+        each for index in range(200) for each in program(index).program.names.values() if torch.is_tensor(each)
+    ]
+    assert constants and not any(each.is_inference() for each in constants)
+
+
 def test_the_walk_takes_every_pair_before_it_repeats_one():
     ops = list(catalog.load().values())[:13]
     walk = [op.name for op in itertools.islice(PairWalk(ops, 0).stretch(0), 13 * 12 + 1)]

@@ -57,9 +57,12 @@ class Member:
 class Compiler:
     """Hands out compiled programs: from a batch where one was built, or else compiled alone."""
 
-    def __init__(self, backend: Backend, heartbeat: Heartbeat, *, allows_fallback: bool = False) -> None:
-        """With `allows_fallback`, a batch is used even if a part of it fell back. No member then counts as native."""
-        self._backend, self._heartbeat, self._allows_fallback = backend, heartbeat, allows_fallback
+    def __init__(self, backend: Backend, heartbeat: Heartbeat, *, fuzzes: bool = False) -> None:
+        """With `fuzzes`, a batch is used even if a part of it fell back. No member then counts as native."""
+        self._backend, self._heartbeat, self._fuzzes = backend, heartbeat, fuzzes
+        #: The sources of the latest programs to be batched, how many there have been, and how many did not compile.
+        self._offered: set[str] = set()
+        self._offered_count = self._raising_count = 0
         self._batched: dict[Hashable, Compiled] = {}
         self._alone: dict[Hashable, Compiled | Exception] = {}
         self._model: Hashable = None
@@ -91,6 +94,8 @@ class Compiler:
             except Exception as error:
                 self._alone[key] = error
                 self._raising.add(program.source)
+                self._raising_count += program.source in self._offered
+                self._offered.discard(program.source)
         found = self._alone[key]
         if isinstance(found, Exception):
             raise found
@@ -109,13 +114,22 @@ class Compiler:
         """Batch what can be batched. The rest is compiled alone when it is asked for."""
         members = [member for member in members if not self.from_batch(member.program, member.inputs)]
         members = [member for member in members if member.program.source not in self._raising]
+        size = self._batch_size()
+        self._offered = {member.program.source for member in members}
+        self._offered_count += len(members)
         # One input that requires grad makes a training graph of the whole function, which compiles differently.
         # And only a function with no inputs is given the backend's device as its default.
         for kind in itertools.product((False, True), repeat=3):
             alike = [each for each in members if (each.training, not each.inputs, each.is_in_no_grad) == kind]
-            for part in _split(alike, -(-len(alike) // self._backend.batch_size)):
+            for part in _split(alike, -(-len(alike) // size)):
                 if len(part) > 1 and not self._try_batch(part):
                     self._bisect(part)
+
+    def _batch_size(self) -> int:
+        """Generated programs raise independently of each other. Where many do, most large batches would be wasted."""
+        if not self._fuzzes or not self._raising_count:
+            return self._backend.batch_size
+        return max(1, min(self._backend.batch_size, self._offered_count // (_SPLIT * self._raising_count)))
 
     def _bisect(self, members: Sequence[Member]) -> None:
         """After a batch raised or fell back, batch those of its members that are not the reason."""
@@ -143,7 +157,7 @@ class Compiler:
                 raise DeviceSpoilt from None
             return False
         if False in (compiled.evidence.native, seen.native):
-            if not self._allows_fallback or WHOLE_CALL in compiled.evidence.fell_back:
+            if not self._fuzzes or WHOLE_CALL in compiled.evidence.fell_back:
                 _log.info("that batch is not used, because a part of it fell back")
                 return False
             compiled = Compiled(compiled.run)

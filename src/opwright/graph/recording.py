@@ -139,5 +139,7 @@ def record(
     # oneDNN's fused operators have no float64 kernels.
     with without_onednn(), torch.inference_mode() if locate else nullcontext(), _ExitWatch(graph), recorder:
         outputs = list(function(*inputs))
+    # A copy that was made in inference mode could not be saved for a backward pass.
+    graph.leaves |= {ref: move_with_layout(each, "cpu") for ref, each in graph.leaves.items() if each.is_inference()}
     graph.outputs = [] if graph.gap else list(map(recorder.ref, outputs))
     return graph, outputs

@@ -114,7 +114,7 @@ def load_context(
         if not callable(impl):
             raise UsageError(f"--impl: {setup.impl} is not a function")
     heartbeat = heartbeat or Heartbeat()
-    compiler = Compiler(backend, heartbeat, allows_fallback=setup.fuzzes)
+    compiler = Compiler(backend, heartbeat, fuzzes=setup.fuzzes)
     return WorkerContext(setup, backend, ops, impl, installed, state, compiler, heartbeat, send, frozenset(aliases))
 
 
