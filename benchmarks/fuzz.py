@@ -3,7 +3,6 @@
 python benchmarks/fuzz.py cost [--programs N]        generating and judging, without any compiler
 python benchmarks/fuzz.py rewrites [--programs N]    how many of wrong_rewrites.py it finds
 python benchmarks/fuzz.py run --backend B [flags]    a run, and then its groups with each script run again
-python benchmarks/fuzz.py nnsmith --minutes M        the peer on Inductor. It needs `pip install nnsmith`
 """
 
 import argparse
@@ -101,25 +100,13 @@ def run(options, flags):
     print(f"{summary.programs / summary.info.seconds * 60:.0f} programs a minute; {share:.1%} inconclusive")
 
 
-def nnsmith(options, flags):
-    settings = [
-        "model.type=torch",
-        "backend.type=pt2",
-        f"fuzz.time={options.minutes * 60}s",
-        f"fuzz.root={options.out}",
-    ]
-    subprocess.run([sys.executable, "-m", "nnsmith.cli.fuzz", *settings, *flags], cwd=options.out.parent, check=False)
-    print(Counter(path.name.rsplit("-", 1)[0] for path in options.out.glob("bug-*")))
-
-
 def main():
-    commands = {function.__name__: function for function in (cost, rewrites, run, nnsmith)}
+    commands = {function.__name__: function for function in (cost, rewrites, run)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("what", choices=commands)
     parser.add_argument("--out", type=Path, default=Path(tempfile.mkdtemp(), "results"))
     if sys.argv[1:2] != ["run"]:
         parser.add_argument("--programs", type=int, default=2000)
-        parser.add_argument("--minutes", type=int, default=30)
     options, flags = parser.parse_known_args()
     torch.set_num_threads(1)
     commands[options.what](options, flags)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import time
 import traceback
 import zlib
@@ -58,7 +59,11 @@ class Attempt(NamedTuple):
     def is_same_fault(self, failure: Result) -> bool:
         """For a part of a model, whose outputs and inputs have other names than the whole's."""
         is_same_kind = (self.verdict.status, self.verdict.cause.code) == (failure.status, failure.code)
-        return is_same_kind if self.verdict.failed else self.fails_like(failure)
+        # A compiler numbers its nodes, as in `copy_to_3`. And a long cause is cut, so one may end before the other.
+        shorter, longer = sorted(
+            (re.sub(r"[_\d]", "", str(each)) for each in (self.verdict.cause, failure.cause)), key=len
+        )
+        return is_same_kind and (self.verdict.failed or longer.startswith(shorter))
 
     def fails_like(self, failure: Result) -> bool:
         return (self.verdict.status, str(self.verdict.cause)) == (failure.status, failure.cause)
