@@ -1,5 +1,6 @@
 """The `opwright` command."""
 
+import gc
 import signal
 import sys
 
@@ -22,10 +23,14 @@ def main() -> None:
 
 def _run_command() -> None:
     """The imports are here, so that Ctrl-C during them is handled like any other."""
+    # Imports leave little garbage, and looking for it would take a fifth of their time.
+    gc.disable()
     from opwright.cli.app import app
     from opwright.cli.output import print_error
     from opwright.core.streams import make_streams_tolerant
 
+    gc.freeze()
+    gc.enable()
     make_streams_tolerant()
     try:
         app()

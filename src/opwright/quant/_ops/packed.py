@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -57,8 +58,13 @@ class Packed:
         self._tensors = [steps.view(-1), groups.view(-1), *vectors]
         self.described = tuple(map(describe, self._tensors))
 
-    def sizes_for(self, q: Tensor) -> list[int]:
+    def sizes_for(self, q: Tensor) -> tuple[int, ...]:
         """The shape of the result."""
-        pairs = zip(q.shape[2:], self.axes, strict=True)
-        image = [(n + 2 * padding - (k - 1) * gap - 1) // stride + 1 for n, (k, stride, padding, gap) in pairs]
-        return [len(q), self.outputs, *image]
+        return _result_shape(q.shape, self.outputs, self.axes)
+
+
+@lru_cache(maxsize=1024)
+def _result_shape(shape: Sequence[int], outputs: int, axes: Sequence[Sequence[int]]) -> tuple[int, ...]:
+    pairs = zip(shape[2:], axes, strict=True)
+    image = ((n + 2 * padding - (k - 1) * gap - 1) // stride + 1 for n, (k, stride, padding, gap) in pairs)
+    return shape[0], outputs, *image

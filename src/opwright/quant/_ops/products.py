@@ -103,7 +103,7 @@ class Product:
 
     def plus(self, q: Tensor, other: Tensor, other_is_first: bool, *grids_and_relu: Any) -> Tensor:
         """The same bytes as an add of the result and `other`, in one pass where the kernel can."""
-        if self.takes_kernel(q) and list(other.shape) == self.packed.sizes_for(q):
+        if self.takes_kernel(q) and other.shape == self.packed.sizes_for(q):
             other = laid_out(other, channels_last=True)
             return self.by_kernel(q, (describe(other), other_is_first, *grids_and_relu))
         return DIRECT[ADD](*((other, self(q)) if other_is_first else (self(q), other)), *grids_and_relu)

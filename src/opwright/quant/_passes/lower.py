@@ -125,7 +125,8 @@ def lower(
         for name, function, args, kwargs, variable, last_uses in calls:
             args = args.copy()
             for position in variable:
-                args[position] = _filled(args[position], values)
+                arg = args[position]
+                args[position] = values[arg.name] if type(arg) is Ref else _filled(arg, values)
             value = function(*args, **(kwargs and {key: _filled(each, values) for key, each in kwargs.items()}))
             values[name] = watch(name, value) if watch else value
             for used in last_uses:
