@@ -3,7 +3,7 @@
 python benchmarks/quant.py [batch_norm] [densenet] [resnet] [minilm] [vit] [distilgpt2] [--peers PEER ...]
 
 Every quantizer is static, has weights per channel, and calibrates on the same batches. "exported" is opwright's model
-as ONNX, on onnxruntime. onnxruntime and FX use their settings for CPUs that may lack VNNI.
+as ONNX, on onnxruntime. FX has its defaults. torchao and onnxruntime reduce their range only on a CPU without VNNI.
 """
 
 import argparse
@@ -27,6 +27,14 @@ from opwright import quant
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 THREADS = [1, 2]
+INSTRUCTION_SETS = set(Path("/proc/cpuinfo").read_text().split()) & {
+    "avx2",
+    "avx512bw",
+    "avx_vnni",
+    "avx512_vnni",
+    "amx_int8",
+}
+LACKS_VNNI = not INSTRUCTION_SETS & {"avx_vnni", "avx512_vnni"}
 
 
 def by_opwright(model, batches, folder, **options):
@@ -56,7 +64,7 @@ def by_torchao(model, batches, folder):
 
     shapes = [{0: torch.export.Dim.AUTO}] * len(batches[0])
     graph = torch.export.export(copy.deepcopy(model), batches[0], dynamic_shapes=shapes).module(check_guards=False)
-    config = x86.get_default_x86_inductor_quantization_config(reduce_range=True)
+    config = x86.get_default_x86_inductor_quantization_config(reduce_range=LACKS_VNNI)
     prepared = quantize_pt2e.prepare_pt2e(graph, x86.X86InductorQuantizer().set_global(config))
     for batch in batches:
         prepared(*batch)
@@ -64,7 +72,11 @@ def by_torchao(model, batches, folder):
 
 
 def by_compiled_torchao(model, batches, folder):
-    return torch.compile(by_torchao(model, batches, folder), options={"freezing": True}, dynamic=False)
+    from torch._inductor import config
+
+    # Dynamo has to see this setting too, or it passes the weights as inputs, which cannot be packed ahead.
+    config.freezing = True
+    return torch.compile(by_torchao(model, batches, folder), dynamic=False)
 
 
 def input_names(batch):
@@ -101,7 +113,7 @@ def by_onnxruntime(model, batches, folder):
         Reader(),
         op_types_to_quantize=ops,
         per_channel=True,
-        reduce_range=True,
+        reduce_range=LACKS_VNNI,
         activation_type=quantization.QuantType.QUInt8,
     )
     return on_onnxruntime(folder / "int8.onnx")
@@ -238,8 +250,7 @@ def main() -> None:
     options = parser.parse_args()
     THREADS[:] = options.threads
     torch.set_num_threads(THREADS[-1])
-    flags = set(Path("/proc/cpuinfo").read_text().split())
-    print("Instruction sets:", *sorted(flags & {"avx2", "avx512bw", "avx_vnni", "avx512_vnni", "amx_int8"}))
+    print("Instruction sets:", *sorted(INSTRUCTION_SETS))
     warm_allocator()
     # The peers announce their own deprecation at length.
     warnings.simplefilter("ignore")

@@ -93,6 +93,13 @@ def test_a_narrow_selection_keeps_its_cases_and_gains_many():
     assert Selection(widens=True).spare(700 * 14) == Selection().spare(1) == 0
 
 
+def test_the_command_widens_a_narrow_selection_with_ids_that_rerun(tmp_path):
+    narrow = ("run", "neg", "--check", "values", "--depth", "quick", "--dtype", "float64", "-j", "1")
+    few, many = ({each["case"] for each in cli(*narrow, cwd=tmp_path, widens=on).results} for on in (False, True))
+    assert few < many
+    assert one_case("neg", min(many - few)).status == "pass"
+
+
 def test_only_explored_cases_depend_on_the_seed():
     default = planned("sum", "values", depth="quick")
     first, again, second = (planned("sum", "values", seed, depth="quick", explore=30) for seed in (1, 1, 2))

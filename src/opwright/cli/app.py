@@ -81,7 +81,7 @@ def run(
     update_expectations: options.UpdateExpectations = False,
     allow_fallback: options.AllowFallback = False,
     strict: options.Strict = False,
-    no_batch: Annotated[bool, typer.Option("--no-batch", help="Compile each program alone.")] = False,
+    no_batch: options.NoBatch = False,
     no_shrink: options.NoShrink = False,
     out: options.Out = options.DEFAULT_OUT,
     resume: options.Resume = False,

@@ -102,6 +102,7 @@ Strict = Annotated[
     bool,
     typer.Option("--strict", help="Also fail on unsupported and inconclusive results, and untriaged expectations."),
 ]
+NoBatch = Annotated[bool, typer.Option("--no-batch", help="Compile each program alone.")]
 NoShrink = Annotated[bool, typer.Option("--no-shrink", help="Do not rerun failures, shrink them or write scripts.")]
 Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="Where results and repro scripts go.")]
 DEFAULT_OUT = Path("opwright-results")

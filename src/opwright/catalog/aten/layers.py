@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,8 @@ from opwright.catalog.families._common import Array
 from opwright.catalog.families._layers import extents
 from opwright.catalog.families.embeddings import embedding_bag_of
 from opwright.catalog.families.indexing import INDEX_DTYPES
-from opwright.catalog.families.normalization import batch_norm_of, group_norm_of, layer_norm_of, moments, per_channel
+from opwright.catalog.families.native_norms import batch_norm_arguments, native_batch_norm_of, without_mode
+from opwright.catalog.families.normalization import group_norm_of, layer_norm_of, moments, per_channel
 from opwright.catalog.families.sampling import dropout_cdf, many
 from opwright.core.call import Call, call
 from opwright.core.opinfo import opinfo
@@ -63,26 +63,9 @@ def _group_arguments(x: TensorSpec, groups: int, weight: Any = None, bias: Any =
     return call(replace(x, only_contiguous=True), weight, bias, *x.shape[:2], math.prod(x.shape[2:]), groups, eps)
 
 
-def _batch_norm(
-    x: Array, weight: Any, bias: Any, mean: Any, var: Any, training: bool, momentum: float, eps: float
-) -> tuple[Array, ...]:
-    out = batch_norm_of(x, mean, var, *_given(weight, bias), training, momentum, eps)
-    return _with_statistics(out, x, (0, *range(2, x.ndim)), eps, -1) if training else (out, np.empty(0), np.empty(0))
-
-
-def _batch_arguments(
-    x: TensorSpec,
-    mean: Any,
-    var: Any,
-    weight: Any = None,
-    bias: Any = None,
-    training: bool = False,
-    momentum: float = 0.1,
-    eps: float = 1e-5,
-    *,
-    says_mode: bool = True,
-) -> Call:
-    return call(x, weight, bias, *([mean, var] if mean else []), *[training] * says_mode, momentum, eps)
+def _without_running_statistics(*args: Any, **kwargs: Any) -> Call:
+    x, weight, bias, _, _, *options = batch_norm_arguments(*args, **kwargs).args
+    return call(x, weight, bias, *options)
 
 
 def _output_mask(draw: Draw, *possible: object) -> list[bool]:
@@ -216,20 +199,22 @@ OPS = [
     like(
         aten._native_batch_norm_legit.default,
         f"batch_norm[{_PLAIN},training=True,tracks=True]",
-        _batch_arguments,
-        numpy=_batch_norm,
+        batch_norm_arguments,
+        numpy=native_batch_norm_of,
     ),
     like(
         aten._native_batch_norm_legit.no_stats,
         f"batch_norm[{_PLAIN},training=True,tracks=False]",
-        _batch_arguments,
-        numpy=lambda x, weight, bias, *options: _batch_norm(x, weight, bias, None, None, *options),
+        _without_running_statistics,
+        numpy=lambda x, weight, bias, *options: native_batch_norm_of(x, weight, bias, None, None, *options),
     ),
     like(
         aten._native_batch_norm_legit_no_training.default,
         "batch_norm[length!=0,training=omitted]",
-        partial(_batch_arguments, says_mode=False),
-        numpy=lambda x, weight, bias, mean, var, *options: _batch_norm(x, weight, bias, mean, var, False, *options),
+        without_mode,
+        numpy=lambda x, weight, bias, mean, var, *options: native_batch_norm_of(
+            x, weight, bias, mean, var, False, *options
+        ),
     ),
     like(
         aten.embedding.default,

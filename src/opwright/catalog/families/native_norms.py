@@ -16,7 +16,7 @@ from opwright.inputs.spec import TensorSpec
 _PLAIN = "x.values!=nan|inf|neginf,length!=0"
 
 
-def _arguments(
+def batch_norm_arguments(
     x: TensorSpec,
     mean: Any,
     var: Any,
@@ -29,12 +29,12 @@ def _arguments(
     return call(x, weight, bias, mean, var, training, momentum, eps)
 
 
-def _always_training(*args: Any, **kwargs: Any) -> Call:
-    *tensors, _, momentum, eps = _arguments(*args, **kwargs).args
+def without_mode(*args: Any, **kwargs: Any) -> Call:
+    *tensors, _, momentum, eps = batch_norm_arguments(*args, **kwargs).args
     return call(*tensors, momentum, eps)
 
 
-def _native(
+def native_batch_norm_of(
     x: Array, weight: Any, bias: Any, mean: Any, var: Any, training: bool, momentum: float, eps: float
 ) -> list[Array]:
     affine = 1 if weight is None else weight, 0 if bias is None else bias
@@ -47,16 +47,22 @@ def _native(
 
 def _with_update(x: Array, weight: Any, bias: Any, mean: Array, var: Array, momentum: float, eps: float) -> list[Array]:
     # The last output is a workspace that only cuDNN fills.
-    return [*_native(x, weight, bias, mean, var, True, momentum, eps), np.empty(0, int)]
+    return [*native_batch_norm_of(x, weight, bias, mean, var, True, momentum, eps), np.empty(0, int)]
 
 
 OPS = [
-    derived(torch.native_batch_norm, normalization, f"batch_norm[{_PLAIN}]", _arguments, numpy=_native),
+    derived(
+        torch.native_batch_norm,
+        normalization,
+        f"batch_norm[{_PLAIN}]",
+        batch_norm_arguments,
+        numpy=native_batch_norm_of,
+    ),
     derived(
         torch.ops.aten._batch_norm_with_update.default,
         normalization,
         f"batch_norm[{_PLAIN},training=True,tracks=True]",
-        _always_training,
+        without_mode,
         numpy=_with_update,
         name="_batch_norm_with_update",
     ),
