@@ -1,9 +1,15 @@
+import math
+
 import pytest
 import torch
+import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from quant.nets import Net, decibels, dispatched, randn
 from torch import nn
 
 from opwright import quant
+from opwright.quant._passes.compensate import Scatter, round_compensating
 
 BATCHES = [randn(32, 24, seed=seed) for seed in range(3)]
 X = randn(16, 24, seed=9).clamp(-2, 2)
@@ -70,6 +76,57 @@ def test_a_convolution_is_smoothed_without_moving_its_padding():
     model.conv.weight.data[:3, 1] /= 200
     q, x = quant.quantize(model, [each.view(-1, 4, 6) for each in BATCHES]), X.view(-1, 4, 6)
     assert "moved into its weights" in by_name(q)["conv"].reason and decibels(q(x), model(x)) > 22
+
+
+@settings(max_examples=20)
+@given(st.integers(1, 300), st.sampled_from([(), (3,), (2, 3)]), st.integers(1, 2), st.integers(0, 99))
+def test_rounding_errors_cancel_on_correlated_inputs(channels, kernel, dilation, seed):
+    channels = channels // math.prod(kernel) + 8
+    mix, window = randn(2, channels, seed=seed), [(size, 0, dilation) for size in kernel]
+    # Two sources make every channel, and an image is flat.
+    seen, unseen = ((randn(400, 2, seed=seed + k) @ mix).view(400, -1, *[1] * len(kernel)) for k in (1, 2))
+    seen = seen.expand(-1, -1, *[5] * len(kernel))
+    steps = 16 * randn(32, channels, *kernel, seed=seed + 3).clamp(-3, 3)
+    rows = round_compensating(steps, 64, Scatter.of(seen, window))
+
+    def noise(rounded):
+        return (unseen.flatten(1) @ (rounded - steps).reshape(32, channels, -1).sum(-1).T).norm()
+
+    assert torch.equal(rows, rows.round().clamp(-64, 64)) and noise(rows) < 0.8 * noise(steps.round())
+
+
+def with_narrow_channels(forward):
+    """One channel of `a` and `b` is 100 times the others, and `c` and `head` have weights to match."""
+    model = Net(
+        forward, a=nn.Conv1d(4, 8, 3, padding=1), b=nn.Conv1d(4, 8, 1), c=nn.Conv1d(8, 8, 1), head=nn.Linear(8, 8)
+    )
+    for maker, reader in ((model.a, model.c), (model.b, model.head)):
+        maker.weight.data[0] *= 100
+        reader.weight.data[:, 0] /= 100
+    return model
+
+
+@pytest.mark.parametrize(
+    ("forward", "is_equalized"),
+    [
+        (lambda m, x: m.c(F.max_pool1d((m.a(x) + m.b(x)).relu(), 2)), True),
+        (lambda m, x: m.head(F.adaptive_avg_pool1d(m.a(x).relu(), 1).flatten(1)), True),
+        (lambda m, x: m.head(m.a(x).relu().mean(2)), True),
+        # Each of these would give another answer if a channel had a factor.
+        (lambda m, x: m.c(m.a(x).clamp(0, 60)), False),
+        (lambda m, x: m.c(y := m.a(x).relu()) + y / 100, False),
+        (lambda m, x: m.c(m.a(x).relu() + x.repeat(1, 2, 1)), False),
+        (lambda m, x: m.c(m.a(x).relu()) + m.c(m.b(x).relu()), False),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:the quantized model")
+def test_narrow_channels_are_widened_where_that_keeps_the_function(forward, is_equalized, monkeypatch):
+    model, batches, x = with_narrow_channels(forward), [each.view(-1, 4, 6) for each in BATCHES], X.view(-1, 4, 6)
+    q = quant.quantize(model, batches, keep_accuracy=False)
+    monkeypatch.setattr("opwright.quant._passes.convert.equalize", lambda *_: ({}, {}))
+    plain = quant.quantize(model, batches, keep_accuracy=False)
+    gain = decibels(q(x), model(x)) - decibels(plain(x), model(x))
+    assert gain > 6 if is_equalized else gain == 0
 
 
 def test_agreement_is_measured_on_a_batch_that_did_not_set_the_grids():

@@ -11,6 +11,7 @@ from torch import Tensor, fx
 from opwright.quant._capture import Captured
 from opwright.quant._errors import QuantizationError
 from opwright.quant._graph import constants_of, layer_of, op_name, program_of, value_of
+from opwright.quant._passes.equalize import equalizable
 from opwright.quant._passes.lower import lower
 from opwright.quant._passes.observe import MinMax, Observations
 from opwright.quant._passes.place import Placement
@@ -24,8 +25,11 @@ class Prepared(torch.nn.Module):
         super().__init__()
         self.eval()
         self.captured, self.place, self.batches = captured, place, 0
+        placement = place()
         #: What all batches have shown, and all but the latest.
-        self.seen = self.seen_before = Observations.before_any(place(), observer)
+        self.seen = self.seen_before = Observations.before_any(
+            placement, observer, set().union(*equalizable(placement))
+        )
         self.first: dict[str, Tensor] = {}
         self.latest: dict[str, Tensor] = {}
         self._nodes = {node.name: node for node in self.seen.ranges}
@@ -41,7 +45,7 @@ class Prepared(torch.nn.Module):
     def _observe(self, *args: Any, **kwargs: Any) -> Any:
         signature = self.captured.signature
         inputs = signature.tensors_of(args, kwargs)
-        ranges, channels = dict(self.seen.ranges), dict(self.seen.channels)
+        ranges, channels, images = dict(self.seen.ranges), dict(self.seen.channels), dict(self.seen.images)
         for name, tensor in inputs.items():
             if tensor.isnan().any():
                 raise QuantizationError(f"calibration batch {self.batches + 1} has NaN in `{signature.argument(name)}`")
@@ -52,6 +56,8 @@ class Prepared(torch.nn.Module):
                 if not math.isfinite(high - low):
                     raise self._not_finite(node)
                 ranges[node] = ranges[node].with_values(value, low, high)
+                if node in images:
+                    images[node] = images[node].with_values(value, ranges[node].grid())
                 for layer in self._layers_after.get(node, ()):
                     channels[layer] = channels[layer].with_values(value, ranges[node].grid())
             return value
@@ -63,7 +69,7 @@ class Prepared(torch.nn.Module):
                     watch(name, inputs[name] if name in inputs else value_of(node))
             outputs = self._run(*(inputs[name] for name in self._program.inputs), watch=watch)
         if all(tensor.numel() for tensor in list(copies.values())[:1]):
-            self.seen_before, self.seen = self.seen, Observations(ranges, channels)
+            self.seen_before, self.seen = self.seen, Observations(ranges, channels, images)
             self.first, self.latest, self.batches = self.first or copies, copies, self.batches + 1
         return signature.result_from(outputs)
 

@@ -10,6 +10,7 @@ from torch import Tensor, fx
 from opwright._torch.export import looks_contiguous, named_arguments
 from opwright.quant._graph import aten, constants_of, example, op_name, reference_to, step_for, value_of
 from opwright.quant._ops import batch_norm, elementwise, pooling, products, row_linear
+from opwright.quant._passes.equalize import equalize
 from opwright.quant._passes.observe import Grid, Observations
 from opwright.quant._passes.place import Placement, activations_of
 from opwright.quant._passes.simplify import per_dimension
@@ -26,6 +27,8 @@ class Bytes(NamedTuple):
 class Converted:
     program: Program
     constants: dict[str, Tensor]
+    #: The bytes of these nodes stand for their values with each channel times a factor.
+    factors: dict[fx.Node, Tensor]
     #: For each step that rounds: the float node whose value it stands for, and its grid if it gives bytes.
     rounding: dict[str, tuple[fx.Node, Grid | None]] = field(default_factory=dict)
 
@@ -35,10 +38,10 @@ class _Converter:
 
     def __init__(self, graph: fx.Graph, placement: Placement, seen: Observations) -> None:
         self.placement, self.channels = placement, seen.channels
-        self.grids = {node: observer.grid() for node, observer in seen.ranges.items()}
-        self.out = Converted(
-            Program([node.name for node in graph.find_nodes(op="placeholder")], [], []), constants_of(graph)
-        )
+        factors, equalized = equalize(placement, seen)
+        self.grids = {node: observer.grid() for node, observer in seen.ranges.items()} | equalized
+        inputs = [node.name for node in graph.find_nodes(op="placeholder")]
+        self.out = Converted(Program(inputs, [], []), constants_of(graph), factors)
         self._floats: dict[fx.Node, Ref] = {}
         self._bytes: dict[fx.Node, Bytes] = {}
         self._once: dict[Any, Any] = {}
@@ -137,7 +140,7 @@ class _Converter:
 
     def layer(self, node: fx.Node) -> None:
         given, (op, window) = named_arguments(node), self._product(node)
-        x, layer = self.bytes(given["input"]), rounded(node, self.channels[node])
+        x, layer = self.bytes(given["input"]), rounded(node, self.channels[node], factors=self.out.factors)
         operands = x.ref, *x.grid, *self._weights(given["weight"], layer)
         if self.placement.has_int8_user(node):
             # An absorbed ReLU has a grid that starts at 0, so saturating is all it takes.

@@ -146,9 +146,10 @@ class Meter:
                 return value
             node, grid = converted.rounding[step]
             truth = self._truths[names[node]]
-            error = (DEQUANTIZE(value, *grid) if grid else value) - truth
+            factors = converted.factors[node].view(-1, *[1] * (truth.ndim - 2)) if node in converted.factors else 1
+            error = (DEQUANTIZE(value, *grid) / factors if grid else value) - truth
             costs[node] = self._cost(node, names[node], torch.atleast_1d(error))
-            return QUANTIZE(truth, *grid) if grid else truth
+            return QUANTIZE(truth * factors, *grid) if grid else truth
 
         _run(converted.program, _constants(self._graph, converted), self._inputs, compare)
         return costs

@@ -1,14 +1,17 @@
 """Watches the float model's activations, and chooses the grid of each that becomes bytes."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, fx
 
-from opwright.quant._graph import is_float32, op_name
+from opwright._torch.export import named_arguments
+from opwright.quant._graph import example, is_float32, op_name
+from opwright.quant._passes.compensate import Scatter
 from opwright.quant._passes.place import Placement, activations_of
+from opwright.quant._passes.simplify import per_dimension
 
 
 class Grid(NamedTuple):
@@ -75,14 +78,31 @@ class Percentile(MinMax):
 OBSERVERS = {"minmax": MinMax, "percentile": Percentile}
 
 
+def shares_weight(layer: fx.Node) -> bool:
+    """Such layers share its bytes too, which then cannot be made to suit one of them."""
+    return sum(op_name(user) == op_name(layer) for user in named_arguments(layer)["weight"].users) > 1
+
+
 class Channels(NamedTuple):
-    """The mean and the range of each channel of a layer's input."""
+    """The mean and the range of each channel of a layer's input, and how the inputs of a sum vary together."""
 
     dim: int
     sums: Tensor | None = None
     seen: int = 0
     low: Tensor | None = None
     high: Tensor | None = None
+    #: As `Scatter.of` takes it. It is None for a layer whose weights are rounded to nearest.
+    window: Sequence[tuple[int, int, int]] | None = None
+    scatter: Scatter | None = None
+
+    @classmethod
+    def before_any(cls, layer: fx.Node) -> "Channels":
+        given, dim = named_arguments(layer), -1 if op_name(layer) == "linear" else 1
+        if shares_weight(layer) or given.get("groups", 1) > 1:
+            return cls(dim)
+        kernel = example(given["weight"]).shape[2:]
+        options = (per_dimension(given[name], len(kernel)) for name in ("padding", "dilation"))
+        return cls(dim, window=list(zip(kernel, *options, strict=True)) if kernel else [])
 
     def with_values(self, values: Tensor, grid: Grid) -> "Channels":
         # An outlier that the grid leaves out must not count here either.
@@ -92,7 +112,22 @@ class Channels(NamedTuple):
         sums, low, high = rows.sum(others).double(), rows.amin(others), rows.amax(others)
         if self.sums is not None and self.low is not None and self.high is not None:
             sums, low, high = sums + self.sums, low.minimum(self.low), high.maximum(self.high)
-        return Channels(self.dim, sums, self.seen + values.numel() // len(rows), low, high)
+        scatter = None if self.window is None else Scatter.of(values, self.window).plus(self.scatter)
+        return Channels(self.dim, sums, self.seen + values.numel() // len(rows), low, high, self.window, scatter)
+
+    def grid(self) -> Grid:
+        assert self.low is not None and self.high is not None
+        return Grid.covering(float(self.low.min()), float(self.high.max()))
+
+    def scaled(self, factors: Tensor) -> "Channels":
+        """Those of the input with each channel times its factor, which is positive."""
+        if self.sums is None or self.low is None or self.high is None:
+            return self
+        taps = math.prod(size for size, _, _ in self.window or ())
+        scatter = self.scatter and self.scatter.scaled(factors.repeat_interleave(taps))
+        return self._replace(
+            sums=self.sums * factors, low=self.low * factors, high=self.high * factors, scatter=scatter
+        )
 
     def mean_output(self, weight: Tensor) -> Tensor:
         """What a layer with these weights and no bias gives on average. Padding is not allowed for."""
@@ -110,16 +145,20 @@ class Observations(NamedTuple):
     ranges: Mapping[fx.Node, MinMax]
     #: Of each layer's input.
     channels: Mapping[fx.Node, Channels]
+    #: Of each value whose channels may be equalized.
+    images: Mapping[fx.Node, Channels]
 
     @classmethod
-    def before_any(cls, placement: Placement, observer: type[MinMax]) -> "Observations":
+    def before_any(cls, placement: Placement, observer: type[MinMax], images: set[fx.Node]) -> "Observations":
         """Every value that may get a grid of its own, whichever layers are later taken out of int8."""
         nodes: set[fx.Node] = set()
         for node in placement.int8:
             nodes.update(each for each in activations_of(node) if each not in placement.absorbed)
             nodes.add(placement.absorbed.get(node, node))
-        layers = (node for node, kind in placement.int8.items() if kind == "layer")
+        layers = [node for node, kind in placement.int8.items() if kind == "layer"]
+        ranges = {node: observer() for node in nodes if is_float32(node)}
         return cls(
-            {node: observer() for node in nodes if is_float32(node)},
-            {node: Channels(-1 if op_name(node) == "linear" else 1) for node in layers},
+            ranges,
+            {node: Channels.before_any(node) for node in layers},
+            {node: Channels(1) for node in ranges if node in images},
         )

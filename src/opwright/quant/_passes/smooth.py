@@ -37,9 +37,8 @@ def smooth(weight: Tensor, channels: Channels, groups: int, *, centred: bool) ->
     divisors = excess.sqrt().clamp(min=1)
     moved = (by_input * divisors.view(groups, 1, -1, 1)).reshape(weight.shape)
     bias = weight @ centres if centred else weight.new_zeros(len(weight))
-    grid = Grid.covering(float((low / divisors).min()), float((high / divisors).max()))
-    after = Channels(channels.dim, ((means - centres) / divisors).double(), 1)
-    return Smoothed(InputMap(1 / divisors, -centres / divisors, grid), moved, bias, after)
+    after = channels._replace(sums=(means - centres).double(), seen=1, low=low, high=high).scaled(1 / divisors)
+    return Smoothed(InputMap(1 / divisors, -centres / divisors, after.grid()), moved, bias, after)
 
 
 def _relative(sizes: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Rounds a layer's weights."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, fx
 from opwright._torch.export import named_arguments
 from opwright.quant._graph import value_of
 from opwright.quant._ops.products import WEIGHT_LIMIT
+from opwright.quant._passes.compensate import Scatter, round_compensating
 from opwright.quant._passes.observe import Channels
 from opwright.quant._passes.place import Remedy
 from opwright.quant._passes.smooth import InputMap, smooth
@@ -22,26 +24,43 @@ class Rounded(NamedTuple):
     input_map: InputMap | None
 
 
-def quantize_rows(weight: Tensor, limit: int) -> tuple[Tensor, Tensor]:
+def quantize_rows(weight: Tensor, limit: int, scatter: Scatter | None = None) -> tuple[Tensor, Tensor]:
     """int8 within +-limit, and a scale for each index of the first dimension."""
     others = tuple(range(1, weight.ndim))
     scales = weight.amax(others).maximum(-weight.amin(others)) / limit
     scales = scales.where(scales > torch.finfo(torch.float32).tiny, 1)
-    return (weight.movedim(0, -1) / scales).movedim(-1, 0).round_().to(torch.int8).contiguous(), scales
+    steps = (weight.movedim(0, -1) / scales).movedim(-1, 0)
+    rows = round_compensating(steps, limit, scatter) if scatter else steps.round_()
+    return rows.to(torch.int8).contiguous(), scales
 
 
-def rounded(layer: fx.Node, channels: Channels, remedy: Remedy | None = None) -> Rounded:
-    """A search for accuracy converts a layer many times, so the latest result of each kind is kept with the layer."""
-    kept = layer.meta.setdefault("rounded", {})
-    if remedy not in kept or kept[remedy][0] is not channels:
-        given, input_map, seen = named_arguments(layer), None, channels
-        weight, bias = value_of(given["weight"]), 0 if given["bias"] is None else value_of(given["bias"])
+def _equalized(weight: Tensor, groups: int, inward: Tensor | None, outward: Tensor | None) -> Tensor:
+    if inward is not None:
+        by_input = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
+        weight = (by_input / inward.view(groups, 1, -1, 1)).reshape(weight.shape)
+    return weight if outward is None else (weight.movedim(0, -1) * outward).movedim(-1, 0)
+
+
+def rounded(
+    layer: fx.Node, channels: Channels, remedy: Remedy | None = None, factors: Mapping[fx.Node, Tensor] | None = None
+) -> Rounded:
+    """`factors` are those of `equalize`.
+
+    A search for accuracy converts a layer many times, so the latest result of each kind is kept with the layer.
+    """
+    given, kept = named_arguments(layer), layer.meta.setdefault("rounded", {})
+    inward, outward = ((factors or {}).get(each) for each in (given["input"], layer))
+    kind = remedy, inward is None, outward is None
+    if kind not in kept or kept[kind][0] is not channels:
+        input_map, seen, groups = None, channels if inward is None else channels.scaled(inward), given.get("groups", 1)
+        weight = _equalized(value_of(given["weight"]), groups, inward, outward)
+        bias = (0 if given["bias"] is None else value_of(given["bias"])) * (1 if outward is None else outward)
         if remedy:
             # A shift would swamp a row that is small, which a grid of its own is there to keep.
             centred = weight.ndim == 2 and remedy == "smoothed"
-            input_map, weight, gained, seen = smooth(weight, channels, given.get("groups", 1), centred=centred)
+            input_map, weight, gained, seen = smooth(weight, channels, groups, centred=centred)
             bias = bias + gained
-        rows, scales = quantize_rows(weight, WEIGHT_LIMIT)
+        rows, scales = quantize_rows(weight, WEIGHT_LIMIT, seen.scatter)
         shift = (seen.mean_output(rows) * scales - seen.mean_output(weight)) * (remedy != "per_row")
-        kept[remedy] = channels, Rounded(rows, scales, bias - shift, input_map)
-    return kept[remedy][1]
+        kept[kind] = channels, Rounded(rows, scales, bias - shift, input_map)
+    return kept[kind][1]
