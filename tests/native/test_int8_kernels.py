@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from native.switches import each_set, on, threads
 
 from opwright import kernels
-from opwright.quant._ops import batch_norm, elementwise, pooling, products, row_linear
+from opwright.quant._ops import attention, batch_norm, elementwise, pooling, products, row_linear
 from opwright.quant._ops._shared import laid_out
 
 GRIDS = st.tuples(st.floats(0.01, 0.2), st.integers(0, 255))
@@ -157,3 +157,32 @@ def test_the_product_refuses_constants_of_another_size():
     if product.takes_kernel(q):
         with pytest.raises(ValueError, match="wrong size"):
             product(q)
+
+
+@each_set
+@given(
+    st.tuples(*(st.sampled_from(each) for each in ((1, 6, 13, 40), (1, 7, 32, 75), (1, 8, 33), (1, 32, 45)))),
+    st.sampled_from([None, "bool", "float", "padding"]),
+    st.sampled_from([None, -0.5, 30.0]),
+    st.integers(0, 9),
+)
+def test_attention(instruction_set, extents, masking, scale, seed):
+    torch.manual_seed(seed)
+    queries, keys, features, outputs = extents
+    shapes = (queries, features), (keys, features), (keys, outputs)
+    operands = [torch.randn(2, rows, 3, columns).transpose(1, 2) for rows, columns in shapes]
+    seen = torch.rand(2, 1, queries, keys) < torch.rand(queries, 1)
+    masks = {
+        "bool": seen,
+        "float": torch.randn(queries, keys).masked_fill(~seen, -torch.inf),
+        "padding": seen[:, :, :1],
+    }
+    mask = masks.get(masking)
+    wide_mask = mask.double() if masking == "float" else mask
+    truth = attention.by_torch(*(each.double() for each in operands), wide_mask, scale)
+    with on(instruction_set):
+        actual = attention.ATTENTION(*operands, mask, scale)
+        with threads(3):
+            assert torch.equal(attention.ATTENTION(*operands, mask, scale), actual)
+    # A score's rounding error grows with the scale, and becomes the relative error of its weight.
+    assert (actual - truth).abs().max() < 2e-5 * max(1, scale or 1) and actual.transpose(1, 2).is_contiguous()

@@ -1,7 +1,7 @@
 """What `opwright.quant` needs of torch.export and the dispatcher."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -41,6 +41,13 @@ def named_arguments(node: torch.fx.Node) -> dict[str, Any]:
     schema = node.target._schema.arguments  # type: ignore[union-attr]
     given = dict(zip((each.name for each in schema), node.args, strict=False)) | dict(node.kwargs)
     return {each.name: given.get(each.name, each.default_value) for each in schema}
+
+
+def statically_equal(first: Sequence[Any], second: Sequence[Any]) -> bool:
+    """Whether two shapes are equal whatever their free dimensions are. It adds no guard."""
+    from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
+
+    return statically_known_true(sym_eq(tuple(first), tuple(second)))
 
 
 def looks_contiguous(example: torch.Tensor) -> bool:

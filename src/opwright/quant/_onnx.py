@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from opwright._torch import without_modes
-from opwright.quant._ops import batch_norm, elementwise, pooling, products, row_linear
+from opwright.quant._ops import attention, batch_norm, elementwise, pooling, products, row_linear
 from opwright.quant._program import Step
 
 #: A bias is an int32 in the units of a product, and must leave room for the sum.
@@ -135,6 +135,7 @@ _FORMS: dict[Any, Callable[..., Tensor]] = {
     products.CONVOLUTION: _convolution,
     products.LINEAR: _linear,
     row_linear.ROW_LINEAR: _row_linear,
+    attention.ATTENTION: attention.by_torch,
     batch_norm.BATCH_NORM: _batch_norm,
     pooling.MAX_POOL: _max_pool,
     pooling.AVG_POOL: _avg_pool,

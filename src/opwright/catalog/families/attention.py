@@ -22,7 +22,7 @@ _VARIED = {"scores": (ANY, Domain(moderate=True), FINITE), "value": (MODERATE, M
 _BIAS = Domain(high=8, moderate=True)
 
 
-def _attend(
+def attend(
     query: Array,
     key: Array,
     value: Array,
@@ -54,7 +54,7 @@ def _mask(draw: Draw, kind: Any, scores: Shape) -> Any:
 
 @opinfo(
     F.scaled_dot_product_attention,
-    numpy=_attend,
+    numpy=attend,
     invalid={
         "keys of other features": call(shaped(1, 2, 3, 4), shaped(1, 2, 3, 5), shaped(1, 2, 3, 4)),
         "heads do not divide": call(shaped(1, 3, 3, 4), shaped(1, 2, 3, 4), shaped(1, 2, 3, 4), enable_gqa=True),

@@ -9,6 +9,7 @@ import torch
 from opwright.catalog.families._common import Array
 from opwright.catalog.families._layers import extents, spatial
 from opwright.catalog.families._windows import LONGEST, Window, adaptive_mean
+from opwright.catalog.families.attention import attend
 from opwright.catalog.families.convolution import convolve
 from opwright.catalog.families.pooling import average_pool, max_pool
 from opwright.core.call import Call, call
@@ -21,7 +22,7 @@ from opwright.judge.base import Judge, by_case
 from opwright.judge.bound import close, pointwise
 from opwright.judge.exact import exact
 from opwright.judge.quantized import nearest_byte
-from opwright.quant._ops import batch_norm, elementwise, pooling, products, row_linear
+from opwright.quant._ops import attention, batch_norm, elementwise, pooling, products, row_linear
 
 _BYTES = (torch.uint8,)
 _GRID = (0.1, 0)
@@ -265,3 +266,22 @@ def convolution(draw: Draw) -> Call:
     q = draw.tensor("q", (batch, inputs * groups, *image))
     lists = _lists(window.stride, window.padding, window.dilation)
     return call(q, *_layer(draw, (outputs * groups, inputs, *window.kernel)), *lists, groups)
+
+
+def _attend(query: Array, key: Array, value: Array, mask: Any, scale: float | None) -> Array:
+    return attend(query, key, value, mask, scale=scale)
+
+
+@opinfo(attention.ATTENTION, numpy=_attend, name="opwright.quant.attention")
+def float_attention(draw: Draw) -> Call:
+    draw.dtype((torch.float32,))
+    names = "batch", "heads", "queries", "keys", "features", "outputs"
+    *leading, queries, keys, features, outputs = extents(draw, *names, empty=["queries"], small=9, longest=129)
+    shapes = {"query": (queries, features), "key": (keys, features), "value": (keys, outputs)}
+    operands = [draw.tensor(name, (*leading, *shape), domain=MODERATE, grad=False) for name, shape in shapes.items()]
+    masking, mask = draw.choice("masking", ("none", "bool", "float")), None
+    if masking == "bool":
+        mask = draw.mask("mask", (leading[0], 1, 1, keys))
+    elif masking == "float":
+        mask = draw.tensor("mask", (queries, keys), domain=MODERATE, grad=False)
+    return call(*operands, mask, draw.choice("scale", (None, 0.25)))

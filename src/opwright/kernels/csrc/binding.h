@@ -33,6 +33,7 @@ Function run_masked;
 }
 namespace quant {
 Function run_batch_norm, run_add, run_quantize, run_dequantize, run_pool, run_group_steps, run_product, run_row_product;
+Function run_attention;
 }
 
 }  // namespace opwright

@@ -14,6 +14,7 @@ struct InstructionSet {
   void (*dequantize)(const quant::Conversion&, int threads);
   void (*pool)(const quant::Pool&, int threads);
   void (*quantize_rows)(const quant::Rows&, int threads);
+  void (*attention)(const quant::Attention&, int threads);
   void (*product)(const quant::Product&, int threads);
   // How many output channels `product` takes at once. It is 0 where there is no such kernel.
   int panel;

@@ -144,6 +144,7 @@ PyMethodDef methods[] = {
     {"pool", entry<quant::run_pool>, METH_VARARGS, nullptr},
     {"group_steps", entry<quant::run_group_steps>, METH_VARARGS, nullptr},
     {"product", entry<quant::run_product>, METH_VARARGS, nullptr},
+    {"attention", entry<quant::run_attention>, METH_VARARGS, nullptr},
     {"row_product", entry<quant::run_row_product>, METH_VARARGS, nullptr},
     {},
 };

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, fx
 
-from opwright._torch.export import looks_contiguous, named_arguments
-from opwright.quant._graph import aten, constants_of, example, op_name, reference_to, step_for, value_of
-from opwright.quant._ops import batch_norm, elementwise, pooling, products, row_linear
+from opwright._torch.export import looks_contiguous, named_arguments, statically_equal
+from opwright.quant._graph import aten, constants_of, example, is_float32, op_name, reference_to, step_for, value_of
+from opwright.quant._ops import attention, batch_norm, elementwise, pooling, products, row_linear
 from opwright.quant._passes.equalize import equalize
 from opwright.quant._passes.observe import Grid, Observations
 from opwright.quant._passes.place import Placement, activations_of
@@ -31,6 +31,19 @@ class Converted:
     factors: dict[fx.Node, Tensor]
     #: For each step that rounds: the float node whose value it stands for, and its grid if it gives bytes.
     rounding: dict[str, tuple[fx.Node, Grid | None]] = field(default_factory=dict)
+
+
+def _is_plain_attention(node: fx.Node) -> bool:
+    if node.target is not aten.scaled_dot_product_attention.default:
+        return False
+    given = named_arguments(node)
+    operands, mask = [example(given[name]) for name in ("query", "key", "value")], example(given["attn_mask"])
+    return (
+        is_float32(node)
+        and not (given["dropout_p"] or given["is_causal"])
+        and (mask is None or mask.dtype in (torch.bool, torch.float32))
+        and all(each.ndim == 4 and statically_equal(each.shape[:2], example(node).shape[:2]) for each in operands)
+    )
 
 
 class _Converter:
@@ -222,7 +235,11 @@ class _Converter:
                 return self._bytes[each].ref
             return self.with_strides(each) if op_name(node).startswith("as_strided") else self.floats(each)
 
-        self.out.program.steps.append(step_for(node, resolve))
+        step = step_for(node, resolve)
+        if self.placement.int8 and _is_plain_attention(node):
+            given = [named_arguments(node)[name] for name in ("query", "key", "value", "attn_mask", "scale")]
+            step = Step(node.name, name_of(attention.ATTENTION), list(fx.map_arg(given, resolve)))
+        self.out.program.steps.append(step)
 
     def embedding(self, node: fx.Node) -> None:
         table, indices = node.all_input_nodes

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, fx
 
+from opwright._torch.export import statically_equal
 from opwright.quant._graph import aten, example, op_name
 from opwright.quant._passes.observe import Channels, Grid, Observations, shares_weight
 from opwright.quant._passes.place import Placement, activations_of
@@ -22,9 +23,10 @@ def _keeps_factors(node: fx.Node, placement: Placement) -> bool:
     if kind == "shape":
         # A pooled image that is flattened for the classifier.
         flattens = op_name(node) in ("flatten", "reshape") and example(node).ndim == 2
-        return flattens and str(example(node).shape) == str(example(node.args[0]).shape[:2])
+        return flattens and statically_equal(example(node).shape, example(node.args[0]).shape[:2])
     if kind == "add":
-        return len({(example(each).ndim, str(example(each).shape[1:2])) for each in activations_of(node)}) == 1
+        a, b = map(example, activations_of(node))
+        return a.ndim == b.ndim and statically_equal(a.shape[1:2], b.shape[1:2])
     return kind in ("max_pool", "avg_pool") or (kind == "relu" and node.args[2] is None)
 
 

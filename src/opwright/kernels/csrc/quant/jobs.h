@@ -75,6 +75,19 @@ struct Product {
   bool has_vnni;
 };
 
+// [batch, heads, rows, columns], whose rows are contiguous.
+struct Heads {
+  float* data;
+  int64_t strides[3];
+};
+
+// out = softmax(query * key^T * scale + mask) * value. The mask's data may be null.
+struct Attention {
+  Heads query, key, value, mask, out;
+  int64_t batch, heads, queries, keys, features, outputs;
+  float scale;
+};
+
 // One output position of one axis. It reads `count` inputs from `first` on, and divides by `divisor`.
 struct Window {
   int64_t first, count, divisor;
