@@ -3,6 +3,7 @@ from random import Random
 
 import pytest
 import torch
+from helpers import one_case
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -16,7 +17,9 @@ from opwright.fuzz.idioms import IDIOMS
 from opwright.fuzz.operators import PairWalk
 from opwright.fuzz.programs import programs
 from opwright.graph.edits import Keep
+from opwright.graph.nodes import Origin
 from opwright.graph.patterns import has_overlapping_write, may_contain
+from opwright.graph.recording import record
 from opwright.inputs.choices import Rejected
 from opwright.inputs.recipe import replay
 from opwright.inputs.sample import make_sample
@@ -136,3 +139,24 @@ def test_every_proposal_of_the_reducer_runs_and_is_no_larger(index):
 def test_a_bad_case_is_named(case):
     with pytest.raises(UsageError, match="program=12"):
         PROGRAMS.member(Case.parse(case))
+
+
+def status_of(function, check, *inputs):
+    """On a compiler that only runs the graph that it captured."""
+    subject = graph_subject(
+        "part", record(lambda *each: [function(*each)], inputs, Origin)[0], 0, has_constants=True, is_generated=True
+    )
+    return one_case(subject, "", check, backend="compile:eager").status
+
+
+def test_a_dtype_that_only_recording_gives_is_no_failure():
+    x, weight, bias = torch.randn(2, 3, 4).transpose(0, 1), torch.randn(5, 4), torch.randn(5).double()
+    assert status_of(torch.ops.aten.linear.default, "outputs", x, weight, bias) == "inconclusive"
+
+
+def test_the_operands_of_a_backward_kernel_keep_their_sizes():
+    def gradient(grad, x, mean, rstd):
+        wanted = [True, False, False]
+        return torch.ops.aten.native_layer_norm_backward.default(grad, x, [2], mean, rstd, None, None, wanted)[0] * 0.5
+
+    assert status_of(gradient, "recompile", *torch.randn(2, 5, 6, 2), *torch.rand(2, 5, 6, 1)) == "pass"

@@ -186,3 +186,9 @@ def test_importing_claims_nothing_and_a_second_device_is_refused():
     script = "import torch, opwright.xla as xla; torch.utils.rename_privateuse1_backend('npu'); xla.device()"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
     assert "one out-of-tree device in a process, and 'npu' is that already" in done.stderr
+
+
+def test_a_derivative_that_vanishes_is_zero():
+    x = torch.tensor([1.0, -2.0, 3.0], device=xla.device(), requires_grad=True)
+    (slope,) = torch.autograd.grad(x.abs().sum(), x, create_graph=True)
+    assert torch.autograd.grad(slope.sum(), x)[0].tolist() == [0, 0, 0] and not fallbacks()

@@ -44,6 +44,7 @@ _REFUSED = Cause("reference_refuses", "the reference raises on this example")
 _NO_KERNEL = Cause("no_kernel", "it raises, and so does the reference, for want of a kernel in this dtype")
 # Among many thousands of programs, chance alone takes some a little past any bound that is tight enough to be useful.
 _MARGINAL = Cause("marginal", "it is past the bound, but too little to rule out rounding")
+_RECORDED_APART = Cause("recording_differs", "the reference gives another shape or dtype while it is recorded")
 _UNMATCHED = Cause("state_unmatched", "it differs, but the reference's parameters could not be given to it")
 
 
@@ -171,7 +172,10 @@ def _judge(trial: Trial, models: Models, observe: Callable[[Trial, Models], Obse
         return Verdict("skipped", _NO_KERNEL) if graph.lacks_kernel else outcome
     labels = [*seen.labels(count), *(f"the updated {name}" for name in (*seen.inputs, *seen.buffers))]
     if (form := _same_form(outcome, eager, labels, count)).failed:
-        return form
+        # Some composite operators take another path while they are recorded, as `linear` does with a wider bias.
+        with running_reference(trial):
+            plain = as_reference(models, seen.program)(*seen.tensors())
+        return form if _same_form(outcome, plain, labels, count).failed else Verdict("inconclusive", _RECORDED_APART)
     # Something that neither side has changed needs no judging.
     written = [k for k, name in enumerate(seen.inputs, count) if not identical(eager[k], given[name])]
     judged = [*range(count), *written, *range(len(eager) - len(seen.buffers), len(eager))]

@@ -21,12 +21,18 @@ from opwright.subjects.graphs import GraphSubject, statements
 from opwright.subjects.subject import Subject
 
 
+def _later_calls(subject: Subject) -> Iterator[tuple[str, Params]]:
+    """A backward kernel trusts its caller, so eager's running on other sizes would not show that they are valid."""
+    nodes = subject.graph.nodes if isinstance(subject, GraphSubject) else ()
+    return iter(()) if any("backward" in str(node.op) for node in nodes) else later_calls(subject.space)
+
+
 def _calls(trial: Trial) -> list[tuple[str, Sample]]:
     """Each with the words that name it in a failure."""
     subject, calls = subject_of(trial), [("the first call", trial.sample)]
     dtype = {"dtype": trial.recipe.case["dtype"]} if "dtype" in trial.recipe.choices else {}
     varied = replace(subject, inputs=subject.space)
-    for words, params in later_calls(subject.space):
+    for words, params in _later_calls(subject):
         try:
             recipe = draw_recipe(varied, Replay({**dtype, **params}, lenient=True), Scope())
         except Rejected:
@@ -84,7 +90,7 @@ def _observe(trial: Trial, models: Models) -> Observation:
 
 def run(trial: Trial) -> Verdict:
     subject = subject_of(trial)
-    if not ((_gains(subject) or any(later_calls(subject.space))) and outputs.is_right(trial)):
+    if not ((_gains(subject) or any(_later_calls(subject))) and outputs.is_right(trial)):
         return NOT_APPLICABLE
     return compare(trial, _observe)
 

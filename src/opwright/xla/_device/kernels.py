@@ -80,6 +80,8 @@ def _equal(a: Tensor, b: Tensor) -> bool:
 KERNELS: dict[str, Callable[..., Any]] = {
     "empty.memory_format": _empty,
     "empty_strided": _empty_strided,
+    # Autograd's zeros for a derivative that vanishes. On the CPU they have no memory, so they could not be uploaded.
+    "_efficientzerotensor": lambda size, **options: _empty(size, **options).zero_(),
     "resize_": _resize,
     "_copy_from": _copy,
     "_local_scalar_dense": lambda tensor: download(tensor).item(),
