@@ -141,3 +141,7 @@ def test_an_entry_from_a_narrow_run_is_not_stale_in_a_wide_one(tmp_path):
     assert later.code == 0 and all(each["status"] == "pass" for each in later.results), later.stdout
     (tmp_path / "k.py").write_text("def neg(x):\n    return -1 * x\n")
     assert "STALE" in cli("run", "neg", *flags, "--explore", "200", cwd=tmp_path).stdout
+
+
+def test_equal_operands_are_confined_in_a_narrow_integer_dtype():
+    assert one_case("aten.fmod.Tensor", "dtype=int16,x=67,y=0d,edge=equal:y").status == "pass"

@@ -66,6 +66,7 @@ FAULTS = {
         "transposed|stepped",
         "other strides",
     ),
+    "rebound": (kernel(store=lambda out, answer: out.set_(answer.contiguous())), "offset", "other memory"),
     "copy returned": (kernel(store=lambda out, answer: out.copy_(answer).clone()), "*", "does not return its out="),
     "silent resize": (kernel(resize=lambda *both: resize(*both, lambda _: False)), "wrong_shape", "without a warning"),
     "noisy resize": (kernel(resize=lambda *both: resize(*both, lambda _: True)), "empty", "warns of resizing a valid"),

@@ -192,3 +192,8 @@ def test_a_derivative_that_vanishes_is_zero():
     x = torch.tensor([1.0, -2.0, 3.0], device=xla.device(), requires_grad=True)
     (slope,) = torch.autograd.grad(x.abs().sum(), x, create_graph=True)
     assert torch.autograd.grad(slope.sum(), x)[0].tolist() == [0, 0, 0] and not fallbacks()
+
+
+def test_a_number_reaches_the_out_form_of_a_tensor_overload():
+    x = torch.tensor([7, -7], device=xla.device())
+    assert torch.remainder(x, 3, out=torch.empty_like(x)).tolist() == [1, 2] and not fallbacks()

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -74,6 +75,16 @@ def with_in_place_form(op: Any) -> Iterator[Any]:
     packet = getattr(torch.ops.aten, f"{op.overloadpacket.__name__}_", None) if op.namespace == "aten" else None
     if (in_place := getattr(packet, op._overloadname, None)) and torch.Tag.inplace_view not in in_place.tags:
         yield in_place
+
+
+@cache
+def needs_tensors_at(op: Any) -> tuple[int, ...]:
+    """Where torch may hand a kernel a number that it had wrapped as a tensor, and `op` would not take one back."""
+    if _C._should_allow_numbers_as_tensors(op.overloadpacket.__name__):
+        return ()
+    return tuple(
+        k for k, each in enumerate(op._schema.arguments) if k and str(each.type) == "Tensor" and not each.kwarg_only
+    )
 
 
 def written_by(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:

@@ -89,6 +89,9 @@ def _untouched_around(backend: Backend, name: str, before: torch.Tensor, after: 
     if not backend.strided or before.numel() == 0:
         return PASS
     memory = whole_storage(before)
+    if (length := len(whole_storage(after))) < len(memory):
+        probe = f"{name}.untyped_storage().nbytes() // {name}.element_size()"
+        return differs(Cause("out_rebound", "out= is given other memory"), probe, length, len(memory))
     inside = torch.arange(len(memory)).as_strided(before.shape, before.stride(), before.storage_offset())
     expected, actual = to_array(memory), to_array(backend.fetch(whole_storage(after)))[: len(memory)]
     wrong = ~same(actual, expected)

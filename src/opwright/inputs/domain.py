@@ -33,6 +33,7 @@ class Domain:
         integral = values.dtype.kind == "i"
         low, high = self.low, self.high
         if integral:
+            values = values.astype(np.int64, copy=False)
             low, high = math.ceil(low) if low > -(2**63) else -math.inf, math.floor(high) if high < 2**63 else math.inf
         if low > -math.inf or high < math.inf:
             outside = (values < low) | (values > high)

@@ -261,6 +261,10 @@ def _placed(op: Any, tensor: Tensor) -> Tensor:
 
 def dispatch(op: Any, *args: Any, **kwargs: Any) -> Any:
     """The kernel of every operator that computes."""
+    for at in python_device.needs_tensors_at(op):
+        if isinstance(args[at], (int, float, complex)):
+            wrapped = torch.tensor(args[at], dtype=torch.result_type(args[0], args[at]), device="cpu")
+            args = (*args[:at], wrapped, *args[at + 1 :])
     tensors: list[Tensor] = []
     floats: list[float] = []
     given, names, with_offset = (*args, *kwargs.values()), tuple(kwargs), op.__name__.startswith("as_strided")
