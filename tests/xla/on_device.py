@@ -197,3 +197,12 @@ def test_a_derivative_that_vanishes_is_zero():
 def test_a_number_reaches_the_out_form_of_a_tensor_overload():
     x = torch.tensor([7, -7], device=xla.device())
     assert torch.remainder(x, 3, out=torch.empty_like(x)).tolist() == [1, 2] and not fallbacks()
+
+
+@pytest.mark.parametrize("pick", [lambda x: x[torch.tensor([0, 2, 2])], lambda x: x.diagonal(1, 2, 0)])
+def test_the_gradient_of_picked_elements_stays_on_the_device(pick):
+    x = torch.randn(3, 2, 4, requires_grad=True)
+    moved = x.detach().to(xla.device()).requires_grad_()
+    actual, expected = (torch.autograd.grad(pick(each).square().sum(), each)[0] for each in (moved, x))
+    assert_close(actual.cpu(), expected)
+    assert not fallbacks()

@@ -87,6 +87,10 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "_local_scalar_dense": lambda tensor: download(tensor).item(),
     "equal": _equal,
     "native_batch_norm": _batch_norm,
+    # The gradient of an index. Eager's `index_put_` is written in terms of this, and here it is the other way round.
+    "_index_put_impl_": lambda x, indices, values, accumulate=False, unsafe=False: dispatch(
+        aten.index_put_.default, x, indices, values, accumulate
+    ),
     **{name: partial(_view, overload(name)) for name in _LOWERED_VIEWS.split()},
     **{name: partial(python_device.as_on_cpu, overload(name)) for name in _DESCRIBING.split()},
 }

@@ -23,9 +23,19 @@ lowers("view_as_complex")(lambda out, x: lax.complex(x[..., 0], x[..., 1]))
 lowers("prims::broadcast_in_dim")(lambda out, x, shape, dims: lax.broadcast_in_dim(x, out.shape, tuple(dims)))
 
 
-def _diagonal(x: Array, offset: int, dim1: int, dim2: int, length: int) -> Array:
+def _on_diagonal(offset: int, length: int) -> tuple[Any, ...]:
     steps = np.arange(length)
-    return jnp.moveaxis(x, (dim1, dim2), (-2, -1))[..., steps + max(-offset, 0), steps + max(offset, 0)]
+    return ..., steps + max(-offset, 0), steps + max(offset, 0)
+
+
+def _diagonal(x: Array, offset: int, dim1: int, dim2: int, length: int) -> Array:
+    return jnp.moveaxis(x, (dim1, dim2), (-2, -1))[_on_diagonal(offset, length)]
+
+
+@lowers("diagonal_scatter")
+def _diagonal_scatter(out: Out, x: Array, src: Array, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Array:
+    matrices = jnp.moveaxis(x, (dim1, dim2), (-2, -1)).at[_on_diagonal(offset, src.shape[-1])].set(cast(src, x.dtype))
+    return jnp.moveaxis(matrices, (-2, -1), (dim1, dim2))
 
 
 def _at(x: Array, dim: int, index: Any) -> tuple[Any, ...]:
