@@ -206,3 +206,10 @@ def test_the_gradient_of_picked_elements_stays_on_the_device(pick):
     actual, expected = (torch.autograd.grad(pick(each).square().sum(), each)[0] for each in (moved, x))
     assert_close(actual.cpu(), expected)
     assert not fallbacks()
+
+
+@pytest.mark.parametrize("shape", [(0,), (1, 2, 5, 5)])
+def test_an_out_of_a_half_type_is_written_to(shape):
+    x, out = torch.randn(1, 2, 3, 3).bfloat16(), torch.zeros(shape, dtype=torch.bfloat16, device=xla.device())
+    torch.ops.aten.replication_pad2d.out(x.to(xla.device()), [1] * 4, out=out)
+    assert torch.equal(out.cpu(), F.pad(x, [1] * 4, "replicate")) and not fallbacks()

@@ -87,6 +87,11 @@ def needs_tensors_at(op: Any) -> tuple[int, ...]:
     )
 
 
+@cache
+def has_out(op: Any) -> bool:
+    return hasattr(op, "_schema") and any(each.is_out for each in op._schema.arguments)
+
+
 def written_by(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
     given = dict(zip((each.name for each in op._schema.arguments), args, strict=False)) | kwargs
     return [given.get(each.name) for each in op._schema.arguments if each.alias_info and each.alias_info.is_write]

@@ -170,8 +170,10 @@ def _trace(op: Any, args: Any, names: tuple[str, ...]) -> _Traced | _Resizes:
             raise DeclinedError(0, "it does not answer with tensors alone")
         given = fakes()
         # The copies give each result a call of its own, even one that is an input as it came.
+        # An out= form becomes a copy of the plain result. Its decomposition may write to a widened copy of out=.
+        rules = {each: rule for each, rule in _lowerings.decompositions().items() if not python_device.has_out(each)}
         module = compilers.functional_graph(
-            lambda *each: [torch.ops.aten.alias(out) for out in call(each)[2]], given, _lowerings.decompositions()
+            lambda *each: [torch.ops.aten.alias(out) for out in call(each)[2]], given, rules
         )
     places = {id(each): _Result(k) for k, each in enumerate(results)}
     returned = with_tensors(result, [places[id(each)] for each in tensors_in(result)])
