@@ -26,8 +26,9 @@ class Inductor(BackendFactory):
     @dispatch(TorchModel)
     def make_backend(self, model):
         net = model.torch_model.eval()
-        # It reads values only to log them, which cannot be traced.
+        # It reads values to log them and to search for finite inputs, and neither can be traced.
         net.debug_numeric = lambda _: None
+        net.use_gradient = net.check_intermediate_numeric = False
 
         @torch.no_grad()
         def run(inputs):
