@@ -151,7 +151,7 @@ def status_of(function, check, *inputs):
 
 def test_a_dtype_that_only_recording_gives_is_no_failure():
     x, weight, bias = torch.randn(2, 3, 4).transpose(0, 1), torch.randn(5, 4), torch.randn(5).double()
-    assert status_of(torch.ops.aten.linear.default, "outputs", x, weight, bias) == "inconclusive"
+    assert status_of(torch.ops.aten.linear.default, "outputs", x, weight, bias) == "pass"
 
 
 def test_the_operands_of_a_backward_kernel_keep_their_sizes():

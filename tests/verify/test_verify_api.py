@@ -79,3 +79,12 @@ def test_verify_varies_python_scalars():
     opwright.verify(scaled, lambda x, factor: factor * x, [normal(4, 5), 2.0], depth="quick")
     with pytest.raises(AssertionError, match="wrong values"):
         opwright.verify(scaled, lambda x, factor: x + x, (normal(4, 5), 2.0), depth="quick")
+
+
+def test_assert_close_wants_the_dtype_of_plain_eager():
+    """`linear` of a strided input with a wider bias gives another dtype while it is recorded."""
+    linear = functional.linear
+    inputs = torch.randn(2, 3, 4).transpose(0, 1), torch.randn(5, 4), torch.randn(5).double()
+    opwright.assert_close(linear(*inputs), linear, *inputs)
+    with pytest.raises(AssertionError, match="wrong values"):
+        opwright.assert_close(linear(*inputs) * 1.01, linear, *inputs)

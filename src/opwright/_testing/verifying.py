@@ -19,7 +19,7 @@ from opwright.core.errors import UsageError
 from opwright.core.names import depth_name, float_dtype_name
 from opwright.core.settings import Pair, Selection
 from opwright.graph.recording import record
-from opwright.judge.answer import judge_answer
+from opwright.judge.answer import eager_to_match, judge_answer
 from opwright.judge.base import same_form
 from opwright.judge.chain import Effort
 from opwright.runner.pairs import binding_axes
@@ -159,6 +159,7 @@ def assert_close(actual: Any, reference: Callable[..., Any], /, *args: Any, **kw
         labels, positions = [path and f"result{path}" for path in paths], range(len(eager))
         if not eager:
             raise UsageError("the reference returns no tensor or number")
+        eager = list(eager_to_match(graph, eager, answers, lambda: prepared([])(*inputs)))
         verdict = same_form(answers, eager, labels)
         if not verdict.failed:
             verdict = judge_answer(

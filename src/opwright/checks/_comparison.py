@@ -27,7 +27,7 @@ from opwright.execution.dry_run import DryRun
 from opwright.execution.executor import Outcome, Tensors
 from opwright.execution.program import Program
 from opwright.graph.recording import record
-from opwright.judge.answer import judge_answer
+from opwright.judge.answer import eager_to_match, judge_answer
 from opwright.judge.arrays import identical, same, to_array
 from opwright.judge.base import same_form
 from opwright.judge.chain import Effort
@@ -44,7 +44,6 @@ _REFUSED = Cause("reference_refuses", "the reference raises on this example")
 _NO_KERNEL = Cause("no_kernel", "it raises, and so does the reference, for want of a kernel in this dtype")
 # Among many thousands of programs, chance alone takes some a little past any bound that is tight enough to be useful.
 _MARGINAL = Cause("marginal", "it is past the bound, but too little to rule out rounding")
-_RECORDED_APART = Cause("recording_differs", "the reference gives another shape or dtype while it is recorded")
 _UNMATCHED = Cause("state_unmatched", "it differs, but the reference's parameters could not be given to it")
 
 
@@ -171,11 +170,11 @@ def _judge(trial: Trial, models: Models, observe: Callable[[Trial, Models], Obse
     if isinstance(outcome, Verdict):
         return Verdict("skipped", _NO_KERNEL) if graph.lacks_kernel else outcome
     labels = [*seen.labels(count), *(f"the updated {name}" for name in (*seen.inputs, *seen.buffers))]
+    with running_reference(trial):
+        reference = as_reference(models, seen.program)
+        eager = list(eager_to_match(graph, eager, outcome.outputs, lambda: reference(*seen.tensors())))
     if (form := _same_form(outcome, eager, labels, count)).failed:
-        # Some composite operators take another path while they are recorded, as `linear` does with a wider bias.
-        with running_reference(trial):
-            plain = as_reference(models, seen.program)(*seen.tensors())
-        return form if _same_form(outcome, plain, labels, count).failed else Verdict("inconclusive", _RECORDED_APART)
+        return form
     # Something that neither side has changed needs no judging.
     written = [k for k, name in enumerate(seen.inputs, count) if not identical(eager[k], given[name])]
     judged = [*range(count), *written, *range(len(eager) - len(seen.buffers), len(eager))]
@@ -209,7 +208,8 @@ def judge_outputs(trial: Trial, models: Models, inputs: Tensors, answers: Tensor
     reference = as_reference(models, models.program)
     with running_reference(trial), torch.no_grad():
         torch.manual_seed(0)
-        graph, eager = record(reference, inputs)
+        graph, recorded = record(reference, inputs)
+        eager = eager_to_match(graph, recorded, answers, lambda: reference(*inputs))
         labels, positions = [""] * len(eager), range(len(eager))
         if not _is_finite(eager):
             return NOT_APPLICABLE

@@ -26,16 +26,24 @@ class Smoothed(NamedTuple):
     channels: Channels
 
 
+def _by_input(weight: Tensor, groups: int) -> Tensor:
+    return weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
+
+
+def with_inputs_scaled(weight: Tensor, groups: int, factors: Tensor) -> Tensor:
+    """The weights that read each input channel, times that channel's factor."""
+    return (_by_input(weight, groups) * factors.view(groups, 1, -1, 1)).reshape(weight.shape)
+
+
 def smooth(weight: Tensor, channels: Channels, groups: int, *, centred: bool) -> Smoothed:
     """A wide channel is narrowed by the square root of its excess. Only a layer that does not pad can be `centred`."""
     assert channels.sums is not None and channels.low is not None and channels.high is not None
     means = (channels.sums / channels.seen).float()
     centres = means if centred else torch.zeros_like(means)
     low, high = channels.low - centres, channels.high - centres
-    by_input = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
-    excess = _relative(high.maximum(-low)) / _relative(by_input.abs().amax((1, 3)).flatten())
+    excess = _relative(high.maximum(-low)) / _relative(_by_input(weight, groups).abs().amax((1, 3)).flatten())
     divisors = excess.sqrt().clamp(min=1)
-    moved = (by_input * divisors.view(groups, 1, -1, 1)).reshape(weight.shape)
+    moved = with_inputs_scaled(weight, groups, divisors)
     bias = weight @ centres if centred else weight.new_zeros(len(weight))
     after = channels._replace(sums=(means - centres).double(), seen=1, low=low, high=high).scaled(1 / divisors)
     return Smoothed(InputMap(1 / divisors, -centres / divisors, after.grid()), moved, bias, after)

@@ -12,7 +12,7 @@ from opwright.quant._ops.products import WEIGHT_LIMIT
 from opwright.quant._passes.compensate import Scatter, round_compensating
 from opwright.quant._passes.observe import Channels
 from opwright.quant._passes.place import Remedy
-from opwright.quant._passes.smooth import InputMap, smooth
+from opwright.quant._passes.smooth import InputMap, smooth, with_inputs_scaled
 
 
 class Rounded(NamedTuple):
@@ -36,8 +36,7 @@ def quantize_rows(weight: Tensor, limit: int, scatter: Scatter | None = None) ->
 
 def _equalized(weight: Tensor, groups: int, inward: Tensor | None, outward: Tensor | None) -> Tensor:
     if inward is not None:
-        by_input = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
-        weight = (by_input / inward.view(groups, 1, -1, 1)).reshape(weight.shape)
+        weight = with_inputs_scaled(weight, groups, 1 / inward)
     return weight if outward is None else (weight.movedim(0, -1) * outward).movedim(-1, 0)
 
 
