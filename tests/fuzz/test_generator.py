@@ -160,3 +160,12 @@ def test_the_operands_of_a_backward_kernel_keep_their_sizes():
         return torch.ops.aten.native_layer_norm_backward.default(grad, x, [2], mean, rstd, None, None, wanted)[0] * 0.5
 
     assert status_of(gradient, "recompile", *torch.randn(2, 5, 6, 2), *torch.rand(2, 5, 6, 1)) == "pass"
+
+
+def test_the_reducer_keeps_an_unchecked_index_in_range():
+    inputs = torch.randn(4, 3), torch.ones(2, 3, dtype=torch.bool), torch.tensor([1, 3])
+    graph, _ = record(lambda x, mask, i: [torch.ops.aten._unsafe_masked_index(x, mask, [i], 0.5)], inputs, Origin)
+    proposals = [each.graph for simplify in POLISHING for each in simplify(Reduced(graph))]
+    assert proposals
+    for x, _, index in (map(each.leaves.get, each.inputs) for each in proposals):
+        assert index.max() < len(x)

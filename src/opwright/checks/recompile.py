@@ -22,9 +22,8 @@ from opwright.subjects.subject import Subject
 
 
 def _later_calls(subject: Subject) -> Iterator[tuple[str, Params]]:
-    """A backward kernel trusts its caller, so eager's running on other sizes would not show that they are valid."""
-    nodes = subject.graph.nodes if isinstance(subject, GraphSubject) else ()
-    return iter(()) if any("backward" in str(node.op) for node in nodes) else later_calls(subject.space)
+    keeps_sizes = isinstance(subject, GraphSubject) and subject.graph.trusts_its_operands
+    return iter(()) if keeps_sizes else later_calls(subject.space)
 
 
 def _calls(trial: Trial) -> list[tuple[str, Sample]]:

@@ -1,5 +1,6 @@
 """A program as one list of ATen calls."""
 
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -8,6 +9,8 @@ import torch
 
 from opwright._torch import tree_leaves, written_arguments
 from opwright.core.call import Call
+
+_UNCHECKED = re.compile(r"backward|^_unsafe_.*index")
 
 
 class Ref(NamedTuple):
@@ -76,6 +79,11 @@ class Graph:
     gap: str = ""
     #: The CPU has no kernel for some call in a half type, so that one was made in float32 and rounded.
     lacks_kernel: bool = False
+
+    @property
+    def trusts_its_operands(self) -> bool:
+        """Some call checks neither sizes nor indices, so others may be invalid though eager runs on them."""
+        return any(_UNCHECKED.search(node.name) for node in self.nodes)
 
     @property
     def is_random(self) -> bool:

@@ -129,7 +129,7 @@ def plainer_operators(best: Reduced) -> Iterator[Reduced]:
 def smaller_shapes(best: Reduced) -> Iterator[Reduced]:
     """An extent of 1 comes last, because compilers treat it apart."""
     extents = sorted({extent for ref in best.graph.leaves for extent in ref.shape if extent > 1}, reverse=True)
-    for old in extents:
+    for old in () if best.graph.trusts_its_operands else extents:
         sizes = dict.fromkeys(new for new in (2, old // 8, (old + 1) // 2, int(old <= 2)) if 0 < new < old)
         # The values that matter may lie in either half.
         edits = [*(Resize(old, new) for new in sizes), *[Resize(old, (old + 1) // 2, True)] * (old > 4)]
@@ -142,6 +142,8 @@ def plainer_values(best: Reduced) -> Iterator[Reduced]:
         return simpler.stride() != tensor.stride() or not torch.equal(simpler.nan_to_num(), tensor.nan_to_num())
 
     for position, tensor in enumerate(list(best.graph.leaves.values())[:_FEW]):
+        if best.graph.trusts_its_operands and not tensor.is_floating_point():
+            continue
         edits = [
             SimplifyLeaf(position, "contiguous"),
             SimplifyLeaf(position, "ones"),

@@ -62,11 +62,8 @@ def _masked_places(draw: Draw, x: TensorSpec) -> tuple[TensorSpec, list[TensorSp
     """A mask, indices into the leading dimensions, and the shape of what they select."""
     count, indexed = draw.extent("count", high=67), draw.integer("indexed", 1, min(x.ndim, 2))
     shape = (count, *x.shape[indexed:])
-    # As the names say, an index out of range need not raise.
-    indices = [
-        replace(draw.index(f"i{dim}", (count,), below=x.shape[dim], negative=True), bound=None)
-        for dim in range(indexed)
-    ]
+    # As the names say, an index out of range need not raise. A negative one is out of range, though eager wraps it.
+    indices = [replace(draw.index(f"i{dim}", (count,), below=x.shape[dim]), bound=None) for dim in range(indexed)]
     return (
         draw.mask("mask", draw.choice("mask", {"full": shape, "rows": (count, *[1] * (len(shape) - 1))})),
         indices,
