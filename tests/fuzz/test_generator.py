@@ -162,6 +162,13 @@ def test_the_operands_of_a_backward_kernel_keep_their_sizes():
     assert status_of(gradient, "recompile", *torch.randn(2, 5, 6, 2), *torch.rand(2, 5, 6, 1)) == "pass"
 
 
+def test_the_statistics_of_an_internal_norm_keep_their_size():
+    def norm(x, mean, var):
+        return torch.ops.aten._native_batch_norm_legit(x.expand(4, 2, 5), None, None, mean, var, True, 0.5, 0.5)[0]
+
+    assert status_of(norm, "recompile", torch.randn(4, 1, 5), *torch.rand(2, 2)) == "pass"
+
+
 def test_the_reducer_keeps_an_unchecked_index_in_range():
     inputs = torch.randn(4, 3), torch.ones(2, 3, dtype=torch.bool), torch.tensor([1, 3])
     graph, _ = record(lambda x, mask, i: [torch.ops.aten._unsafe_masked_index(x, mask, [i], 0.5)], inputs, Origin)

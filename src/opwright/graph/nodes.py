@@ -10,7 +10,8 @@ import torch
 from opwright._torch import tree_leaves, written_arguments
 from opwright.core.call import Call
 
-_UNCHECKED = re.compile(r"backward|^_unsafe_.*index")
+#: How ATen names the kernels that only its own operators call, after checking the arguments.
+_INTERNAL = re.compile(r"^_[a-z]|^native_|backward")
 
 
 class Ref(NamedTuple):
@@ -83,7 +84,7 @@ class Graph:
     @property
     def trusts_its_operands(self) -> bool:
         """Some call checks neither sizes nor indices, so others may be invalid though eager runs on them."""
-        return any(_UNCHECKED.search(node.name) for node in self.nodes)
+        return any(len(node.inputs) > 1 and _INTERNAL.search(node.name) for node in self.nodes)
 
     @property
     def is_random(self) -> bool:
