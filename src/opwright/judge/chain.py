@@ -8,7 +8,6 @@ those runs is the error that any honest order of evaluation could have:
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -160,15 +159,14 @@ class ChainOracle:
                 if near > 1:
                     failure = self._outputs[k].failure(arrays[k], f"out[{k}]", labels[k])
                     return replace(failure, nearness=min(near, _FARTHEST))
-            if any(arrays[k].size for k in results) and not any(map(self._depends_on_inputs, results)):
+            if any(arrays[k].size for k in results) and not self._is_sensitive(results):
                 return Verdict("inconclusive", INSENSITIVE)
         return replace(PASS, nearness=max(nearness.values(), default=0.0))
 
-    @cached_property
-    def _on_other_inputs(self) -> list[torch.Tensor] | None:
-        """The truth with the inputs' elements shuffled and rescaled, which keeps their signs and any index valid."""
+    def _on_other_inputs(self, *, with_integers: bool) -> list[torch.Tensor] | None:
+        """The truth with the inputs' elements shuffled and rescaled, which keeps their signs and any index in range."""
         others = {}
-        for ref in self._graph.inputs:
+        for ref in (ref for ref in self._graph.inputs if with_integers or is_inexact(ref.dtype)):
             values = self._graph.leaves[ref]
             shuffled = values.flatten()[torch.from_numpy(self._rng.permutation(values.numel()))].view(values.shape)
             factors = torch.as_tensor(self._rng.uniform(0.25, 1.0, values.shape)) * self._rng.choice([1.0, 3.0])
@@ -178,9 +176,17 @@ class ChainOracle:
         except (RuntimeError, IndexError):
             return None
 
-    def _depends_on_inputs(self, k: int) -> bool:
-        """Whether the bound would reject the answer to other inputs. It may also just be too wide for that."""
-        output, other = self._outputs[k], self._on_other_inputs
-        if other is None or other[k].shape != output.truth.shape:
-            return True
-        return output.nearness(to_array(other[k])) > 1
+    def _is_sensitive(self, results: Sequence[int]) -> bool:
+        """Whether the bound would reject the answer to other inputs. It may also just be too wide for that.
+
+        Integers are moved only if need be, since pivots or offsets out of order can make a kernel corrupt memory.
+        """
+        kinds = {is_inexact(ref.dtype) for ref in self._graph.inputs}
+        for with_integers in sorted(not kind for kind in kinds):
+            if (other := self._on_other_inputs(with_integers=with_integers)) is None:
+                return True
+            for k in results:
+                output = self._outputs[k]
+                if other[k].shape != output.truth.shape or output.nearness(to_array(other[k])) > 1:
+                    return True
+        return False
