@@ -158,10 +158,10 @@ def run_script(path):
 
 
 @_apart_on_torchax
-def one_case(op, case, check="values", *, backend="cpu", impl=None):
+def one_case(op, case, check="values", *, backend="cpu", impl=None, seed=0):
     """The result of one case, planned or not."""
     with warnings.catch_warnings():
-        context = load_context(Setup(backend=backend))
+        context = load_context(Setup(backend=backend, seed=seed))
         context.impl = impl
         if not isinstance(op, str):
             context.ops, op = catalog.by_name([op]), op.name

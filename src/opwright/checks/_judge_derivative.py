@@ -157,7 +157,17 @@ class DerivativeJudge:
         assert self.truth is not None
         # A call that narrows its result has steps at the scale of finite differences.
         narrows = any(isinstance(leaf, torch.dtype) and leaf not in _WIDE for leaf in self.trial.recipe.call.leaves())
-        return PASS if narrows else self._by_differences(self.truth)
+        verdict = PASS if narrows else self._by_differences(self.truth)
+        is_undefined = verdict.failed and not all(np.isfinite(part).all() for part in self.truth)
+        return AT_A_KINK if is_undefined and self._is_at_a_jump else verdict
+
+    @property
+    def _is_at_a_jump(self) -> bool:
+        """A gradient may be defined as 0 where its function jumps. It then looks smooth, but has no derivative."""
+        if self.lower.lower is None or (differences := DerivativeJudge(self.lower).differences) is None:
+            return False
+        function = self.lower.lower
+        return differences.jumps([function.program.inputs.index(name) for name in function.wrt])
 
     def verdict(self, outputs: Tensors) -> Verdict:
         form = same_form(outputs, self.eager, self.derivative.labels)

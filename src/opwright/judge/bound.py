@@ -21,6 +21,9 @@ TOO_LOOSE = Verdict(
 UNATTAINABLE = Verdict(
     "inconclusive", Cause("reference_wrong_too", "the reference is wrong here too when it computes in float32")
 )
+RUNNING_SUM = Verdict(
+    "inconclusive", Cause("running_sum", "a running sum of so many equal terms could be this far off")
+)
 _PROBES = (2, 16)
 _SMALL_SHARE = 0.25
 _FLOAT64_EPS = 2.0**-52
@@ -94,7 +97,14 @@ class _Output:
             excuse = EAGER_WRONG_TOO
         if not wrong.any():
             return excuse
+        if self.is_within_running_sum(error):
+            return RUNNING_SUM
         return wrong_elements(f"out[{self.k}]", answer, self.truth, wrong, allowed, label=oracle.labels[self.k])
+
+    def is_within_running_sum(self, error: np.ndarray) -> bool:
+        """The rounding errors of equal terms add up, so they grow with the length and not with its root."""
+        worst = self.rounding + self.root_n**2 / 2 * self.movement(_PROBES[-1])
+        return bool((error <= worst).all()) and self.oracle.repeats_terms(self.k)
 
     def movement(self, probes: int) -> np.ndarray | float:
         if not self.rule.conditioned:

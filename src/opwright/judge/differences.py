@@ -59,6 +59,16 @@ class Differences:
             doubts.append(np.where(np.isfinite(doubt), C * doubt + self.slack, np.inf))
         return slopes, doubts
 
+    def jumps(self, moving: Sequence[int]) -> bool:
+        """Whether some output changes by far more than the step on which these inputs move."""
+        slopes, doubts = self.slope({i: self._direction(self.point[i]) for i in moving})
+        return any(
+            (
+                np.isfinite(doubt) & (doubt > np.maximum(magnitude(slope), _SHARP / _STEP * (magnitude(centre) + 1)))
+            ).any()
+            for slope, doubt, centre in zip(slopes, doubts, self.centre, strict=True)
+        )
+
     def _nearby(self, moving: Sequence[int]) -> Iterator["Differences"]:
         """The same function at points close by. Ties can hide a kink from one direction, but not from these."""
         for _ in range(6):

@@ -17,6 +17,7 @@ from opwright.judge.arrays import magnitude, precision, round_to, to_array, to_t
 Arrays = list[np.ndarray]
 _TF32_UNIT = 2.0**-10
 _NEARBY = 2.0**-5
+_REPEATS = 64
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,10 @@ class Oracle:
         count = max(1, self.eager[output].numel())
         shapes = [tensor.shape for tensor in (*self.inputs.values(), *self.eager)]
         return max([1, *(max(math.prod(shape) // count, *shape, 1) for shape in shapes)])
+
+    def repeats_terms(self, output: int) -> bool:
+        """Whether some input has far fewer distinct values than there are terms, as a broadcast one has."""
+        return any(len(np.unique(array)) * _REPEATS < self.terms(output) for array in self._data_arrays())
 
     @cached_property
     def scale(self) -> float:

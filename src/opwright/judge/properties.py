@@ -167,9 +167,8 @@ class _Properties(_PropertyJudge):
         if not dtypes or actual.dtype.kind in "ib":
             wrong, allowed = ~same(actual, expected), 0.0
         else:
-            size = magnitude(expected).max(initial=0)
             allowed = (
-                C * precision(dtypes[0]).stored * math.sqrt(oracle.terms(0)) * 2 * size + precision(dtypes[0]).floor
+                C * precision(dtypes[0]).stored * 2 * _norm(expected, oracle.terms(0)) + precision(dtypes[0]).floor
             )
             wrong = (
                 distance(actual, expected, torch.complex128 if actual.dtype.kind == "c" else torch.float64) > allowed
@@ -180,6 +179,16 @@ class _Properties(_PropertyJudge):
         return wrong_elements(
             probe, actual, expected, wrong, allowed, cause=cause, expected_probe=expected_probe, helpers=helpers
         )
+
+
+def _norm(values: np.ndarray, terms: int) -> float:
+    """About the 2-norm: that of a random matrix with such elements, or more where they share a large mean."""
+    means = (
+        np.abs(values.mean((-2, -1))) * math.sqrt(math.prod(values.shape[-2:]))
+        if values.ndim > 1 and values.size
+        else 0
+    )
+    return float(max(math.sqrt(terms) * magnitude(values).max(initial=0), magnitude(np.asarray(means)).max()))
 
 
 _WIDE = "def wide(t):\n    return t.cdouble() if t.is_complex() else t.double() if t.is_floating_point() else t\n"

@@ -1,0 +1,43 @@
+"""Right answers that only some data take near a bound, each beside a wrong one on the same case."""
+
+import torch
+from helpers import one_case
+
+EQUAL_TERMS = "dtype=float32,x=70001,x.values=positive,x.layout=expanded"
+
+
+def running_sum(dtype):
+    return lambda x: torch.tensor(x.to(dtype).numpy().cumsum()[-1]).to(x.dtype)
+
+
+def test_a_running_sum_of_equal_terms_is_not_accused():
+    results = [one_case("sum", EQUAL_TERMS, impl=running_sum(torch.float32), seed=seed) for seed in range(8)]
+    assert {result.code for result in results if result.status != "pass"} == {"running_sum"}
+
+
+def test_a_running_sum_of_equal_terms_in_half_precision_is():
+    assert one_case("sum", EQUAL_TERMS, impl=running_sum(torch.float16)).status == "fail"
+
+
+def test_a_factorisation_is_held_to_the_norm_of_a_matrix_with_a_large_mean():
+    case = "dtype=float32,n=64,batch=(2,2),spectrum=any,a.values=offset,a.layout=transposed,triangle=L"
+
+    def slightly_off(a, *args, **kwargs):
+        values, vectors = torch.linalg.eigh(a, *args, **kwargs)
+        return values, vectors * (1 + 1e-4)
+
+    assert one_case("linalg.eigh", case, seed=1).status == "pass"
+    assert one_case("linalg.eigh", case, seed=1, impl=slightly_off).status == "fail"
+
+
+def test_no_second_derivative_is_owed_where_the_function_jumps():
+    case = (
+        "dtype=float32,y_is=mixed,y.dtype=int64,x=64,x.values=zeros,x.layout=offset,"
+        "y=larger,y.values=positive,y.layout=transposed,via=reverse-over-reverse"
+    )
+    assert one_case("atan2", case, "second_grad", seed=1).status != "fail"
+
+
+def test_a_second_derivative_that_overflows_where_the_function_is_smooth_fails():
+    case = "dtype=float32,x=2x3x4,x.values=spread,x.layout=sliced,via=forward-over-forward"
+    assert one_case("mish", case, "second_grad", seed=1).status == "fail"
