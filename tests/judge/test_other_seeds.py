@@ -15,6 +15,11 @@ def test_a_running_sum_of_equal_terms_is_not_accused():
     assert {result.code for result in results if result.status != "pass"} == {"running_sum"}
 
 
+def test_a_cosine_carries_the_error_of_its_sums():
+    case = "dtype=float32,x=70001,x.values=negative,x.layout=neg,y=0d,y.values=negative,y.layout=offset,dim=0"
+    assert one_case("cosine_similarity", case, seed=1).status != "fail"
+
+
 def test_a_running_sum_of_equal_terms_in_half_precision_is():
     assert one_case("sum", EQUAL_TERMS, impl=running_sum(torch.float16)).status == "fail"
 

@@ -103,8 +103,9 @@ class _Output:
 
     def is_within_running_sum(self, error: np.ndarray) -> bool:
         """The rounding errors of equal terms add up, so they grow with the length and not with its root."""
-        worst = self.rounding + self.root_n**2 / 2 * self.movement(_PROBES[-1])
-        return bool((error <= worst).all()) and self.oracle.repeats_terms(self.k)
+        # A result that does not move with its inputs' scale, such as a cosine, still carries the error of its sums.
+        each = np.maximum(self.movement(_PROBES[-1]), precision(self.dtype).working * magnitude(self.truth))
+        return bool((error <= self.rounding + self.root_n**2 / 2 * each).all()) and self.oracle.repeats_terms(self.k)
 
     def movement(self, probes: int) -> np.ndarray | float:
         if not self.rule.conditioned:
