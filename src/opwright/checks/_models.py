@@ -133,7 +133,7 @@ def build_models(trial: Trial, *, copy_state: bool, device: str | None = None, m
     init = literal(space.init_for(drawn_sizes(trial)), constants)
     setup = (
         f"reference, op, names = make_pair(Reference, Candidate, {init}, {keywords})\n"
-        "state = {name: state_of(op)[own] for name, own in names.items()}\n"
+        "held = state_of(op)\nstate = {name: held[own] for name, own in names.items()}\n"
     )
     names = _set_up(trial, setup, {"torch": torch, **sources, **constants}, device, may_reuse=may_reuse)
     body = [f"return tuple(flatten({trial.programs.expression()}).values())"]
@@ -173,7 +173,8 @@ def drew_the_same(models: Models) -> bool:
 
 
 def as_reference(models: Models, program: Program) -> Callable[..., Any]:
-    state = {name: state_of(models.reference)[name] for name in models.names}
+    held = state_of(models.reference)
+    state = {name: held[name] for name in models.names}
     program = replace(program, names={**program.names, "op": models.reference, "state": state})
     return program.around(program.inner())
 
