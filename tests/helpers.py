@@ -122,7 +122,8 @@ def _start_shared_fork_server():
 
 def _in_this_process(arguments, cwd, variables, widens):
     _start_shared_fork_server()
-    handler, stdout, stderr = signal.getsignal(signal.SIGTERM), io.StringIO(), io.StringIO()
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    stdout, stderr = io.StringIO(), io.StringIO()
     with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as ended:
         patch.chdir(cwd)
         for name, value in variables.items():
@@ -133,7 +134,8 @@ def _in_this_process(arguments, cwd, variables, widens):
         for name, value in {"argv": ["opwright", *arguments], "stdout": stdout, "stderr": stderr}.items():
             patch.setattr(sys, name, value)
         main()
-    signal.signal(signal.SIGTERM, handler)
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
     return ended.value.code or 0, stdout.getvalue(), stderr.getvalue()
 
 

@@ -87,6 +87,28 @@ def test_ctrl_c_during_start_up_is_quiet(tmp_path, ready):
     assert (code, stderr) == (130, "")
 
 
+@pytest.mark.parametrize(
+    "where",
+    [
+        "sys.addaudithook(lambda event, args: event == 'import' and args[0] == 'msgspec' and ctrl_c())",
+        "import opwright.cli.app\nopwright.cli.app.app = ctrl_c",
+    ],
+    ids=["in an import", "in the command"],
+)
+def test_ctrl_c_inside_generated_code_exits_with_130(tmp_path, where):
+    """Making a dataclass runs `exec`, and Python remembers a KeyboardInterrupt that passes through that."""
+    (tmp_path / "command.py").write_text(
+        "import signal, sys\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "def ctrl_c(): exec('signal.raise_signal(signal.SIGINT)')\n"
+        f"{where}\n"
+        "from opwright.cli import main\n"
+        "main()\n"
+    )
+    done = subprocess.run([sys.executable, "-m", "command"], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (130, "")
+
+
 def test_an_interrupted_run_prints_what_it_has(tmp_path):
     results = tmp_path / "opwright-results" / "results.jsonl"
     (tmp_path / "wrong.py").write_text("import time\ndef neg(x):\n    time.sleep(0.05)\n    return x * -2\n")

@@ -1,7 +1,10 @@
 """Right answers that only some data take near a bound, each beside a wrong one on the same case."""
 
+import runpy
+
+import pytest
 import torch
-from helpers import one_case
+from helpers import ROOT, one_case
 
 EQUAL_TERMS = "dtype=float32,x=70001,x.values=positive,x.layout=expanded"
 
@@ -46,3 +49,27 @@ def test_no_second_derivative_is_owed_where_the_function_jumps():
 def test_a_second_derivative_that_overflows_where_the_function_is_smooth_fails():
     case = "dtype=float32,x=2x3x4,x.values=spread,x.layout=sliced,via=forward-over-forward"
     assert one_case("mish", case, "second_grad", seed=1).status == "fail"
+
+
+@pytest.mark.parametrize(
+    ("check", "case"),
+    [
+        ("grad", "dtype=bfloat16,x=2x17x3x3,x.values=spread,x.layout=neg,dim=3,to=float32"),
+        ("second_grad", "dtype=float32,x=2x2x2x2,x.layout=channels_last,dim=3,via=forward-over-forward"),
+        (
+            "second_grad",
+            "dtype=float32,x=2x3x4x5,x.values=points,x.layout=channels_last,dim=3,via=forward-over-forward",
+        ),
+    ],
+)
+def test_a_derivative_may_round_the_terms_that_it_cancels(check, case):
+    softmax = runpy.run_path(str(ROOT / "examples" / "my_softmax.py"))["softmax"]
+
+    def leaks_a_gradient(x, dim, dtype=None):
+        square = x.square()
+        return softmax(x, dim, dtype) + (square - square.detach()) * 1e-4
+
+    assert [
+        seed for seed in range(10) if one_case("softmax", case, check, impl=softmax, seed=seed).status == "fail"
+    ] == []
+    assert one_case("softmax", case, check, impl=leaks_a_gradient).status == "fail"

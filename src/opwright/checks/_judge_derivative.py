@@ -14,6 +14,8 @@ from opwright.checks._torch_errors import lacks_derivative
 from opwright.core.cause import Cause
 from opwright.core.verdict import PASS, EarlyVerdict, Verdict
 from opwright.execution.executor import Tensors
+from opwright.graph.nodes import Graph
+from opwright.graph.recording import record
 from opwright.inputs.layouts import lay_out
 from opwright.inputs.sample import widen
 from opwright.judge.arrays import C, magnitude, precision, to_array, to_tensor
@@ -82,7 +84,12 @@ class DerivativeJudge:
             judging_eager=trial.baseline.is_under_test,
             derivative=True,
             passes_through=trial.recipe.narrower_dtype,
+            record_eager=self._record_eager,
         )
+
+    def _record_eager(self) -> Graph:
+        derivative = self.derivative
+        return record(lambda *tensors: self.trial.baseline.run(derivative.program, tensors), derivative.values)[0]
 
     @cached_property
     def truth(self) -> Arrays | None:

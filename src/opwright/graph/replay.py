@@ -1,6 +1,7 @@
 """Running a recorded graph again, with every floating-point tensor in float64."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -17,6 +18,26 @@ def wide(dtype: torch.dtype) -> torch.dtype:
     return torch.complex128 if dtype.is_complex else torch.float64 if dtype.is_floating_point else dtype
 
 
+def in_single_precision(graph: Graph) -> Graph:
+    """The same calls on the same values, as if every tensor that is narrower than float32 had been float32."""
+
+    def widened(leaf: Any) -> Any:
+        if type(leaf) is Ref and is_narrow(leaf.dtype):
+            return leaf._replace(dtype=torch.float32)
+        return leaf
+
+    nodes = [
+        replace(node, call=node.call.map(widened), outputs=tuple(map(widened, node.outputs))) for node in graph.nodes
+    ]
+    leaves = {widened(ref): values for ref, values in graph.leaves.items()}
+    inputs, outputs = list(map(widened, graph.inputs)), list(map(widened, graph.outputs))
+    return replace(graph, nodes=nodes, leaves=leaves, inputs=inputs, outputs=outputs)
+
+
+def is_narrow(dtype: torch.dtype) -> bool:
+    return dtype.is_floating_point and dtype.itemsize < 4
+
+
 def _laid_out_as(ref: Ref, tensor: torch.Tensor) -> torch.Tensor:
     """A copy with the recorded strides, which later views rely on."""
     repeated = tuple(slice(None if stride else 1) for stride in ref.strides)
@@ -26,6 +47,9 @@ def _laid_out_as(ref: Ref, tensor: torch.Tensor) -> torch.Tensor:
 
 
 def call_node(node: Node, call: Call) -> list[torch.Tensor]:
+    if node.name == "_efficientzerotensor":
+        # Forward mode makes these, and they cannot be written to.
+        return [torch.zeros(ref.shape, dtype=wide(ref.dtype)) for ref in node.outputs]
     if node.drawn is None:
         return tensors_in(call.apply(node.op))
     if node.op.overloadpacket.__name__.endswith("_"):

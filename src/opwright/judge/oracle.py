@@ -12,12 +12,16 @@ import torch
 from opwright._torch import is_inexact
 from opwright._torch.profiler import products_in
 from opwright.core.backend import Arithmetic
+from opwright.graph.nodes import Graph
+from opwright.graph.replay import in_single_precision
 from opwright.judge.arrays import magnitude, precision, round_to, to_array, to_tensor
+from opwright.judge.rounding import RoundingModel
 
 Arrays = list[np.ndarray]
 _TF32_UNIT = 2.0**-10
 _NEARBY = 2.0**-5
 _REPEATS = 64
+_ROUNDING_RUNS = 8
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,8 @@ class Oracle:
     passes_through: torch.dtype | None = None
     #: The right answer, where `evaluate` does not give it.
     known_truth: Arrays | None = None
+    #: Records eager's ATen calls. If it is given, the bound allows for the rounding of their intermediate results.
+    record_eager: Callable[[], Graph] | None = None
     #: If this is given, a bound adds to it the share of itself that each output which it accepts has used.
     shares: list[float] | None = None
     _movements: list[Arrays] = field(default_factory=list, init=False)
@@ -186,6 +192,27 @@ class Oracle:
                 except Exception:
                     continue
         return pairs
+
+    @cached_property
+    def intermediate_error(self) -> Arrays | None:
+        """How far float32 rounding between eager's steps moves each output.
+
+        A derivative often cancels terms that move together with its inputs, so moving those does not show this.
+        """
+        if self.record_eager is None:
+            return None
+        try:
+            graph = self.record_eager()
+            if graph.gap:
+                return None
+            model = RoundingModel(in_single_precision(graph), self._rng)
+            runs = [list(map(to_array, model.run())) for _ in range(_ROUNDING_RUNS)]
+        except Exception:
+            return None
+        return [
+            np.maximum.reduce([magnitude(_gap(run[k], to_array(truth))) for run in runs])
+            for k, truth in enumerate(model.truth)
+        ]
 
     @cached_property
     def in_single_precision(self) -> Arrays | None:
