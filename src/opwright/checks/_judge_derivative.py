@@ -84,12 +84,28 @@ class DerivativeJudge:
             judging_eager=trial.baseline.is_under_test,
             derivative=True,
             passes_through=trial.recipe.narrower_dtype,
-            record_eager=self._record_eager,
+            formulas=self._formulas(),
         )
 
-    def _record_eager(self) -> Graph:
-        derivative = self.derivative
-        return record(lambda *tensors: self.trial.baseline.run(derivative.program, tensors), derivative.values)[0]
+    def _formulas(self) -> list[Callable[[], Graph]]:
+        """Eager's derivative, and that of an `--impl` which is written in PyTorch."""
+        trial, program = self.trial, self.derivative.program
+
+        def by_eager(*tensors: torch.Tensor) -> Tensors:
+            return trial.baseline.run(program, tensors)
+
+        def by_impl(*tensors: torch.Tensor) -> Tensors:
+            pairs = zip(program.inputs, tensors, strict=True)
+            copies = [tensor.clone().requires_grad_(name in program.requires_grad) for name, tensor in pairs]
+            return program.around(program.inner())(*copies)
+
+        def recorded(function: Callable[..., Tensors]) -> Graph:
+            return record(function, self.derivative.values)[0]
+
+        functions = [by_eager]
+        if trial.executor.impl is not None and trial.backend.device == "cpu":
+            functions.append(by_impl)
+        return [partial(recorded, function) for function in functions]
 
     @cached_property
     def truth(self) -> Arrays | None:

@@ -88,7 +88,7 @@ class _Recorder(TorchDispatchMode):
         if self.graph.gap or any(tensor.layout != torch.strided for tensor in tensors_in(args)):
             self.graph.gap = self.graph.gap or "it uses sparse tensors"
             return given.apply(func)
-        if func in _ANNOUNCING:
+        if func in _ANNOUNCING or any(tensor.is_meta for tensor in tensors_in(args)):
             return given.apply(func)
         with without_function_modes():
             call, written = given.map(self.ref), tensors_in(written_arguments(func, given.args, given.kwargs))
@@ -98,7 +98,7 @@ class _Recorder(TorchDispatchMode):
             outputs = tensors_in(result)
             if isinstance(result, (float, complex)) or any(each.layout != torch.strided for each in outputs):
                 self.graph.gap = "it computes with Python numbers or sparse tensors"
-            elif outputs or written:
+            elif (outputs or written) and not any(each.is_meta for each in outputs):
                 drew = state is not None and not torch.equal(state, torch.get_rng_state())
                 drawn = tuple(each.clone() for each in outputs) if drew else None
                 refs, is_single = tuple(map(self._add, outputs)), isinstance(result, torch.Tensor)

@@ -83,7 +83,7 @@ class _Output:
                 return self.accept(error, allowed)
         plausible = self.plausible_for_eager()
         allowed = plausible if oracle.judging_eager else allowed + C * self.eager_error(plausible)
-        if (error > allowed).any() and not oracle.judging_eager and oracle.intermediate_error is not None:
+        if (error > allowed).any() and not oracle.judging_eager and oracle.formulas:
             allowed = allowed + np.minimum(C * oracle.intermediate_error[self.k], plausible)
         wrong = error > allowed
         if not wrong.any():

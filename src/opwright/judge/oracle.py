@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -53,8 +54,8 @@ class Oracle:
     passes_through: torch.dtype | None = None
     #: The right answer, where `evaluate` does not give it.
     known_truth: Arrays | None = None
-    #: Records eager's ATen calls. If it is given, the bound allows for the rounding of their intermediate results.
-    record_eager: Callable[[], Graph] | None = None
+    #: Each records the ATen calls of one formula for the answer. The bound allows for the rounding of their steps.
+    formulas: Sequence[Callable[[], Graph]] = ()
     #: If this is given, a bound adds to it the share of itself that each output which it accepts has used.
     shares: list[float] | None = None
     _movements: list[Arrays] = field(default_factory=list, init=False)
@@ -194,25 +195,22 @@ class Oracle:
         return pairs
 
     @cached_property
-    def intermediate_error(self) -> Arrays | None:
-        """How far float32 rounding between eager's steps moves each output.
+    def intermediate_error(self) -> Arrays:
+        """How far float32 rounding between the steps of any of the `formulas` moves each output.
 
         A derivative often cancels terms that move together with its inputs, so moving those does not show this.
         """
-        if self.record_eager is None:
-            return None
-        try:
-            graph = self.record_eager()
-            if graph.gap:
-                return None
-            model = RoundingModel(in_single_precision(graph), self._rng)
-            runs = [list(map(to_array, model.run())) for _ in range(_ROUNDING_RUNS)]
-        except Exception:
-            return None
-        return [
-            np.maximum.reduce([magnitude(_gap(run[k], to_array(truth))) for run in runs])
-            for k, truth in enumerate(model.truth)
-        ]
+        errors = [np.zeros(truth.shape) for truth in self.truth]
+        for record in self.formulas:
+            # A formula that cannot be recorded, or run in float64, widens nothing.
+            with suppress(Exception):
+                if (graph := record()).gap:
+                    continue
+                model = RoundingModel(in_single_precision(graph), self._rng)
+                for _ in range(_ROUNDING_RUNS):
+                    moved = (to_array(run - exact) for run, exact in zip(model.run(), model.truth, strict=True))
+                    errors = [np.maximum(old, magnitude(new)) for old, new in zip(errors, moved, strict=True)]
+        return errors
 
     @cached_property
     def in_single_precision(self) -> Arrays | None:
