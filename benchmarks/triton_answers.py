@@ -31,7 +31,7 @@ def opwright(folder, rows):
     command = [sys.executable, "-m", "opwright", "verify", "--pairs", "pairs.jsonl", "--json", "-j", "1"]
     started = time.monotonic()
     printed = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=False).stdout
-    return list(map(json.loads, printed.splitlines())), time.monotonic() - started
+    return sorted(map(json.loads, printed.splitlines()), key=lambda line: line["index"]), time.monotonic() - started
 
 
 def allclose_convicts(row):
@@ -40,7 +40,7 @@ def allclose_convicts(row):
 
     import opwright
     from opwright.execution.kernel_faults import KernelFault
-    from opwright.subjects.pairing import flatten
+    from opwright.subjects.structure import flatten
 
     warnings.simplefilter("ignore")
     try:

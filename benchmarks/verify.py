@@ -19,8 +19,9 @@ from graph_edits import FAULTS, REWRITES, Editing, edited
 
 from opwright.core.errors import UsageError
 from opwright.core.settings import Pair
-from opwright.subjects.pairing import build, flatten, state_of
+from opwright.subjects.pairing import build, state_of
 from opwright.subjects.scaling import workable_examples
+from opwright.subjects.structure import flatten
 from opwright.subjects.task import task_from_files
 
 _CANDIDATE = """import runpy, sys

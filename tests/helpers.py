@@ -20,7 +20,7 @@ import pytest
 from opwright import catalog
 from opwright.checks import CHECKS, spec_of
 from opwright.cli import main
-from opwright.core.cause import BROKEN_DECLARATION, INTERNAL_ERROR
+from opwright.core.cause import BROKEN_DECLARATION, INTERNAL_ERROR, NOT_APPLICABLE
 from opwright.core.query import Query
 from opwright.core.result import FAILURES, Result
 from opwright.core.settings import Chunk, Limits, Selection, Setup
@@ -39,7 +39,10 @@ _READ_AT_START = ("PYTHON", "LANG", "LC_", "TORCH", "OMP", "CUDA", "TRITON", "OP
 def each_result(
     op, check="values", *, impl=None, backend="cpu", depth="quick", dtypes=(), where="", seed=0, batch=True, every=1
 ):
-    """Results as they come, with no worker. `op` is an OpInfo or a catalog name, and `where` is like "dim=0,x=3"."""
+    """Results as they come, with no worker. `op` is an OpInfo or a catalog name, and `where` is like "dim=0,x=3".
+
+    Cases that held nothing to judge are left out.
+    """
     with warnings.catch_warnings():
         context = load_context(Setup(backend=backend, seed=seed))
         context.impl = impl
@@ -49,16 +52,13 @@ def each_result(
         for name in CHECKS if check == "all" else check.split(","):
             for planned in handle(context, Plan(op, name, selection)):
                 planned = replace(planned, cases=planned.cases[::every]) if every > 1 else planned
-                results = (
-                    [planned]
-                    if isinstance(planned, Result)
-                    else filter(None, handle(context, RunCases(planned, batch)))
-                )
+                results = [planned] if isinstance(planned, Result) else handle(context, RunCases(planned, batch))
                 if spec_of(name).per_dtype:
                     results = summarise_probes(list(results), set(handle(context, DeclaredDtypes(op))))
                 for result in results:
                     assert result.code not in (BROKEN_DECLARATION.code, INTERNAL_ERROR.code), result
-                    yield result
+                    if result.code != NOT_APPLICABLE.code:
+                        yield result
 
 
 @cache
@@ -106,6 +106,11 @@ class Finished:
     stdout: str
     stderr: str
     folder: Path
+
+    @property
+    def pairs(self):
+        """What `verify --json` printed, in the order of the list."""
+        return sorted(map(json.loads, self.stdout.splitlines()), key=lambda line: line["index"])
 
     @property
     def results(self):

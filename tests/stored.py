@@ -17,6 +17,7 @@ def store(folder, results, inventory=None, scripts=(), **fields):
     fields = {"backend": "cpu", "versions": {"torch": "2.13.0"}, "finished": True, **fields}
     info = RunInfo(command=["opwright"], seed=0, depth="quick", machine={}, started="2026-01-02T03:04:05", **fields)
     with RunFolder(folder, info) as writing:
+        writing.begin()
         for each in results:
             writing.append(each)
         for script in scripts:

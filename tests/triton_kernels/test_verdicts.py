@@ -33,7 +33,7 @@ on_each_backend = pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda"
 
 def verdicts(folder, file, tasks, *flags):
     done = cli("verify", "--pairs", write_pairs(folder, file, tasks), "--json", "--no-shrink", *flags, cwd=folder)
-    return dict(zip(tasks, map(json.loads, done.stdout.splitlines()), strict=True))
+    return dict(zip(tasks, done.pairs, strict=True))
 
 
 def unexpected(lines, expected):

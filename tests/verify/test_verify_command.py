@@ -30,7 +30,7 @@ def test_each_of_many_answers_gets_its_own_verdict(tmp_path):
     (tmp_path / "my pairs é.jsonl").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
     flags = ["--json", "--backward", "--no-shrink", "--depth", "quick", "-j", "1"]
     done = cli("verify", "--pairs", "my pairs é.jsonl", *flags, cwd=tmp_path)
-    printed = dict(zip(VERDICTS, map(json.loads, done.stdout.splitlines()), strict=True))
+    printed = dict(zip(VERDICTS, done.pairs, strict=True))
     assert {name: line["verdict"] for name, line in printed.items()} == {
         name: each[0] for name, each in VERDICTS.items()
     }
@@ -107,7 +107,7 @@ def test_only_a_candidate_that_stays_right_is_timed(tmp_path):
     lines = [json.dumps({"reference": "task.py", "candidate": f"task.py:{name}"}) for name in names]
     (tmp_path / "pairs.jsonl").write_text("\n".join(lines))
     done = cli("verify", "--pairs", "pairs.jsonl", "--json", "--time", "--vary", "none", "--no-shrink", cwd=tmp_path)
-    slow, cheat = map(json.loads, done.stdout.splitlines())
+    slow, cheat = done.pairs
     (timing,) = slow["timings"].values()
     assert slow["verdict"] == "right" and timing["candidate"][0] >= 0.002 > timing["reference"][1]
     assert cheat["verdict"] == "wrong" and "in a timed call" in cheat["causes"][0] and not cheat["timings"]

@@ -23,7 +23,7 @@ from opwright.core.opinfo import OpInfo
 from opwright.core.query import Query
 from opwright.core.settings import Limits, Policy, Selection, Setup
 from opwright.report.summary import summarise
-from opwright.report.verdicts import load_failure, run_lines
+from opwright.report.verdicts import run_lines
 from opwright.runner.config import RunConfig
 from opwright.runner.run import run
 from opwright.runner.transport.pickling import is_unpickling
@@ -67,7 +67,7 @@ def _imports(given: Import | Sequence[Import]) -> tuple[str, ...]:
         if not isinstance(each, (str, os.PathLike)):
             raise UsageError(f"`imports` takes modules, their names or their files, not {type(each).__name__}")
         is_file = not isinstance(each, str) or is_file_name(each)
-        return str(Path(each).expanduser().absolute()) if is_file else str(each)
+        return os.path.abspath(os.path.expanduser(each)) if is_file else str(each)
 
     return tuple(map(spelling, given if isinstance(given, (list, tuple)) else [given]))
 
@@ -201,11 +201,8 @@ def assert_green(wanted: RunConfig, objects: tuple[object, ...]) -> None:
     folder, keep = Path(tempfile.mkdtemp(prefix="opwright-")), False
     try:
         with pool_with_objects(wanted, objects) as (config, pool):
-            run(config, folder, pool=pool)
-        summary = summarise(folder)
-        if message := load_failure(summary):
-            raise UsageError(message)
-        keep = bool(summary.problems)
+            summary = run(config, folder, summarise, pool=pool)
+        keep = summary.exit_code != 0
         for warning in summary.info.warnings:
             warnings.warn(warning, stacklevel=3)
     finally:
@@ -213,4 +210,6 @@ def assert_green(wanted: RunConfig, objects: tuple[object, ...]) -> None:
             shutil.rmtree(folder, ignore_errors=True)
     if keep:
         lines = [line.plain for line in run_lines(summary, folder)]
-        raise (UsageError if summary.broken else AssertionError)("\n".join(["; ".join(summary.problems), "", *lines]))
+        raise (UsageError if summary.exit_code == 2 else AssertionError)(
+            "\n".join(["; ".join(summary.problems), "", *lines])
+        )

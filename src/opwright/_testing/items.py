@@ -17,13 +17,13 @@ import pytest
 from opwright import catalog
 from opwright._testing.api import Suite
 from opwright.checks._check import load_check
+from opwright.core.conclusion import Conclusion, conclude
+from opwright.core.coverage import Coverage
 from opwright.core.errors import UsageError, unknown
 from opwright.core.names import DTYPES, dtype_name
 from opwright.core.opinfo import OpInfo
 from opwright.core.query import Query
-from opwright.core.result import Result
 from opwright.core.settings import Selection
-from opwright.core.store import read_results
 from opwright.expectations.entry import Entry
 from opwright.expectations.matching import wholly_selected
 from opwright.expectations.reading import ExpectationFile, read_file
@@ -121,13 +121,6 @@ class _SuiteItem(pytest.Item):
         pytest.skip(plain(reason).plain)
 
 
-def _why_unproven(results: list[Result]) -> str:
-    causes = Counter(
-        f"{result.status}: {result.reason or result.cause}" for result in results if result.status != "pass"
-    )
-    return causes.most_common(1)[0][0] if causes else "only empty inputs passed" if results else "no case applies"
-
-
 class CasesItem(_SuiteItem):
     def __init__(self, *, selection: Selection, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -143,7 +136,7 @@ class CasesItem(_SuiteItem):
         shutil.rmtree(folder, ignore_errors=True)
         return Path(folder)
 
-    def _fail(self, summary: Summary, folder: Path) -> None:
+    def _fail(self, summary: Summary, conclusion: Conclusion, folder: Path) -> None:
         lines = [plain(f"BROKEN {message}") for message in summary.broken.values()]
         for group in summary.unexpected:
             lines += group_lines(group, summary.info, folder)
@@ -151,26 +144,26 @@ class CasesItem(_SuiteItem):
                 # A CI machine's files are gone by the time that its log is read.
                 script = (folder / group.example.repro).read_text(encoding="utf-8")
                 self.add_report_section("call", Path(group.example.repro).name, script)
-        pytest.fail("\n".join(line.plain for line in lines), pytrace=False)
+        pytest.fail("\n".join(line.plain for line in lines or map(plain, conclusion.causes)), pytrace=False)
 
     def runtest(self) -> None:
         folder = self._folder()
-        self.parent.with_pool(
-            lambda config, pool: run(replace(config, selection=self._selection, is_test_item=True), folder, pool=pool)
-        )
-        summary = summarise(folder)
+
+        def job(config: RunConfig, pool: WorkerPool) -> Summary:
+            return run(replace(config, selection=self._selection, is_test_item=True), folder, summarise, pool=pool)
+
+        summary = self.parent.with_pool(job)
         for warning in summary.info.warnings:
             self.warn(pytest.PytestWarning(warning))
-        if summary.unexpected or summary.broken:
-            self._fail(summary, folder)
-        results = list(read_results(folder))
+        # An item is of one operator, which has no results if no case applies.
+        conclusion = next(iter(summary.conclusion.subjects.values()), conclude(Coverage()))
+        if conclusion.as_test == "failed":
+            self._fail(summary, conclusion, folder)
         shutil.rmtree(folder, ignore_errors=True)
-        known = [result for result in results if result.reason and result.status != "skipped"]
-        if known:
-            reasons = dict.fromkeys(f"{result.reason} {result.issue}".rstrip() for result in known)
-            pytest.xfail(plain("; ".join(reasons)).plain)
-        if not summary.proven:
-            self.skip(_why_unproven(results))
+        if conclusion.as_test == "known":
+            pytest.xfail(plain("; ".join(conclusion.known)).plain)
+        if conclusion.as_test == "skipped":
+            self.skip(conclusion.causes[0])
 
 
 class EntryItem(_SuiteItem):

@@ -1,13 +1,13 @@
 """`watch_kernels`."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 
 from opwright.core.call import Call
-from opwright.execution.cuda_on_cpu import cuda_on_cpu
+from opwright.execution.cuda_on_cpu import Pretence
 from opwright.execution.kernel_faults import CannotSimulate, KernelFault
 from opwright.execution.kernel_sources import take_over_triton
 from opwright.execution.kernel_watch import KernelUse, KernelWatch
@@ -28,7 +28,7 @@ def watch_kernels(*, device: str = "cpu", configuration: int = 0, for_gpu: bool 
 
     def watched(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        watch, call = KernelWatch(KernelUse(for_gpu), device, configuration), Call(args, kwargs)
+        watch, call = KernelWatch(KernelUse(Pretence(for_gpu)), device, configuration), Call(args, kwargs)
         given = [each for each in call.leaves() if isinstance(each, torch.Tensor) and not each.requires_grad]
         guarded = dict(
             zip(map(id, given), watch.guarded_inputs(given, [f"x{k}" for k in range(len(given))]), strict=True)
@@ -47,5 +47,5 @@ def watch_kernels(*, device: str = "cpu", configuration: int = 0, for_gpu: bool 
 
     if for_gpu:
         take_over_triton(device)
-    with cuda_on_cpu() if for_gpu and device == "cpu" else nullcontext():
+    with Pretence(for_gpu and device == "cpu").around():
         yield watched

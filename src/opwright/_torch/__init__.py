@@ -237,6 +237,27 @@ POISONING_EMPTY_SOURCE = (
 TREE_LEAVES_SOURCE = "torch.utils._pytree.tree_leaves"
 
 
+#: The modules through which a model's Python reaches ATen, beside those under `torch.nn`.
+FUNCTION_MODULES = (*_NAMESPACES, "torch.functional", "torch.autograd", "torch._tensor", "torch._C._nn", "torch._VF")
+
+
+def replaced_aten_kernels() -> set[str]:
+    """The ATen operators to which Python code has given a kernel that calls on the CPU would take."""
+    entries = (each.split("/") for each in torch.library._impls)
+    keys = ("CPU", "CompositeImplicitAutograd", "CompositeExplicitAutograd", "Autograd", "AutogradCPU", "")
+    return {entry[1] for entry in entries if entry[0] == "aten" and entry[-1] in keys}
+
+
+@contextmanager
+def poisoning_empty() -> Iterator[None]:
+    start, stop = POISONING_EMPTY_SOURCE
+    exec(start)
+    try:
+        yield
+    finally:
+        exec(stop)
+
+
 def enable_vmap_fallback() -> None:
     torch._C._functorch._set_vmap_fallback_enabled(True)  # type: ignore[attr-defined]
 

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import torch
 
-from opwright.checks._models import Models, running_reference
+from opwright.checks._models import Models, running_reference, subject_of
 from opwright.checks._trial import Trial
-from opwright.core.verdict import NOT_APPLICABLE, EarlyVerdict
-from opwright.subjects.pairing import build, flatten
+from opwright.core.verdict import EarlyVerdict, not_applicable
+from opwright.subjects.pairing import build
+from opwright.subjects.structure import flatten
 
 
 def _differentiable_outputs(trial: Trial, models: Models, wrt: list[str]) -> dict[int, torch.Tensor]:
@@ -46,13 +47,18 @@ GRADIENTS = "torch.autograd.grad(varying, leaves, cotangents, materialize_grads=
 
 def backward_of(trial: Trial, models: Models) -> Backward:
     names, parameters = trial.recipe.names, models.named(parameters=True)
-    wrt = [spec.name for spec in trial.recipe.tensors if not spec.is_index_or_mask]
+    subject = subject_of(trial)
+    if subject.backward:
+        wrt = [spec.name for spec in trial.recipe.tensors if not spec.is_index_or_mask]
+    else:
+        requiring = {f"x{position}" for position in subject.space.examples.requiring_grad}
+        wrt = [name for name in names if name in requiring]
     if not (varying := _differentiable_outputs(trial, models, wrt)):
         # Some inputs, such as running statistics, are refused if they require grad.
         wrt = [name for name in wrt if _differentiable_outputs(trial, models, [name])]
         varying = _differentiable_outputs(trial, models, wrt)
     if not (varying and (wrt or parameters)):
-        raise EarlyVerdict(NOT_APPLICABLE)
+        raise EarlyVerdict(not_applicable("the reference has no gradient here"))
     cotangents = {
         f"cotangent_{k}": trial.sample.noise(f"cotangent_{k}", out.shape, out.dtype) for k, out in varying.items()
     }

@@ -12,7 +12,7 @@ from opwright._torch import is_builtin
 from opwright.checks._reference import WIDER, by_numpy, is_known_valid, reference_failure
 from opwright.core.cause import Cause
 from opwright.core.errors import DeclarationError, describe
-from opwright.core.verdict import NOT_APPLICABLE, EarlyVerdict, Verdict
+from opwright.core.verdict import EarlyVerdict, Verdict, not_applicable
 from opwright.execution.executor import Executor, Tensors
 from opwright.execution.program import Program, flatten
 from opwright.execution.program_builder import ProgramBuilder
@@ -67,7 +67,9 @@ class Baseline:
             return self._call(recipe.op.fn)
         except Exception as error:
             if recipe.is_undeclared:
-                raise EarlyVerdict(NOT_APPLICABLE) from error
+                raise EarlyVerdict(
+                    not_applicable("the case goes beyond the declaration, and eager CPU rejects it")
+                ) from error
             if not self._executor.is_eager_cpu:
                 may_be_device_only = self._executor.backend.device != "cpu" and not is_builtin(recipe.op.fn)
                 cause = _NEEDS_REFERENCE if may_be_device_only and recipe.op.reference is None else _EAGER_REJECTS

@@ -2,39 +2,37 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import torch
 
-from opwright._torch import IS_ALIAS_SOURCE, POISONING_EMPTY_SOURCE, is_inexact, shares_memory
-from opwright.checks._models import (
-    Models,
-    as_reference,
-    build_models,
-    drew_the_same,
-    is_copy_reliable,
-    running_reference,
-    subject_of,
-)
+from opwright._torch import IS_ALIAS_SOURCE, POISONING_EMPTY_SOURCE, shares_memory
+from opwright.checks._models import Models, Outline, as_reference, build_models, in_eager, running_reference, subject_of
+from opwright.checks._state import may_be_due_to_state, missing_from, second_opinion, some_of
 from opwright.checks._trial import Trial
-from opwright.core.cause import FELL_BACK, LEFT_TO_TORCH, MEMORY_FAULTS, Cause
+from opwright.core.cause import FELL_BACK, INSENSITIVE, LEFT_TO_TORCH, MEMORY_FAULTS, RANDOM_REFERENCE, Cause
 from opwright.core.errors import describe
 from opwright.core.result import PLAINLY_WRONG
 from opwright.core.timing import step
-from opwright.core.verdict import NOT_APPLICABLE, PASS, EarlyVerdict, Mismatch, Verdict, differs
+from opwright.core.verdict import PASS, EarlyVerdict, Mismatch, Verdict, differs, first_problem, not_applicable
 from opwright.execution.dry_run import DryRun
 from opwright.execution.executor import Outcome, Tensors
+from opwright.execution.process_state import undoing_changes
 from opwright.execution.program import Program
+from opwright.execution.refusals import is_refusal
+from opwright.graph.flow import draws_for
+from opwright.graph.nodes import Graph
 from opwright.graph.recording import record
-from opwright.judge.answer import eager_to_match, judge_answer
+from opwright.judge.answer import Proof, Recording, eager_to_match, judge_answer
 from opwright.judge.arrays import identical, same, to_array
-from opwright.judge.base import same_form
+from opwright.judge.base import same_form, same_structure
 from opwright.judge.chain import Effort
 from opwright.judge.mismatch import wrong_elements
+from opwright.judge.undefined import is_finite, spreads_further, undefined_elements
 from opwright.subjects.graphs import GraphSubject, is_generated
-from opwright.subjects.pairing import state_of
-from opwright.subjects.space import STATE
 
 _NOT_PLAIN = Cause("not_plain_tensor", "it returns a tensor subclass, which could put off its work until it is read")
 _WRITES_INPUT = Cause("input_modified", "it writes to the input {name}, and the reference does not")
@@ -44,7 +42,10 @@ _REFUSED = Cause("reference_refuses", "the reference raises on this example")
 _NO_KERNEL = Cause("no_kernel", "it raises, and so does the reference, for want of a kernel in this dtype")
 # Among many thousands of programs, chance alone takes some a little past any bound that is tight enough to be useful.
 _MARGINAL = Cause("marginal", "it is past the bound, but too little to rule out rounding")
-_UNMATCHED = Cause("state_unmatched", "it differs, but the reference's parameters could not be given to it")
+_REACHES_REFERENCE = Cause(
+    "reaches_reference", "it replaces ATen's own kernel for {operators}, so the reference cannot be trusted beside it"
+)
+_NO_FINITE_ANSWER = not_applicable("the reference has no finite answer for this input")
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,10 @@ class Observation:
     buffers: Sequence[str] = ()
     #: Which results share memory with which inputs is part of the answer.
     shows_aliases: bool = False
+    proof: Proof = "any"
+
+
+Observe = Callable[[Trial, Models], Observation]
 
 
 def protected(statements: Sequence[str], trial: Trial) -> list[str]:
@@ -71,46 +76,90 @@ def protected(statements: Sequence[str], trial: Trial) -> list[str]:
     return [start, "try:", *(f"    {line}" for line in statements), "finally:", f"    {stop}"]
 
 
-def compare(trial: Trial, observe: Callable[[Trial, Models], Observation]) -> Verdict:
-    """Judge the candidate with the reference's state copied into it.
-
-    A candidate that packs its weights in its constructor cannot be given others afterwards. So before it is accused,
-    it is also tried with the state that it made itself, from the same seed.
-    """
+def compare(trial: Trial, observe: Observe, *, is_forward_right: bool = False) -> Verdict:
+    """Judge the candidate with the reference's state copied into it."""
     subject = subject_of(trial)
     try:
         copied = build_models(trial, copy_state=True, may_reuse=trial.backend.compiles)
         verdict = _judge(trial, copied, observe)
-        if (
-            verdict.failed
-            and verdict.cause.code not in MEMORY_FAULTS
-            and state_of(copied.reference)
-            and subject.space.task.has_candidate
-        ):
-            verdict = _second_opinion(trial, copied, observe)
+        if may_be_due_to_state(trial, copied, verdict):
+            verdict = _with_second_opinion(trial, copied, observe, verdict, is_forward_right=is_forward_right)
+        elif verdict.failed and subject.space.task.is_built and (unlike := missing_from(copied)):
+            note = f"the modules were compared as they came, and they do not share {some_of(unlike)}"
+            verdict = replace(verdict, notes=(note, *verdict.notes))
+        if copied.replaced and not subject.axis(trial.recipe):
+            limit = f"the reference's values replaced the candidate's own in {some_of(copied.replaced)}"
+            verdict = replace(verdict, limits=(limit, *verdict.limits))
     except EarlyVerdict as early:
         verdict = early.verdict
     if is_generated(subject):
         is_marginal = verdict.failed and (verdict.nearness or PLAINLY_WRONG) < PLAINLY_WRONG
         return Verdict("inconclusive", _MARGINAL, verdict.detail, nearness=verdict.nearness) if is_marginal else verdict
     if verdict.status in ("error", "unsupported"):
-        # An example must run. Anything else may be refused.
-        may_refuse = subject.axis(trial.recipe) or (subject.space.examples.scaled and _is_assertion(verdict.error))
-        verdict = replace(verdict, status="unsupported" if may_refuse else "error")
+        verdict = replace(verdict, status="unsupported" if _is_refusal(trial, observe, verdict) else "error")
     elif verdict.status in ("pass", "inconclusive") and trial.executor.watches:
         verdict = _with_proof_of_work(trial, verdict)
-    if verdict is NOT_APPLICABLE or subject.axis(trial.recipe):
+    isolation = subject.space.task.isolation
+    if verdict.status == "pass" and isolation and subject.space.task.has_candidate and isolation.replaced_kernels:
+        verdict = Verdict("inconclusive", _REACHES_REFERENCE.of(operators=some_of(isolation.replaced_kernels)))
+    if subject.axis(trial.recipe) or isinstance(subject, GraphSubject):
         return verdict
-    return replace(verdict, notes=(*subject.notes, *verdict.notes))
+    return replace(verdict, notes=(*subject.notes, *verdict.notes), limits=(*subject.limits, *verdict.limits))
 
 
-def _is_assertion(error: BaseException | None) -> bool:
-    """A kernel for one size may refuse the smaller one that its example was scaled to."""
-    return type(error) in (AssertionError, ValueError)
+def _run_candidate(trial: Trial, seen: Observation) -> Outcome | Verdict:
+    try:
+        with subject_of(trial).space.task.candidates_turn():
+            return trial.run(seen.program, seen.tensors())
+    except EarlyVerdict as raised:
+        return raised.verdict
+
+
+def _with_second_opinion(
+    trial: Trial, copied: Models, observe: Observe, failure: Verdict, *, is_forward_right: bool
+) -> Verdict:
+    judged = [copied]
+
+    def judge(other: Trial, models: Models) -> Verdict:
+        judged.append(models)
+        return _judge(other, models, observe)
+
+    verdict, models = second_opinion(trial, copied, failure, judge, is_forward_right=is_forward_right)
+    if models is not None and models is not judged[-1]:
+        # A script quotes the latest run.
+        _run_candidate(trial, observe(trial, build_models(trial, copy_state=models.copied)))
+    return verdict
+
+
+def _is_refusal(trial: Trial, observe: Observe, raised: Verdict) -> bool:
+    """An example must run, unless it was scaled down. Anything else may be refused, if that is deliberate."""
+    subject = subject_of(trial)
+    if not (subject.axis(trial.recipe) or subject.space.examples.scaled):
+        return False
+    if not subject.space.task.has_candidate:
+        return raised.status == "unsupported" and bool(subject.axis(trial.recipe))
+
+    def run_again() -> BaseException | None:
+        try:
+            seen = observe(trial, build_models(trial, copy_state=True))
+        except EarlyVerdict as early:
+            return early.verdict.error
+        if not trial.backend.compiles:
+            return outcome.error if isinstance(outcome := _run_candidate(trial, seen), Verdict) else None
+        try:
+            with undoing_changes(), subject.space.task.as_candidate(trial.backend.device):
+                in_eager(seen.program)(*map(trial.backend.place, seen.tensors()))
+        except Exception as error:
+            return error
+        return None
+
+    # A compiler wraps what the candidate raises in an error of its own.
+    error = run_again() if trial.backend.compiles else raised.error
+    return raised.status == "unsupported" if error is None else is_refusal(error, run_again)
 
 
 def _with_proof_of_work(trial: Trial, verdict: Verdict) -> Verdict:
-    """Leaving other inputs than the examples to PyTorch is a way to refuse them. Catching a failed launch is not."""
+    """To use PyTorch for other inputs than the examples is a way to refuse them. Catching a failed launch is not."""
     watch = trial.executor.watches[-1]
     if not watch.shortfall:
         return verdict
@@ -119,79 +168,136 @@ def _with_proof_of_work(trial: Trial, verdict: Verdict) -> Verdict:
     return Verdict("fallback", FELL_BACK.of(operators=watch.shortfall))
 
 
-def _second_opinion(trial: Trial, copied: Models, observe: Callable[[Trial, Models], Observation]) -> Verdict:
-    source = subject_of(trial).space.task.candidate
-    is_reliable = is_copy_reliable(copied)
-    # A module that is already built cannot be given random parameters in any other way.
-    if isinstance(source, type) or STATE not in trial.recipe.drawn:
-        own = build_models(trial, copy_state=False)
-        is_same_draw = drew_the_same(own)
-        verdict = _judge(trial, own, observe)
-        if not verdict.failed:
-            return replace(
-                verdict, notes=("it keeps the state that its constructor made from the same seed", *verdict.notes)
-            )
-        if is_same_draw and not (is_reliable and len(own.names) == len(copied.names)):
-            return verdict
-    if is_reliable:
-        # It runs again because a script quotes the latest run.
-        return _judge(trial, build_models(trial, copy_state=True), observe)
-    missing = [name for name in state_of(copied.reference) if name not in copied.names]
-    detail = (
-        f"it has no match by name, or by order and shape, for {', '.join(missing[:6])}"
-        if missing
-        else "it holds other tensors"
-    )
-    return Verdict("inconclusive", _UNMATCHED, detail, notes=(f"the reference's state could not be copied: {detail}",))
+def _record_candidate(
+    trial: Trial, copied: bool, observe: Observe, outlines: list[Outline] | None = None
+) -> tuple[Graph, Tensors] | None:
+    """A fresh candidate's ATen calls on the CPU. None if it has kernels of its own, or does not run there."""
+    task = subject_of(trial).space.task
+    if not task.has_candidate or task.kernel_use.has_kernel or any(each.kernels for each in trial.executor.watches):
+        return None
+    with suppress(Exception):
+        seen = observe(trial, build_models(trial, copy_state=copied, device="cpu"))
+        with undoing_changes(), task.as_candidate("cpu"):
+            graph, outputs = record(in_eager(seen.program, outlines), seen.tensors())
+        return graph, [each.detach() for each in outputs]
+    return None
 
 
-def _judge(trial: Trial, models: Models, observe: Callable[[Trial, Models], Observation]) -> Verdict:
-    """The candidate runs first, while the reference's answer does not exist."""
-    seen = observe(trial, models)
-    try:
-        outcome: Outcome | Verdict = trial.run(seen.program, seen.tensors())
-    except EarlyVerdict as raised:
-        outcome = raised.verdict
+def _judge(trial: Trial, models: Models, observe: Observe) -> Verdict:
+    verdict, graph = _judge_with_draws(trial, models, observe, None)
+    if verdict.cause != RANDOM_REFERENCE or graph is None:
+        return verdict
+    recorded = _record_candidate(trial, models.copied, observe)
+    if recorded is None or (draws := draws_for(graph, recorded[0])) is None:
+        return verdict
+    return _judge_with_draws(trial, build_models(trial, copy_state=models.copied), observe, draws)[0]
+
+
+def _judge_with_draws(
+    trial: Trial, models: Models, observe: Observe, draws: Tensors | None
+) -> tuple[Verdict, Graph | None]:
+    """The candidate runs first, while the reference's answer does not exist. That then takes these random `draws`."""
+    seen, outlines = observe(trial, models), list[Outline]()
+    outcome = _run_candidate(trial, seen)
     if isinstance(trial.executor, DryRun):
-        return PASS
+        return PASS, None
     step("recording")
-    is_varied = subject_of(trial).axis(trial.recipe) or is_generated(trial.op)
     try:
         with running_reference(trial):
-            graph, eager = record(as_reference(models, seen.program), seen.tensors())
+            graph, eager = record(as_reference(models, seen.program, outlines), seen.tensors(), draws=draws or ())
     except Exception as error:
         # The reference defines the domain.
-        return NOT_APPLICABLE if is_varied else Verdict("skipped", _REFUSED, describe(error))
+        if _is_varied(trial):
+            return replace(not_applicable("the reference raises on this input"), detail=describe(error)), None
+        return Verdict("skipped", _REFUSED, describe(error)), None
     eager = [each.detach() for each in eager]
+    verdict = _judge_outcome(
+        trial, models, observe, seen, outcome, _Reference(graph, eager, outlines, draws is not None)
+    )
+    opaque = [f"result{path}" for path, kind in outlines[0].items() if kind == "opaque"] if outlines else []
+    if opaque:
+        verdict = replace(verdict, limits=(f"{some_of(opaque)} cannot be compared", *verdict.limits))
+    return verdict, graph
+
+
+class _Reference(NamedTuple):
+    graph: Graph
+    eager: list[torch.Tensor]
+    outlines: list[Outline]
+    shares_draws: bool
+
+
+def _is_varied(trial: Trial) -> bool:
+    return bool(subject_of(trial).axis(trial.recipe)) or is_generated(trial.op)
+
+
+def _judge_outcome(
+    trial: Trial, models: Models, observe: Observe, seen: Observation, outcome: Outcome | Verdict, reference: _Reference
+) -> Verdict:
+    graph, eager = reference.graph, reference.eager
     count = len(eager) - len(seen.inputs) - len(seen.buffers)
     given = dict(zip(seen.program.inputs, seen.tensors(), strict=True))
-    if is_varied and _is_finite(list(given.values())) and not _is_finite(eager):
-        return NOT_APPLICABLE
+    undefined = undefined_elements(graph, eager) if _is_varied(trial) and is_finite(list(given.values())) else {}
     if isinstance(outcome, Verdict):
-        return Verdict("skipped", _NO_KERNEL) if graph.lacks_kernel else outcome
+        # The reference has accepted this input, so a bad access is a fault whatever the answer is.
+        if outcome.failed and (outcome.cause.code in MEMORY_FAULTS or not undefined):
+            return outcome
+        if undefined:
+            return _NO_FINITE_ANSWER
+        return Verdict("skipped", _NO_KERNEL) if graph.lacks_kernel and outcome.error else outcome
+    if is_generated(trial.op) and not is_finite(eager):
+        return _NO_FINITE_ANSWER
     labels = [*seen.labels(count), *(f"the updated {name}" for name in (*seen.inputs, *seen.buffers))]
     with running_reference(trial):
-        reference = as_reference(models, seen.program)
-        eager = list(eager_to_match(graph, eager, outcome.outputs, lambda: reference(*seen.tensors())))
+        eager = list(
+            eager_to_match(graph, eager, outcome.outputs, lambda: as_reference(models, seen.program)(*seen.tensors()))
+        )
+    if len(outcome.outputs) == len(eager) and (structure := _same_structure(trial, models, observe, reference)).failed:
+        return structure
     if (form := _same_form(outcome, eager, labels, count)).failed:
         return form
     # Something that neither side has changed needs no judging.
     written = [k for k, name in enumerate(seen.inputs, count) if not identical(eager[k], given[name])]
-    judged = [*range(count), *written, *range(len(eager) - len(seen.buffers), len(eager))]
+    buffers = list(range(len(eager) - len(seen.buffers), len(eager)))
+    results = [*range(count), *written] or buffers
+    if undefined and spreads_further(undefined, eager, outcome.outputs, results):
+        return _NO_FINITE_ANSWER
+    recording = Recording(
+        graph,
+        eager,
+        labels,
+        [*range(count), *written, *buffers],
+        results,
+        partial(_in_float64, trial, models.copied, observe),
+        "any" if isinstance(trial.op, GraphSubject) else seen.proof,
+        undefined,
+        reference.shares_draws,
+    )
+    step("judging")
     with running_reference(trial):
-        in_float64 = partial(_in_float64, trial, models.copied, observe)
-        step("judging")
-        results = [*range(count), *written]
-        verdict = judge_answer(graph, eager, outcome.outputs, labels, judged, results, in_float64, _effort(trial))
-    for k, name in () if verdict.failed else enumerate(seen.inputs, count):
+        recorder = partial(_record_candidate, trial, models.copied, observe)
+        verdict = judge_answer(recording, outcome.outputs, _effort(trial), recorder)
+    if verdict.failed:
+        return verdict
+    for k, name in enumerate(seen.inputs, count):
         if k not in written and not identical(outcome.outputs[k], given[name]):
             actual, expected = to_array(outcome.outputs[k]), to_array(given[name])
             cause = _WRITES_INPUT.of(name=name)
             return wrong_elements(f"out[{k}]", actual, expected, ~same(actual, expected), cause=cause)
-    is_due = seen.shows_aliases and "views" in trial.backend.capabilities and not verdict.failed
+    is_due = seen.shows_aliases and "views" in trial.backend.capabilities
     if is_due and (aliases := _same_aliases(outcome.raw, eager, seen.inputs, labels[:count])).failed:
         return aliases
-    return verdict
+    return verdict if results else Verdict("inconclusive", INSENSITIVE)
+
+
+def _same_structure(trial: Trial, models: Models, observe: Observe, reference: _Reference) -> Verdict:
+    outlines = models.outlines
+    if trial.backend.compiles:
+        # What a backend compiles returns only tensors, so the candidate is asked once more.
+        outlines = []
+        _record_candidate(trial, models.copied, observe, outlines)
+    probe = f"outline({trial.programs.expression()})" if outlines else ""
+    return first_problem(same_structure(probe, *pair) for pair in zip(outlines, reference.outlines, strict=False))
 
 
 def _same_aliases(answers: Tensors, eager: Tensors, inputs: Sequence[str], labels: Sequence[str]) -> Verdict:
@@ -211,31 +317,35 @@ def judge_outputs(trial: Trial, models: Models, inputs: Tensors, answers: Tensor
         graph, recorded = record(reference, inputs)
         eager = eager_to_match(graph, recorded, answers, lambda: reference(*inputs))
         labels, positions = [""] * len(eager), range(len(eager))
-        if not _is_finite(eager):
-            return NOT_APPLICABLE
+        if not is_finite(eager):
+            return _NO_FINITE_ANSWER
         if (form := same_form(answers, eager, labels)).failed:
             return form
-        effort = _effort(trial)
-        return judge_answer(graph, eager, answers, labels, positions, positions, lambda each: reference(*each), effort)
+        recording = Recording(graph, eager, labels, positions, positions, lambda each: reference(*each), "any")
+        return judge_answer(
+            recording, answers, _effort(trial), partial(_record_plain_call, trial, models.copied, inputs)
+        )
+
+
+def _record_plain_call(trial: Trial, copied: bool, inputs: Tensors) -> tuple[Graph, Tensors] | None:
+    def observe(_: Trial, models: Models) -> Observation:
+        return Observation(models.program, lambda: [each.clone() for each in inputs], lambda count: [""] * count)
+
+    torch.manual_seed(0)
+    return _record_candidate(trial, copied, observe)
 
 
 def _effort(trial: Trial) -> Effort:
     return Effort(trial.sample.rng("rounding"), trial.executor.show_progress, isinstance(trial.op, GraphSubject))
 
 
-def _in_float64(
-    trial: Trial, copied: bool, observe: Callable[[Trial, Models], Observation], tensors: Tensors
-) -> Tensors:
+def _in_float64(trial: Trial, copied: bool, observe: Observe, tensors: Tensors) -> Tensors:
     """The reference itself, in the dtype of these tensors, for when it cannot be recorded."""
     wide = any(each.dtype == torch.float64 for each in tensors)
     models = build_models(trial, copy_state=copied, device="cpu")
     if wide and isinstance(models.reference, torch.nn.Module):
         models.reference.double()
     return as_reference(models, observe(trial, models).program)(*tensors)
-
-
-def _is_finite(tensors: Tensors) -> bool:
-    return all(each.isfinite().all() for each in tensors if is_inexact(each.dtype))
 
 
 def _same_form(outcome: Outcome, eager: Tensors, labels: Sequence[str], count: int) -> Verdict:

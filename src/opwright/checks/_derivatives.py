@@ -10,7 +10,7 @@ import torch
 from opwright._torch import is_inexact
 from opwright.checks._baseline import needing_eager
 from opwright.checks._trial import Trial
-from opwright.core.verdict import NOT_APPLICABLE, EarlyVerdict
+from opwright.core.verdict import EarlyVerdict, not_applicable
 from opwright.execution.program import Program, tuple_of
 from opwright.inputs.choices import Scope
 from opwright.inputs.dtypes import COMPLEX, FLOATS
@@ -67,7 +67,7 @@ class Differentiable:
     def of(trial: Trial, program: Program | None = None, *, with_scaled: bool = False) -> "Differentiable":
         """The case's call, kept within each input's structure and mapped to outputs that are unique."""
         if trial.judge.random:
-            raise EarlyVerdict(NOT_APPLICABLE)
+            raise EarlyVerdict(not_applicable("a random operator has no derivative to compare"))
         program, specs, invariant = program or trial.program, trial.recipe.tensors, trial.judge.invariant
         labels = tuple(trial.baseline.labels)
         if invariant or trial.recipe.mutated or any(spec.structure for spec in specs):
@@ -114,7 +114,7 @@ class Differentiable:
             return list(range(len(self.lower.varying)))
         found = [k for k, out in enumerate(self.eager) if out.requires_grad and out.layout == torch.strided]
         if not found:
-            raise EarlyVerdict(NOT_APPLICABLE)
+            raise EarlyVerdict(not_applicable("no output has a derivative"))
         return found
 
     @property

@@ -1,8 +1,9 @@
 """Building a subject's reference and candidate for one case."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,16 +12,19 @@ from opwright.checks._trial import Trial
 from opwright.core.cause import Cause
 from opwright.core.errors import describe
 from opwright.core.verdict import EarlyVerdict, Verdict
-from opwright.execution.cuda_on_cpu import cuda_on_cpu
 from opwright.execution.process_state import undoing_changes
-from opwright.execution.program import Program, literal
+from opwright.execution.program import Program, Source, literal
 from opwright.graph.nodes import Graph
 from opwright.graph.origins import Locator
 from opwright.graph.recording import record
+from opwright.graph.replay import wide
 from opwright.subjects.graphs import GraphSubject
-from opwright.subjects.pairing import flatten, make_pair, state_of
-from opwright.subjects.space import STATE, Sizes
+from opwright.subjects.pairing import held_by, make_pair, state_of
+from opwright.subjects.space import MODE, STATE, Sizes
+from opwright.subjects.structure import flatten, outline
 from opwright.subjects.subject import Subject
+
+Outline = dict[str, str]
 
 _NOT_BUILT = Cause("not_built", "its constructor raised {error}")
 
@@ -36,6 +40,10 @@ class Models:
     copied: bool
     #: The plain call with the candidate as `op`. `state` has its tensors under the reference's names.
     program: Program
+    #: The reference's names for the state whose values were not the candidate's own.
+    replaced: Sequence[str] = ()
+    #: The structure of each result that the candidate has given in eager mode.
+    outlines: list[Outline] = field(default_factory=list)
 
     def named(self, *, parameters: bool) -> list[str]:
         """The shared parameters that require grad, or the shared buffers."""
@@ -58,15 +66,6 @@ def running_reference(trial: Trial) -> Iterator[None]:
         yield
 
 
-def standing_in_for_gpu(trial: Trial, device: str) -> AbstractContextManager[None]:
-    task = subject_of(trial).space.task
-    return (
-        cuda_on_cpu()
-        if device == "cpu" and (task.is_reference_for_gpu or task.kernel_use.is_for_gpu)
-        else nullcontext()
-    )
-
-
 def drawn_sizes(trial: Trial) -> Sizes:
     space, drawn = subject_of(trial).space, trial.recipe.drawn
     return space.sizes_for({name: drawn[name] for name in space.extents if name in drawn})
@@ -74,9 +73,8 @@ def drawn_sizes(trial: Trial) -> Sizes:
 
 def _fingerprint(models: Sequence[Any]) -> str:
     """It changes if a call changes a tensor or a number that a module holds."""
-    modules = [module for model in models if isinstance(model, torch.nn.Module) for module in model.modules()]
-    held = flatten([{key: each for key, each in vars(module).items() if key != "meta"} for module in modules])
-    return repr([(path, each.shape, each.detach().sum().item()) for path, each in held.items()])
+    held = {(k, path): each for k, model in enumerate(models) for path, each in held_by(model).items()}
+    return repr([(path, each.shape, each.detach().to(wide(each.dtype)).sum().item()) for path, each in held.items()])
 
 
 class _Built:
@@ -109,7 +107,7 @@ def _set_up(trial: Trial, setup: str, names: dict[str, Any], device: str, *, may
         trial.executor.forget_compiled()
         subject.space.release_reference()
     try:
-        with standing_in_for_gpu(trial, device):
+        with subject.space.task.on_cpu() if device == "cpu" else nullcontext():
             exec(setup, names)
     except Exception as error:
         cause = _NOT_BUILT.of(error=type(error).__name__)
@@ -118,27 +116,54 @@ def _set_up(trial: Trial, setup: str, names: dict[str, Any], device: str, *, may
     return names
 
 
-def build_models(trial: Trial, *, copy_state: bool, device: str | None = None, may_reuse: bool = False) -> Models:
-    subject = subject_of(trial)
+def _noting_outlines(outlines: list[Outline]) -> Callable[[Any], dict[str, torch.Tensor]]:
+    def noting(result: Any) -> dict[str, torch.Tensor]:
+        outlines.append(outline(result))
+        return flatten(result)
+
+    return noting
+
+
+def build_models(
+    trial: Trial, *, copy_state: bool, device: str | None = None, may_reuse: bool = False, **changes: Any
+) -> Models:
+    """`changes` override the options of `make_pair` that the case would give it."""
+    subject, drawn = subject_of(trial), trial.recipe.drawn
     if isinstance(subject, GraphSubject):
         return Models(subject.fn, subject.fn, {}, copy_state, subject.program)
     space, task, device = subject.space, subject.space.task, device or trial.backend.device
+    is_random = STATE in drawn and space.can_vary_state
+    copy_state &= is_random or not task.is_built
     dtype = trial.recipe.dtype if space.dtype not in (None, trial.recipe.dtype) else None
-    options = {"seed": space.seed, "dtype": dtype, "device": device}
-    options |= {"random_state": STATE in trial.recipe.drawn, "copy_state": copy_state}
-    sources = {"Reference": task.reference, "Candidate": task.candidate, "make_pair": make_pair}
-    sources |= {"state_of": state_of, "flatten": flatten}
+    options = {
+        "seed": space.seed,
+        "dtype": dtype,
+        "device": device,
+        "random_state": is_random,
+        "copy_state": copy_state,
+    }
+    if MODE in drawn:
+        options["training"] = drawn[MODE] == "train"
+    sources: dict[str, Any] = {"Reference": task.reference}
+    if task.isolation and (shadowed := task.isolation.shadowed):
+        # A script has to let the candidate import its own modules of these names.
+        sources["_"] = Source(f"[sys.modules.pop(name, None) for name in {shadowed}]")
+    sources |= {"Candidate": task.candidate, "make_pair": make_pair}
+    sources |= {"state_of": state_of, "flatten": flatten, "outline": outline}
     constants: dict[str, Any] = {}
-    keywords = ", ".join(f"{key}={value!r}" if key != "dtype" else f"dtype={value}" for key, value in options.items())
+    keywords = ", ".join(f"{key}={literal(value)}" for key, value in (options | changes).items())
     init = literal(space.init_for(drawn_sizes(trial)), constants)
     setup = (
-        f"reference, op, names = make_pair(Reference, Candidate, {init}, {keywords})\n"
+        f"reference, op, names, replaced = make_pair(Reference, Candidate, {init}, {keywords})\n"
         "held = state_of(op)\nstate = {name: held[own] for name, own in names.items()}\n"
     )
-    names = _set_up(trial, setup, {"torch": torch, **sources, **constants}, device, may_reuse=may_reuse)
-    body = [f"return tuple(flatten({trial.programs.expression()}).values())"]
-    program = trial.programs.with_body(body, op=names["op"], state=names["state"], flatten=flatten)
-    own_constants = {name: value for name, value in program.names.items() if name not in ("op", "state")}
+    isolated = partial(make_pair, around_candidate=partial(task.as_candidate, device))
+    names = {"torch": torch, **sources, **constants, "make_pair": isolated}
+    names = _set_up(trial, setup, names, device, may_reuse=may_reuse)
+    body, outlines = [f"return tuple(flatten({trial.programs.expression()}).values())"], list[Outline]()
+    reader = flatten if trial.backend.compiles else _noting_outlines(outlines)
+    program = trial.programs.with_body(body, op=names["op"], state=names["state"], flatten=reader)
+    own_constants = {name: value for name, value in program.names.items() if name not in ("op", "state", "flatten")}
     if task.exported:
         del sources["Reference"]
         setup = f"Reference = torch.export.load({str(task.exported)!r}).module()\n{setup}"
@@ -146,43 +171,27 @@ def build_models(trial: Trial, *, copy_state: bool, device: str | None = None, m
         del sources["Candidate"]
         setup = setup.replace("(Reference, Candidate,", "(Reference, Reference,")
     program = replace(program, is_model=True, setup=setup, setup_names={**sources, **constants, **own_constants})
-    return Models(names["reference"], names["op"], names["names"], copy_state, program)
+    return Models(names["reference"], names["op"], names["names"], copy_state, program, names["replaced"], outlines)
 
 
-def _held_tensors(model: Any) -> list[torch.Tensor]:
-    modules = model.modules() if isinstance(model, torch.nn.Module) else ()
-    return [
-        *state_of(model).values(),
-        *(each for module in modules for each in flatten(list(vars(module).values())).values() if each.ndim),
-    ]
-
-
-def is_copy_reliable(models: Models) -> bool:
-    """Whether all state was copied, and the candidate holds nothing else that could come from the old state."""
-    ours, theirs = ({id(each) for each in _held_tensors(model)} for model in (models.reference, models.candidate))
-    return len(models.names) == len(state_of(models.reference)) and len(theirs) <= len(ours)
-
-
-def drew_the_same(models: Models) -> bool:
-    """Whether the candidate's constructor made the reference's parameters from the same seed, however arranged."""
-    theirs = torch.cat(
-        [torch.empty(0), *(each.detach().flatten().float().cpu() for each in _held_tensors(models.candidate))]
-    )
-    ours = (each.detach().flatten()[:256].float() for each in state_of(models.reference).values() if each.requires_grad)
-    return all(torch.isin(each, theirs).all() for each in ours if len(each.unique()) > 1)
-
-
-def as_reference(models: Models, program: Program) -> Callable[..., Any]:
-    held = state_of(models.reference)
-    state = {name: held[name] for name in models.names}
-    program = replace(program, names={**program.names, "op": models.reference, "state": state})
+def _callable(program: Program, outlines: list[Outline] | None, **names: Any) -> Callable[..., Any]:
+    if outlines is not None:
+        names["flatten"] = _noting_outlines(outlines)
+    elif "flatten" in program.names:
+        names["flatten"] = flatten
+    program = replace(program, names={**program.names, **names})
     return program.around(program.inner())
 
 
-def fresh_models(trial: Trial) -> Models:
-    """Both sides, with the reference's state copied if that is known to work."""
-    copied = build_models(trial, copy_state=True)
-    return copied if is_copy_reliable(copied) else build_models(trial, copy_state=False)
+def as_reference(models: Models, program: Program, outlines: list[Outline] | None = None) -> Callable[..., Any]:
+    """The program with the reference as its `op`. The structure of each result is added to `outlines`."""
+    held = state_of(models.reference)
+    return _callable(program, outlines, op=models.reference, state={name: held[name] for name in models.names})
+
+
+def in_eager(program: Program, outlines: list[Outline] | None = None) -> Callable[..., Any]:
+    """The program as it is, with no backend."""
+    return _callable(program, outlines)
 
 
 def located_graph(trial: Trial) -> Graph | None:

@@ -10,7 +10,7 @@ import torch
 from opwright.checks._torch_errors import lacks_float64
 from opwright.core.cause import Cause
 from opwright.core.errors import DeclarationError, describe
-from opwright.core.verdict import NOT_APPLICABLE, EarlyVerdict, Verdict
+from opwright.core.verdict import EarlyVerdict, Verdict, not_applicable
 from opwright.execution.executor import Executor
 from opwright.execution.program import flatten
 from opwright.inputs.examples import EXAMPLE, is_as_given
@@ -37,7 +37,7 @@ def is_known_valid(recipe: Recipe) -> bool:
 def reference_failure(recipe: Recipe, error: Exception) -> Exception:
     """What to raise when the reference has raised `error`."""
     if recipe.is_undeclared:
-        return EarlyVerdict(NOT_APPLICABLE)
+        return EarlyVerdict(not_applicable("the case goes beyond the declaration, and the reference rejects it"))
     if not is_known_valid(recipe):
         return EarlyVerdict(Verdict("skipped", _REJECTED_VARIATION, describe(error)))
     hint = " If it is written for NumPy arrays, pass it as `numpy=`." if recipe.op.reference else ""
@@ -50,7 +50,7 @@ def by_numpy(recipe: Recipe, executor: Executor, arrays: Arrays) -> Arrays:
     copies = [array.copy() for array in arrays]
     extra = {"test_dtype": recipe.dtype} if _takes_test_dtype(reference) else {}
     if extra and recipe.edge == "mixed":
-        raise EarlyVerdict(NOT_APPLICABLE)  # The reference is written for one dtype.
+        raise EarlyVerdict(not_applicable("the reference is written for one dtype, and the case mixes two"))
     try:
         with np.errstate(all="ignore"), executor.running_oracle(recipe.op):
             result = recipe.bind(copies).apply(reference, **extra)

@@ -141,5 +141,5 @@ def run(trial: Trial) -> Verdict:
     return first_problem(itertools.chain(*faults))
 
 
-SPEC = CheckSpec("aliasing", order=40, uses_transforms=True)
+SPEC = CheckSpec("aliasing", order=40, uses_transforms=True, form_only=True)
 CHECK = Check(SPEC, run, budget=(6, 30, 1000), scope=Scope(values=ORDINARY, max_size=1100), needs=("mutation",))

@@ -13,7 +13,7 @@ from opwright.checks._transforms import under_transform
 from opwright.checks._trial import Trial
 from opwright.core.cause import Cause
 from opwright.core.check_spec import CheckSpec
-from opwright.core.verdict import NOT_APPLICABLE, EarlyVerdict, Verdict
+from opwright.core.verdict import EarlyVerdict, Verdict, not_applicable
 from opwright.execution.executor import Tensors
 from opwright.execution.program import Program, tuple_of
 from opwright.inputs.choices import Scope
@@ -61,18 +61,18 @@ def _are_identical(first: Tensors, second: Tensors) -> bool:
 
 def _plain(trial: Trial, program: Program) -> Verdict:
     if trial.backend.device != "cpu":
-        return NOT_APPLICABLE  # Each device has a policy of its own, and the baseline shows only the CPU's.
+        return not_applicable("each device has an autocast policy of its own, and only the CPU's is known")
     if trial.baseline.is_under_test:
         expected = outputs = trial.run(program, trial.sample.fresh()).outputs
         if _are_identical(outputs, trial.baseline.outputs):
-            return NOT_APPLICABLE  # `values` judges this answer.
+            return not_applicable("autocast changes nothing, so `values` judges this answer")
     else:
         with needing_eager("run this call under autocast"):
             expected = trial.baseline.run(program, trial.sample.fresh())
         outputs = trial.run(program, trial.sample.fresh()).outputs
     verdict = _judged(trial, program, expected, outputs, "under autocast")
     if not verdict.failed or trial.verdict(plain := trial.run_plain()).failed:
-        return NOT_APPLICABLE if verdict.failed else verdict
+        return not_applicable("it is wrong without autocast too, which `values` reports") if verdict.failed else verdict
     if not is_builtin(trial.subject) and _are_identical(outputs, plain):
         return Verdict("unsupported", _IGNORES_AUTOCAST)
     # A script shows the latest run.
@@ -94,23 +94,23 @@ def _batched(trial: Trial, *, autocast: bool) -> Program:
 
 def _under_vmap(trial: Trial, program: Program) -> Verdict:
     if "eager" not in trial.backend.capabilities:
-        return NOT_APPLICABLE
+        return not_applicable("this backend does not run under vmap")
     try:
         without = trial.run(_batched(trial, autocast=False), trial.sample.fresh()).outputs
         expected = trial.run(program, trial.sample.fresh()).outputs
     except EarlyVerdict:
-        return NOT_APPLICABLE  # `vmap` or the plain way reports it.
+        return not_applicable("it raises without both vmap and autocast, which another case reports")
     outputs = trial.run(_batched(trial, autocast=True), trial.sample.fresh()).outputs
     if _are_identical(outputs, without) and not same_form(outputs, expected, trial.baseline.labels).failed:
-        return NOT_APPLICABLE  # Autocast changes nothing, so `vmap` judges this answer.
+        return not_applicable("autocast changes nothing, so `vmap` judges this answer")
     verdict = _judged(trial, program, expected, outputs, "under vmap and autocast")
     is_wrong_anyway = verdict.failed and trial.verdict(without).failed
-    return NOT_APPLICABLE if is_wrong_anyway else verdict
+    return not_applicable("it is wrong without autocast too, which `vmap` reports") if is_wrong_anyway else verdict
 
 
 def run(trial: Trial) -> Verdict:
     if trial.judge.random or trial.baseline.returns_number or trial.op.unmet_requirement:
-        return NOT_APPLICABLE
+        return not_applicable("it is random, returns a Python number or lacks its reference")
     trial = _with_exact_inputs(trial)
     program = replace(trial.program, body=tuple(_under_autocast(trial, trial.program.body)))
     try:

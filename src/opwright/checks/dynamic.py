@@ -11,7 +11,7 @@ from opwright.checks._transforms import under_transform
 from opwright.checks._trial import Trial
 from opwright.core.check_spec import CheckSpec
 from opwright.core.errors import UsageError
-from opwright.core.verdict import NOT_APPLICABLE, EarlyVerdict, Verdict
+from opwright.core.verdict import EarlyVerdict, Verdict, not_applicable
 from opwright.execution.program import Program, arguments
 from opwright.inputs.choices import Rejected, Replay, Scope
 from opwright.inputs.recipe import Recipe, draw_recipe
@@ -100,7 +100,7 @@ def _backward(trial: Trial, second: Trial) -> Verdict:
 def run(trial: Trial) -> Verdict:
     larger = _larger(trial.recipe)
     if larger is None or trial.baseline.returns_number:
-        return NOT_APPLICABLE
+        return not_applicable("it takes no larger size, or returns a Python number")
     compare = _backward if trial.recipe.via == "backward" and "grad" in trial.backend.capabilities else _forward
     try:
         verdict = compare(trial, Trial(make_sample(larger, trial.sample.seed), trial.executor))

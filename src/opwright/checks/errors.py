@@ -9,7 +9,7 @@ from opwright.checks._trial import Trial
 from opwright.core.call import Call
 from opwright.core.cause import Cause
 from opwright.core.check_spec import CheckSpec
-from opwright.core.verdict import NOT_APPLICABLE, PASS, EarlyVerdict, Verdict
+from opwright.core.verdict import PASS, EarlyVerdict, Verdict, not_applicable
 from opwright.inputs.choices import Scope, label_of
 from opwright.inputs.recipe import Recipe
 from opwright.inputs.sample import Sample, make_sample
@@ -109,7 +109,7 @@ def run(valid: Trial) -> Verdict:
         sample = spoil(valid.sample)
     trial = Trial(sample, valid.executor)
     if not valid.baseline.is_under_test and not _eager_raises(trial, valid.baseline.function):
-        return NOT_APPLICABLE
+        return not_applicable("eager CPU accepts this call, so it is not invalid")
     # A compiler or a lazy device would drop a call whose outputs are not returned.
     may_drop = valid.backend.compiles or not valid.backend.strided
     program = trial.programs.plain_call(valid.baseline.result) if may_drop else trial.programs.discarded_call()
@@ -117,10 +117,11 @@ def run(valid: Trial) -> Verdict:
         valid.run_plain()  # Refusing an invalid call says nothing for code that refuses the valid one too.
     try:
         trial.run(program, sample.fresh())
-    except EarlyVerdict:
-        return PASS
+    except EarlyVerdict as stopped:
+        # A bad access, or a kernel that cannot be simulated, stops a run too. Neither is an error that it raised.
+        return stopped.verdict if stopped.verdict.error is None else PASS
     if valid.baseline.is_under_test and not surely_invalid:
-        return NOT_APPLICABLE
+        return not_applicable("eager CPU accepts this call, so it is not invalid")
     return Verdict("fail", _DOES_NOT_RAISE.of(way=way.replace("_", " ")), should_have_raised=True)
 
 

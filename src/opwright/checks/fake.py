@@ -15,7 +15,7 @@ from opwright.checks._transforms import under_transform
 from opwright.checks._trial import Trial
 from opwright.core.cause import Cause
 from opwright.core.check_spec import CheckSpec
-from opwright.core.verdict import NOT_APPLICABLE, EarlyVerdict, Mismatch, Verdict, differs, first_problem
+from opwright.core.verdict import EarlyVerdict, Mismatch, Verdict, differs, first_problem, not_applicable
 from opwright.execution.program import Program
 from opwright.inputs.choices import Scope
 from opwright.judge.base import same_form
@@ -76,11 +76,11 @@ def _strides(fakes: Sequence[torch.Tensor], reals: Sequence[torch.Tensor]) -> It
 
 def run(trial: Trial) -> Verdict:
     if trial.baseline.returns_number:
-        return NOT_APPLICABLE
+        return not_applicable("it returns a Python number, which a fake tensor cannot predict")
     try:
         reals = trial.run(trial.program, trial.sample.fresh()).raw
     except EarlyVerdict:
-        return NOT_APPLICABLE  # `values` reports it.
+        return not_applicable("the plain call raises, which `values` reports")
     try:
         fakes = trial.run(_predicting(trial), trial.sample.fresh()).raw
     except EarlyVerdict as raised:
@@ -100,7 +100,7 @@ def run(trial: Trial) -> Verdict:
     return against_plain_run(explained(verdict, _HOW))
 
 
-SPEC = CheckSpec("fake", order=120, cost=10, traces=True)
+SPEC = CheckSpec("fake", order=120, cost=10, traces=True, form_only=True)
 CHECK = Check(
     SPEC,
     run,

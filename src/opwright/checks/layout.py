@@ -10,7 +10,7 @@ from opwright.checks._baseline import needing_eager
 from opwright.checks._check import Check
 from opwright.checks._trial import Trial
 from opwright.core.check_spec import CheckSpec
-from opwright.core.verdict import NOT_APPLICABLE, Verdict
+from opwright.core.verdict import Verdict, not_applicable
 from opwright.execution.executor import Tensors
 from opwright.inputs.choices import Scope
 from opwright.inputs.recipe import Recipe
@@ -48,7 +48,7 @@ def _rotated(sample: Sample, shift: int) -> Sample:
 def _position(trial: Trial) -> Verdict:
     length = _row_length(trial.recipe)
     if trial.judge.random or any(out.shape[-1:] != (length,) for out in trial.baseline.outputs):
-        return NOT_APPLICABLE
+        return not_applicable("its outputs are random, or do not line up with its inputs")
     shift = _shift(trial)
     rotated = _rotated(trial.sample, shift)
 
@@ -59,7 +59,7 @@ def _position(trial: Trial) -> Verdict:
         with needing_eager("take these inputs rotated"):
             by_eager = rotated_back(trial.baseline.run(trial.program, rotated.fresh()))
         if trial.verdict(by_eager).status != "pass":
-            return NOT_APPLICABLE
+            return not_applicable("the right answer depends on the elements' positions")
     plain = trial.run_plain()
     moved = rotated_back(trial.run(trial.program, rotated.fresh()).outputs)
     verdict = agree(trial, plain, moved, "when elements change position")

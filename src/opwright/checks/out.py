@@ -13,7 +13,7 @@ from opwright.checks._trial import Trial
 from opwright.core.backend import Backend
 from opwright.core.cause import Cause
 from opwright.core.check_spec import CheckSpec
-from opwright.core.verdict import NOT_APPLICABLE, PASS, EarlyVerdict, Verdict, differs, first_problem
+from opwright.core.verdict import PASS, EarlyVerdict, Verdict, differs, first_problem, not_applicable
 from opwright.execution.executor import Outcome
 from opwright.execution.program import Program, tuple_of
 from opwright.inputs.choices import Scope
@@ -54,7 +54,7 @@ def _call(trial: Trial, names: Sequence[str], single: bool) -> str:
     path, parameters, others = overload
     # A result that was not asked for has no shape to give its buffer.
     if trial.executor.impl is not None or len(parameters) > len(names):
-        raise EarlyVerdict(NOT_APPLICABLE)
+        raise EarlyVerdict(not_applicable("this call has no out= form"))
     # One parameter may take a list of buffers.
     buffers = names if len(parameters) == len(names) and (single or len(names) > 1) else [f"[{', '.join(names)}]"]
     dropped = tuple(f"{name}=" for name in trial.recipe.call.kwargs if name not in others)
@@ -135,27 +135,27 @@ def run(trial: Trial) -> Verdict:
     way, count = trial.recipe.via, len(trial.baseline.outputs) - len(trial.recipe.mutated)
     likes, names = trial.baseline.outputs[:count], [f"out{k}" for k in range(count)]
     if not likes or (way in _LAYOUTS and all(way not in layouts_for(tuple(like.shape), like.dtype) for like in likes)):
-        return NOT_APPLICABLE
+        return not_applicable("no output can have this layout")
     if way == "unsafe_dtype" and not (likes[0].numel() and (likes[0].is_floating_point() or likes[0].is_complex())):
-        return NOT_APPLICABLE
+        return not_applicable("no dtype is unsafe for this result")
     program = _program(trial, names)
     try:
         tried = trial.baseline.run(program, [*trial.sample.fresh(), *(_buffer(like, "contiguous") for like in likes)])
         # This is how the method behind a Python operator refuses a keyword.
         if tried[-2] is NotImplemented:
-            return NOT_APPLICABLE
+            return not_applicable("a Python operator takes no out=")
     except Exception as error:
         if isinstance(error, TypeError) or not trial.baseline.is_under_test:
-            return NOT_APPLICABLE
+            return not_applicable("eager CPU rejects out= for this call")
     if way == "unsafe_dtype" and not trial.baseline.is_under_test and _eager_accepts(trial, program, likes):
-        return NOT_APPLICABLE
+        return not_applicable("eager CPU accepts this out= too")
     plain = trial.run_plain()
     try:
         outcome = trial.run(program, [*trial.sample.fresh(), *(_buffer(like, way) for like in likes)])
     except EarlyVerdict as raised:
         if isinstance(raised.verdict.error, TypeError) and "'out'" in str(raised.verdict.error):
             return Verdict("skipped", Cause("takes_no_out", "it takes no out="))
-        if way == "unsafe_dtype":
+        if way == "unsafe_dtype" and raised.verdict.error is not None:
             return PASS
         raise
     if way == "unsafe_dtype":

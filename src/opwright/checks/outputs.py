@@ -1,13 +1,15 @@
 """`outputs`: a candidate returns what its reference does, and writes to the same inputs and buffers."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from opwright.checks._check import Check
 from opwright.checks._comparison import Observation, compare, protected
 from opwright.checks._models import Models, subject_of
 from opwright.checks._trial import Trial
+from opwright.core.cause import FORWARD_WRONG
 from opwright.core.check_spec import CheckSpec
-from opwright.core.verdict import Verdict
+from opwright.core.verdict import Verdict, not_applicable
 from opwright.execution.program import tuple_of
 from opwright.subjects.cases import CasePlanner, Params
 from opwright.subjects.subject import Subject
@@ -23,18 +25,22 @@ def observe(trial: Trial, models: Models) -> Observation:
         f"return {tuple_of(['*out', *inputs, *[f'*[state[name] for name in {buffers}]'] * bool(buffers)])}",
     ]
     program = models.program.wrapped("observed", (), protected(body, trial))
-    return Observation(
-        program, trial.sample.fresh, labels, inputs, buffers, not subject_of(trial).space.task.has_candidate
-    )
+    shows_aliases = not subject_of(trial).space.task.has_candidate
+    return Observation(program, trial.sample.fresh, labels, inputs, buffers, shows_aliases, proof="each")
 
 
 def labels(count: int) -> list[str]:
     return [""] if count == 1 else [f"output {k}" for k in range(count)]
 
 
-def is_right(trial: Trial) -> bool:
-    """Other checks build on this one, and leave its failures for it to report."""
-    return compare(trial, observe).status in ("pass", "inconclusive")
+def obstacle(trial: Trial) -> Verdict | None:
+    """Why a check that builds on this one has nothing to judge. A failure here is for this one to report."""
+    verdict = compare(trial, observe)
+    if verdict.status in ("pass", "inconclusive"):
+        return None
+    if verdict.status in ("fail", "error"):
+        return Verdict("skipped", FORWARD_WRONG, verdict.message)
+    return replace(not_applicable("its plain call is not judged on this input"), detail=verdict.message)
 
 
 def run(trial: Trial) -> Verdict:
@@ -42,9 +48,11 @@ def run(trial: Trial) -> Verdict:
 
 
 def variations(subject: Subject, planner: CasePlanner) -> Iterator[Params]:
-    yield from planner.values() if "values" in subject.binding else ()
-    yield from planner.sizes() if "sizes" in subject.binding else ()
-    yield from planner.other_axes(subject.binding, subject.dtypes)
+    yield from planner.values()
+    yield from planner.sizes()
+    yield from planner.layouts()
+    yield from planner.modes()
+    yield from planner.other_axes(subject.dtypes)
 
 
 SPEC = CheckSpec("outputs", order=200, cost=20, traces=True, for_subjects=True)

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from functools import partial
 
+from opwright.checks import gradients
 from opwright.checks._backward import GRADIENTS, backward_of
 from opwright.checks._check import Check
 from opwright.checks._comparison import Observation, compare
 from opwright.checks._models import Models
 from opwright.checks._trial import Trial
 from opwright.core.check_spec import CheckSpec
-from opwright.core.verdict import NOT_APPLICABLE, Verdict
+from opwright.core.verdict import Verdict, not_applicable
 from opwright.subjects.cases import CasePlanner, Params
 from opwright.subjects.subject import Subject
 
@@ -44,11 +45,11 @@ def _observe(trial: Trial, models: Models) -> Observation:
 
 def run(trial: Trial) -> Verdict:
     if not trial.recipe.names:
-        return NOT_APPLICABLE
+        return not_applicable("it has no input to overwrite")
     verdict = compare(trial, _observe)
-    # `gradients` reports whatever goes wrong with no overwriting.
-    if verdict.status in ("error", "unsupported") or verdict.cause.output == _UNDISTURBED:
-        return NOT_APPLICABLE
+    has_raised = verdict.status in ("error", "unsupported")
+    if verdict.cause.output == _UNDISTURBED or (has_raised and gradients.run(trial).status != "pass"):
+        return not_applicable("it goes wrong with no overwriting too, which `gradients` reports")
     return verdict
 
 

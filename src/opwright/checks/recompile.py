@@ -11,7 +11,7 @@ from opwright.checks._comparison import Observation, compare
 from opwright.checks._models import Models, subject_of
 from opwright.checks._trial import Trial
 from opwright.core.check_spec import CheckSpec
-from opwright.core.verdict import NOT_APPLICABLE, Verdict
+from opwright.core.verdict import Verdict, not_applicable
 from opwright.execution.program import Source, arguments, literal, tuple_of
 from opwright.inputs.choices import Rejected, Replay, Scope
 from opwright.inputs.recipe import draw_recipe
@@ -89,9 +89,9 @@ def _observe(trial: Trial, models: Models) -> Observation:
 
 def run(trial: Trial) -> Verdict:
     subject = subject_of(trial)
-    if not ((_gains(subject) or any(_later_calls(subject))) and outputs.is_right(trial)):
-        return NOT_APPLICABLE
-    return compare(trial, _observe)
+    if not (_gains(subject) or any(_later_calls(subject))):
+        return not_applicable("it has no size or Python scalar to change")
+    return outputs.obstacle(trial) or compare(trial, _observe)
 
 
 def variations(subject: Subject, planner: CasePlanner) -> Iterator[Params]:

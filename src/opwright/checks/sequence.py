@@ -10,9 +10,10 @@ from opwright.checks._models import Models, drawn_sizes, subject_of
 from opwright.checks._trial import Trial
 from opwright.core.cause import Cause
 from opwright.core.check_spec import CheckSpec
-from opwright.core.verdict import NOT_APPLICABLE, Verdict, differs
+from opwright.core.verdict import Verdict, differs, not_applicable
 from opwright.inputs.sample import make_sample
 from opwright.subjects.cases import CasePlanner, Params
+from opwright.subjects.domains import is_float8
 from opwright.subjects.subject import Subject
 
 _OVERWRITTEN = Cause("result_overwritten", "a later call changes an earlier result")
@@ -28,7 +29,7 @@ def _observe(trial: Trial, models: Models) -> Observation:
     cost = ((space.accepted(sizes) if sizes else None) or space.examples).cost.total
     calls = max(_LEAST_CALLS, min(_MOST_CALLS, _ELEMENTS // cost))
     others = [f"other_{name}" for name in names]
-    scaled = [not spec.is_index_or_mask for spec in trial.recipe.tensors]
+    scaled = [not (spec.is_index_or_mask or is_float8(spec.dtype)) for spec in trial.recipe.tensors]
     body = [
         "torch.manual_seed(0)",
         f"inputs, kept, copies = [{', '.join(names)}], [], []",
@@ -48,18 +49,20 @@ def _observe(trial: Trial, models: Models) -> Observation:
 
 
 def run(trial: Trial) -> Verdict:
-    if not (trial.recipe.names and outputs.is_right(trial)):
-        return NOT_APPLICABLE
-    verdict = compare(trial, _observe)
+    if not trial.recipe.names:
+        return not_applicable("it has no input to give new values")
+    verdict = outputs.obstacle(trial) or compare(trial, _observe, is_forward_right=True)
     if verdict.cause.output == _KEPT:
         # Where the reference itself returns a view of its input, a copy is no fault.
         is_overwritten = verdict.mismatch is not None and not verdict.mismatch.actual
-        return differs(_OVERWRITTEN, "bool(out[-1])", False, True) if is_overwritten else NOT_APPLICABLE
+        if is_overwritten:
+            return differs(_OVERWRITTEN, "bool(out[-1])", False, True)
+        return not_applicable("the reference returns a view of its input, and the candidate a copy")
     return replace(verdict, cause=verdict.cause.under("on a later call")) if verdict.failed else verdict
 
 
 def variations(subject: Subject, planner: CasePlanner) -> Iterator[Params]:
-    yield planner.light()
+    yield planner.repeatable()
 
 
 SPEC = CheckSpec("sequence", order=210, cost=60, traces=True, for_subjects=True, one_in=20)

@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,13 +13,14 @@ import torch
 from opwright.checks import outputs
 from opwright.checks._check import Check
 from opwright.checks._comparison import compare, judge_outputs
-from opwright.checks._models import as_reference, fresh_models, standing_in_for_gpu, subject_of
+from opwright.checks._models import as_reference, subject_of
+from opwright.checks._state import fresh_models
 from opwright.checks._trial import Trial
 from opwright.core.cause import Cause
 from opwright.core.check_spec import CheckSpec
 from opwright.core.errors import describe
 from opwright.core.result import Timing
-from opwright.core.verdict import NOT_APPLICABLE, Verdict
+from opwright.core.verdict import Verdict, not_applicable
 from opwright.execution.executor import Tensors
 from opwright.inputs.choices import Replay, Scope
 from opwright.inputs.recipe import draw_recipe
@@ -25,6 +28,7 @@ from opwright.inputs.sample import make_sample
 from opwright.subjects.cases import CasePlanner, Params
 from opwright.subjects.domains import REDRAWN
 from opwright.subjects.space import EXAMPLE, VALUES
+from opwright.subjects.structure import flatten
 from opwright.subjects.subject import Subject
 
 _SIMULATED = Cause("not_timed", "it was not timed, because a simulated kernel says nothing of its speed on a GPU")
@@ -61,14 +65,20 @@ def _measure(trial: Trial, timed: Callable[..., tuple[float, Tensors]] = _stopwa
     def inputs(number: int) -> list[torch.Tensor]:
         return make_sample(redrawn, trial.sample.seed + number).fresh()
 
-    compiled = backend.compile(models.program.inner(for_compiler=backend.compiles), list(map(backend.place, inputs(0))))
+    # Noting each result's structure would be timed too.
+    plain = replace(models.program, names={**models.program.names, "flatten": flatten})
+    compiled = backend.compile(plain.inner(for_compiler=backend.compiles), list(map(backend.place, inputs(0))))
     sides, seconds, answers = [compiled.run, as_reference(beside, beside.program)], np.zeros((2, _WARM_UP + _CALLS)), []
+    task = subject_of(trial).space.task
+    arounds: list[Callable[[], Any]] = [partial(task.as_candidate, backend.device)]
+    arounds.append(task.on_cpu if backend.device == "cpu" else nullcontext)
     for call in range(_WARM_UP + _CALLS):
         # Each side has inputs of its own, so the reference never leaves the candidate's answer in memory.
         for side in (call % 2, 1 - call % 2):
             placed = list(map(backend.place, inputs(2 * call + side)))
             torch.manual_seed(0)
-            seconds[side, call], results = timed(sides[side], placed, backend.device)
+            with arounds[side]():
+                seconds[side, call], results = timed(sides[side], placed, backend.device)
             answers += [results] * (side == 0)
     for call, results in enumerate(answers):
         if (verdict := judge_outputs(trial, models, inputs(2 * call), results)).failed:
@@ -81,12 +91,11 @@ def _measure(trial: Trial, timed: Callable[..., tuple[float, Tensors]] = _stopwa
 
 def run(trial: Trial) -> Verdict:
     if EXAMPLE in trial.recipe.case.params or compare(trial, outputs.observe).status != "pass":
-        return NOT_APPLICABLE
+        return not_applicable("only the first example is timed, and only if it passes")
     if any(watch.is_simulated and watch.has_simulated for watch in trial.executor.watches):
         return Verdict("skipped", _SIMULATED, notes=(str(_SIMULATED),))
     try:
-        with standing_in_for_gpu(trial, trial.backend.device):
-            return _measure(trial)
+        return _measure(trial)
     except Exception as error:
         return Verdict("fail", _RAISED, describe(error))
 

@@ -11,7 +11,7 @@ from opwright.checks._judge_derivative import DerivativeJudge, lacking_derivativ
 from opwright.checks._spellings import Spelling, spellings
 from opwright.checks._trial import Trial
 from opwright.core.check_spec import CheckSpec
-from opwright.core.verdict import NOT_APPLICABLE, EarlyVerdict, Verdict
+from opwright.core.verdict import EarlyVerdict, Verdict, not_applicable
 from opwright.execution.program import Program, returning, tuple_of
 from opwright.inputs.choices import Scope
 from opwright.inputs.recipe import Recipe
@@ -44,12 +44,12 @@ def _fits_in_place(trial: Trial) -> bool:
 
 def _gradients_agree(trial: Trial, program: Program, how: str) -> Verdict:
     if "grad" not in trial.backend.capabilities:
-        return NOT_APPLICABLE
+        return not_applicable("this backend has no gradients")
     try:
         plain = Differentiable.of(trial).derivative("reverse")
         expected = trial.run(plain.program, plain.fresh()).outputs
     except EarlyVerdict:
-        return NOT_APPLICABLE  # `grad` reports it.
+        return not_applicable("the function itself has no gradient here, which `grad` reports")
     variant = replace(plain.program, body=program.body, names={**plain.program.names, **program.names})
     actual = trial.run(variant, plain.fresh()).outputs
     return agree(trial, expected, actual, how, judge=DerivativeJudge(plain).verdict)
@@ -59,7 +59,7 @@ def run(trial: Trial) -> Verdict:
     name, with_grad = trial.recipe.via.removesuffix(_GRAD), trial.recipe.via.endswith(_GRAD)
     spelling = spellings(trial.recipe)[name]
     if spelling.in_place and not _fits_in_place(trial):
-        return NOT_APPLICABLE
+        return not_applicable("the result does not fit in place")
     program, how = _program(trial, spelling, with_grad), f"from the {name.replace('_', '-')} form"
     try:
         if with_grad:
@@ -68,7 +68,7 @@ def run(trial: Trial) -> Verdict:
         return agree(trial, plain, trial.run(program, trial.sample.fresh()).outputs, how)
     except EarlyVerdict as raised:
         if isinstance(raised.verdict.error, TypeError) and not spelling.names:
-            return NOT_APPLICABLE  # PyTorch's other spelling takes fewer kinds of arguments.
+            return not_applicable("PyTorch's other spelling does not take these arguments")
         return lacking_derivative(raised.verdict)
 
 

@@ -17,7 +17,7 @@ from opwright.checks._transforms import under_transform
 from opwright.checks._trial import Trial
 from opwright.core.cause import Cause
 from opwright.core.check_spec import CheckSpec
-from opwright.core.verdict import NOT_APPLICABLE, PASS, EarlyVerdict, Verdict, differs
+from opwright.core.verdict import PASS, EarlyVerdict, Verdict, differs, not_applicable
 from opwright.execution.executor import Tensors
 from opwright.execution.program import Program, tuple_of
 from opwright.inputs.choices import Scope
@@ -93,7 +93,7 @@ def _compare(trial: Trial) -> Verdict:
             gradients = [Differentiable.of(member).derivative("reverse") for member in members]
             looped = [trial.run(each.program, each.fresh()).outputs for each in gradients]
         except EarlyVerdict:
-            return NOT_APPLICABLE  # `grad` reports it.
+            return not_applicable("it has no gradient without vmap either, which `grad` reports")
         program, inputs = _functional_vjp(gradients[0]), [each.values for each in gradients]
         judges = [DerivativeJudge(each).verdict for each in gradients]
         batched = program.inputs
@@ -102,7 +102,7 @@ def _compare(trial: Trial) -> Verdict:
         program, inputs = trial.program, [tuple(member.sample.fresh(contiguous=True)) for member in members]
         judges = [member.verdict for member in members]
     if len({tuple(t.shape for t in (*given, *outputs)) for given, outputs in zip(inputs, looped, strict=True)}) > 1:
-        return NOT_APPLICABLE
+        return not_applicable("the shapes depend on the data, so the calls cannot be batched")
     dims = [None if name not in batched else -1 if end == "last" else 0 for name in program.inputs]
 
     def stacked() -> list[torch.Tensor]:
@@ -133,7 +133,7 @@ def _compare(trial: Trial) -> Verdict:
 
 def run(trial: Trial) -> Verdict:
     if trial.judge.random or trial.baseline.returns_number:
-        return NOT_APPLICABLE
+        return not_applicable("it is random or returns a Python number, so two calls cannot be compared")
     try:
         return _compare(trial)
     except EarlyVerdict as raised:

@@ -122,8 +122,7 @@ def run(
         model=from_model,
         backward=backward,
     )
-    run_with_progress(config, out, scheduler, jobs)
-    summary = summarise(out)
+    summary = run_with_progress(config, out, scheduler, jobs)
     print_lines(summary_lines(summary, out))
     raise typer.Exit(summary.exit_code)
 
@@ -231,7 +230,6 @@ def _probes(ops: list[str] | None, dtype: list[str] | None, depth: str) -> Selec
 def _support(setup: Setup, selection: Selection, limits: Limits, model: Path | None = None) -> list[Result]:
     config = RunConfig(setup, selection, limits, triage=False, model=model)
     with tempfile.TemporaryDirectory() as folder, with_model(config) as config, showing_progress() as progress:
-        runner.run(config, Path(folder), progress)
-        for message in summarise(Path(folder)).broken.values():
+        for message in runner.run(config, Path(folder), summarise, progress).broken.values():
             raise UsageError(message)
         return list(read_results(Path(folder)))

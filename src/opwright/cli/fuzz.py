@@ -13,7 +13,6 @@ from opwright.core.limits import check_query_length
 from opwright.core.names import depth_name
 from opwright.core.settings import Selection, Setup
 from opwright.core.shards import Shard
-from opwright.report.summary import summarise
 from opwright.report.terminal import summary_lines
 from opwright.runner.config import RunConfig
 
@@ -86,7 +85,6 @@ def fuzz(
         programs=None if minutes else programs or _PROGRAMS[depth_name(depth)],
         minutes=minutes,
     )
-    run_with_progress(config, out, scheduler, jobs)
-    summary = summarise(out)
+    summary = run_with_progress(config, out, scheduler, jobs)
     print_lines(summary_lines(summary, out))
     raise typer.Exit(summary.exit_code)

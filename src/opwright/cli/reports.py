@@ -12,8 +12,8 @@ from opwright.report.diff import compare
 from opwright.report.export import check_targets, is_stdout, write_report
 from opwright.report.runs import load_run, load_runs
 from opwright.report.tally import tally
-from opwright.report.terminal import plain, summary_lines, verdict_line
-from opwright.report.verdicts import verify_lines
+from opwright.report.terminal import plain, verdict_line
+from opwright.report.verdicts import run_lines
 
 
 def report(
@@ -33,10 +33,7 @@ def report(
         write_report(kind, path, tallies)
     lines = list[Text]()
     for each in () if targets else tallies:
-        if each.summary.info.pairs:
-            lines += [*verify_lines(each.summary, each.pairs, None), Text()]
-        else:
-            lines += [*summary_lines(each.summary, None), Text()]
+        lines += [*run_lines(each.summary, None), Text()]
     lines += reach_lines(tallies)
     for each in tallies if targets else ():
         lines += [*(plain(f"NOTE {note}", "yellow") for note in each.summary.notes), verdict_line(each.summary, None)]

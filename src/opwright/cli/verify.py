@@ -1,24 +1,21 @@
 """The `verify` command."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
-import msgspec
 import typer
 
 from opwright.checks import subject_checks
 from opwright.cli import options
+from opwright.cli.json_lines import JsonLines
 from opwright.cli.output import print_lines
 from opwright.cli.running import run_with_progress
-from opwright.core.errors import UsageError
+from opwright.core.errors import NotLoaded, UsageError
 from opwright.core.limits import check_query_length
 from opwright.core.names import AXES, depth_name, float_dtype_name
 from opwright.core.settings import Selection, Setup
 from opwright.core.shards import Shard
-from opwright.core.store import read_results
-from opwright.report.summary import Summary, summarise
-from opwright.report.verdicts import load_failure, pair_reports, run_lines
+from opwright.report.verdicts import run_lines
 from opwright.runner.config import RunConfig
 from opwright.runner.pairs import default_backend, named_pairs, read_pairs
 
@@ -61,7 +58,7 @@ def verify(
         list[str] | None,
         typer.Option(
             metavar="AXIS,...|all|none",
-            help=f"Where a wrong answer is a failure: {', '.join(AXES)}. The default is values and sizes.",
+            help=f"Where a wrong answer is a failure: {', '.join(AXES)}. The default is the first four.",
         ),
     ] = None,
     time: Annotated[bool, typer.Option("--time", help="Time a right candidate beside its reference.")] = False,
@@ -98,38 +95,35 @@ def verify(
         seed=seed,
         devices=indices,
         show_output=case is not None and not as_json,
-        pairs=named_pairs(spelt, axes or None, backend),
+        pairs=named_pairs(spelt, axes or None),
+        backward=backward,
         example_dtypes=options.words(dtype, float_dtype_name, "--dtype"),
     )
     lists = {"--dtype": setup.example_dtypes, "--vary": axes}
     own_flags = [word for flag, values in lists.items() if values for word in (flag, ",".join(values))]
+    policy = options.policy(expect, update_expectations, allow_fallback, strict, part)
+    lines = JsonLines(setup.pairs, policy, part)
     config = RunConfig(
         setup,
-        Selection(checks=subject_checks(backward=backward, times=time), depth=depth_name(depth), case=case, shard=part),
+        Selection(checks=subject_checks(backward=True, times=time), depth=depth_name(depth), case=case, shard=part),
         options.limits(jobs or (1 if time else None), timeout, memory, indices),
-        options.policy(expect, update_expectations, allow_fallback, strict, part),
+        policy,
         triage=not no_shrink,
         command=options.command_line(),
         rerun_flags=[*own_flags, *["--backward"] * backward, *["--time"] * time, *options.rerun_flags(setup)],
         resume=resume,
-        stops_early=pairs is not None and not update_expectations,
+        is_list=pairs is not None,
+        # Updating the expectations changes which failures are known, so then the lines have to wait.
+        on_pair=lines.print_finished if as_json and not update_expectations else None,
     )
-    run_with_progress(config, out, scheduler, jobs, stderr=as_json)
-    summary = summarise(out)
+    try:
+        summary = run_with_progress(config, out, scheduler, jobs, stderr=as_json)
+    except NotLoaded as error:
+        if as_json:
+            lines.print_not_loaded(str(error))
+        raise
     if as_json:
-        _print_json(summary, out)
-    if not pairs and (message := load_failure(summary)):
-        raise UsageError(message)
-    if not as_json:
+        lines.print_rest(summary)
+    else:
         print_lines(run_lines(summary, out))
     raise typer.Exit(summary.exit_code)
-
-
-def _print_json(summary: Summary, out: Path) -> None:
-    for name, report in pair_reports(summary, read_results(out)).items():
-        if report.statuses or not summary.info.shard:
-            reference, candidate = summary.info.pairs[name]
-            line = {"reference": reference, "candidate": candidate, "verdict": report.verdict, "causes": report.reasons}
-            more = {"seconds": summary.info.pair_seconds.get(name, 0.0), "notes": list(report.notes)}
-            more |= {"kernels": list(report.kernels), "left_to_torch": list(report.left_to_torch)}
-            print(json.dumps(line | more | {"timings": msgspec.to_builtins(report.timings)}))

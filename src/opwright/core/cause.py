@@ -57,6 +57,16 @@ RANDOM_REFERENCE = Cause(
 NOT_SIMULATED = Cause("not_simulated", "it cannot be run without a GPU: {reason}")
 #: The codes of bad accesses to memory. Their details say exactly where each was.
 MEMORY_FAULTS = frozenset({"out_of_bounds", "unwritten_read", "race", "unwritten_output", "stray_write"})
+#: Those of them that touch memory which is not theirs. An output that is left unwritten is only a wrong answer.
+BAD_ACCESSES = MEMORY_FAULTS - {"unwritten_output"}
+KILLED = Cause("killed", "the process was killed by {signal}")
+#: A planned case turned out to hold nothing to judge.
+NOT_APPLICABLE = Cause("not_applicable", "{reason}")
+#: A planned case was left out, because its run had failed already.
+NOT_RUN = Cause("not_run", "it was not run, because {reason}")
+INSENSITIVE = Cause("insensitive", "the reference's output does not depend on its inputs, so agreeing proves nothing")
+ANOTHER_FUNCTION = Cause("another_function", "it is another function, though {dtype} hides the difference")
+FORWARD_WRONG = Cause("forward_wrong", "its plain call gives a wrong answer on this input")
 FELL_BACK = Cause("fell_back", "fell back: {operators}")
 LEFT_TO_TORCH = Cause("left_to_torch", "it leaves this input to PyTorch")
 

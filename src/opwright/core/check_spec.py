@@ -22,6 +22,8 @@ class CheckSpec:
     per_dtype: bool = False
     #: Its calls are invalid on purpose, so they are never batched and prove nothing about where an operator runs.
     invalid_calls: bool = False
+    #: It compares no values, only such things as shapes and which tensors share memory.
+    form_only: bool = False
     #: It has enough cases for pytest to collect one item for each dtype.
     item_per_dtype: bool = False
     #: It judges the plain call's answer, which makes it the default for a single case or a model's calls.
@@ -33,14 +35,14 @@ class CheckSpec:
     for_models: bool = False
     #: It costs so much that only one generated program in this many gets it.
     one_in: int = 1
-    #: It runs only if gradients are asked for.
+    #: It runs only if gradients are asked for, or an example requires one.
     backward: bool = False
     #: It runs only if timing is asked for, and then only on a candidate that has passed the other checks.
     times: bool = False
 
     @property
     def judges_answers(self) -> bool:
-        return not (self.per_dtype or self.invalid_calls)
+        return not (self.per_dtype or self.invalid_calls or self.form_only)
 
     def result_name(self, case_id: str) -> str:
         """What tells this case's result from the check's others: the case's id, or its dtype."""

@@ -18,6 +18,10 @@ class DeclarationError(UsageError):
     """An OpInfo's own code is at fault: its draws, its reference or its judge."""
 
 
+class NotLoaded(UsageError):
+    """The only pair of a `verify` does not load, so there is no run."""
+
+
 class DeviceSpoilt(Exception):
     """A worker's device can no longer be used, so the worker has to be replaced before it runs anything more."""
 

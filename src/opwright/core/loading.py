@@ -4,6 +4,7 @@ import importlib
 import importlib.machinery
 import importlib.util
 import linecache
+import os
 import re
 import sys
 import sysconfig
@@ -53,6 +54,11 @@ def is_file_name(source: str) -> bool:
     return source.lower().endswith((".py", ".pt2")) or "/" in source or "\\" in source
 
 
+def path_of(source: str) -> Path:
+    """The absolute path that a user spelt. Unlike pathlib's methods, it raises for none, however malformed."""
+    return Path(source if "\0" in source else os.path.realpath(os.path.expanduser(source)))
+
+
 def split_name(spelling: str) -> tuple[str, str]:
     """FILE.py or MODULE, and the name after its colon if there is one."""
     source, _, name = spelling.rpartition(":")
@@ -62,8 +68,8 @@ def split_name(spelling: str) -> tuple[str, str]:
 def load_module(source: str, flag: str) -> ModuleType:
     """Import FILE.py or MODULE. `flag` is the option that named it, for errors."""
     is_file = is_file_name(source)
-    path = Path(source).expanduser().resolve()
-    if is_file and not path.is_file():
+    path = path_of(source)
+    if is_file and not os.path.isfile(path):
         raise UsageError(f"{flag}: there is no file {source}")
     if not is_file and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
@@ -94,14 +100,14 @@ def text_of(file: str | None) -> str:
     return "".join(linecache.getlines(file)) if file and not file.lower().endswith(".pt2") else ""
 
 
-def source_text(source: str) -> str:
-    """That of FILE.py or MODULE, which need not have been imported."""
+def source_file(source: str) -> Path | None:
+    """The file of FILE.py or MODULE, which need not have been imported."""
     if is_file_name(source):
-        return text_of(str(Path(source).expanduser().resolve()))
+        return path_of(source) if os.path.isfile(path_of(source)) else None
     with suppress(Exception):
-        return text_of(getattr(importlib.util.find_spec(source), "origin", None))
-    return ""
+        return Path(getattr(importlib.util.find_spec(source), "origin", None))  # type: ignore[arg-type]
+    return None
 
 
-def is_for_gpu(text: str) -> bool:
-    return bool(re.search("cuda|triton", text, re.IGNORECASE))
+def is_users_file(file: str | None) -> bool:
+    return bool(file) and not str(file).startswith((*INSTALLED, "<"))

@@ -8,7 +8,7 @@ Depth = Literal["quick", "standard", "deep"]
 DEPTHS: tuple[Depth, ...] = get_args(Depth)
 
 #: What `verify` varies around the examples.
-VariedAxis = Literal["values", "sizes", "special", "layouts", "empty", "dtypes"]
+VariedAxis = Literal["values", "sizes", "layouts", "modes", "special", "empty", "dtypes"]
 AXES: tuple[VariedAxis, ...] = get_args(VariedAxis)
 
 DTYPES = (
@@ -16,6 +16,8 @@ DTYPES = (
     "int64", "int32", "int16", "int8", "uint8", "bool",
     "uint16", "uint32", "uint64", "complex32", "float8_e4m3fn", "float8_e5m2",
 )  # fmt: skip
+
+SIGNIFICANT_BITS = {"float64": 53, "float32": 24, "float16": 11, "bfloat16": 8}
 
 #: The built-in backends that are not devices, each with its module and class under `backends/`.
 BACKENDS = {

@@ -4,7 +4,7 @@ from typing import Any, Literal, get_args
 
 import msgspec
 
-from opwright.core.cause import CODES_BY_STORED_TEXT, LONGEST_CAUSE, Cause
+from opwright.core.cause import BAD_ACCESSES, CODES_BY_STORED_TEXT, KILLED, LONGEST_CAUSE, Cause
 from opwright.core.errors import shortened
 
 FORMAT_VERSION = 1
@@ -105,6 +105,13 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     #: The share of its bound that the answer used, where that was measured. And remarks on how the case was judged.
     nearness: float | None = None
     notes: tuple[str, ...] = ()
+    #: For `verify`: what this case leaves open, and what kind of fault a wrong answer is.
+    limits: tuple[str, ...] = ()
+    diagnosis: str = ""
+    #: How many bits an answer loses that is past the reference's bound, but is the same function.
+    lost_bits: int = 0
+    #: The outputs of a pass for which the answer to other inputs would have passed too.
+    vacuous: tuple[str, ...] = ()
     #: The user's kernels that were launched, and the operators with which PyTorch computed beside them.
     kernels: tuple[str, ...] = ()
     left_to_torch: tuple[str, ...] = ()
@@ -134,6 +141,18 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
         """The same case with another outcome."""
         fields = {"message": f"{cause}: {detail}" if detail else str(cause), **fields}
         return msgspec.structs.replace(self, status=status, cause=str(cause), code=cause.code, **fields)
+
+    def binding_if_bad_access(self) -> "Result":
+        """A bad access to memory is a failure on any axis."""
+        is_segfault = self.code == KILLED.code and self.cause.endswith(("SIGSEGV", "SIGBUS"))
+        if self.binding or not (is_segfault or self.code in BAD_ACCESSES):
+            return self
+        return msgspec.structs.replace(self, binding=True, expected=False, reason="")
+
+    @property
+    def is_known(self) -> bool:
+        """An expectation covers it. A result on an axis that does not bind is `expected` too, but needs none."""
+        return self.expected and self.binding and bool(self.reason) and self.status != "skipped"
 
     @property
     def detail(self) -> str:

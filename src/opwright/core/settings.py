@@ -56,6 +56,8 @@ class Setup:
     #: For `verify`: what is under test in place of operators, and the dtypes to run the examples in.
     pairs: tuple[Pair, ...] = ()
     example_dtypes: tuple[str, ...] = ()
+    #: For `verify`: gradients are owed, whether or not an example requires one.
+    backward: bool = False
     #: For `fuzz`: generated programs are under test in place of operators.
     fuzzes: bool = False
     #: Workers send the parent their log records of this level and above. The default is the level in force here.

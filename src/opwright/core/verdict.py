@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from opwright.core.cause import NO_CAUSE, Cause
+from opwright.core.cause import NO_CAUSE, NOT_APPLICABLE, Cause
 from opwright.core.result import Stage, Status, Timing
 
 
@@ -55,6 +55,10 @@ class Verdict:
     #: Remarks on how the case was judged.
     notes: tuple[str, ...] = ()
     #: As in `Result`.
+    limits: tuple[str, ...] = ()
+    diagnosis: str = ""
+    lost_bits: int = 0
+    vacuous: tuple[str, ...] = ()
     kernels: tuple[str, ...] = ()
     left_to_torch: tuple[str, ...] = ()
     timing: Timing | None = None
@@ -65,6 +69,10 @@ class Verdict:
     @property
     def failed(self) -> bool:
         return self.status == "fail"
+
+    @property
+    def applies(self) -> bool:
+        return self.cause.code != NOT_APPLICABLE.code
 
     @property
     def message(self) -> str:
@@ -80,8 +88,11 @@ class EarlyVerdict(Exception):
 
 
 PASS = Verdict("pass")
-#: The check turns out to have nothing to say about this case. No result is recorded.
-NOT_APPLICABLE = Verdict("skipped", Cause("not_applicable", "not applicable"))
+
+
+def not_applicable(reason: str) -> Verdict:
+    """The check turns out to have nothing to say about this case. It is stored as skipped, with the reason."""
+    return Verdict("skipped", NOT_APPLICABLE.of(reason=reason))
 
 
 def differs(cause: Cause, probe: str, actual: Any, expected: Any) -> Verdict:

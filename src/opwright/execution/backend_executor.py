@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -23,7 +24,9 @@ from opwright.execution.kernel_faults import CannotSimulate, KernelFault
 from opwright.execution.kernel_watch import KernelWatch
 from opwright.execution.process_state import Change, undoing_changes, using_threads
 from opwright.execution.program import Program
+from opwright.execution.refusals import is_raised_on_purpose
 from opwright.inputs.sample import Sample
+from opwright.judge.arrays import identical
 
 _RAISED = Cause("raised", "{error}")
 _LONGEST_MESSAGE = 2000
@@ -37,11 +40,11 @@ _PARTICULARS = re.compile(
 )
 
 
-def _raised(backend: Backend, raised: BaseException) -> Verdict:
+def _raised(raised: BaseException, refuses: Callable[[BaseException], bool]) -> Verdict:
     where: Stage
     where, error = (raised.stage, raised.error) if isinstance(raised, StageError) else ("run", raised)
     text = describe(error, _LONGEST_MESSAGE)
-    status: Status = "unsupported" if backend.refuses(error) else "error"
+    status: Status = "unsupported" if refuses(error) else "error"
     return Verdict(
         status, _RAISED.of(error=_PARTICULARS.sub("_", describe(error))[:LONGEST_CAUSE]), text, stage=where, error=error
     )
@@ -120,11 +123,7 @@ class BackendExecutor(Executor):
                 return compiled[-1].run(*inputs)
 
         try:
-            placed = [backend.place(tensor) for tensor in tensors]
-            placed = kernels.guarded_inputs(placed, program.inputs) if kernels else placed
-            for name, tensor in zip(program.inputs, placed, strict=True):
-                if name in program.requires_grad:
-                    tensor.requires_grad_()
+            placed = self._placed(program, tensors, kernels)
             if backend.compiles and not program.wrappers:
                 # It is compiled before the watch begins, so that what a compiler runs is not taken for evidence.
                 compiled.append(self._compile(program, placed))
@@ -146,13 +145,57 @@ class BackendExecutor(Executor):
             raise EarlyVerdict(stopped.verdict) from None
         except (Exception, SystemExit) as error:
             self.errors.append(error.error if isinstance(error, StageError) else error)
-            raise EarlyVerdict(_raised(backend, error)) from error
+            raise EarlyVerdict(_raised(error, partial(self._refuses, sample, program))) from error
         self._record([seen, *(each.evidence for each in compiled)])
+        if kernels and kernels.answer_from_numbers is not None:
+            # Running again may change the buffers that are among the outputs.
+            outputs = tuple(each.clone() for each in outputs)
+            if self._follows_numbers(program, tensors, kernels):
+                kernels.shortfall = ""
         if kernels and (kernels.shortfall or kernels.kernels):
             self._seen.append(Evidence(not kernels.shortfall, [kernels.shortfall] * bool(kernels.shortfall)))
         elif self.impl is not None and (delegation or self._watch_plain_call(sample, self.impl)).only_delegated:
             self._seen.append(Evidence(False, [f"{op.name} itself, which the --impl only calls"]))
         return Outcome(outputs, placed, raw)
+
+    def _placed(self, program: Program, tensors: Tensors, kernels: KernelWatch | None) -> list[torch.Tensor]:
+        placed = [self.backend.place(tensor) for tensor in tensors]
+        placed = kernels.guarded_inputs(placed, program.inputs) if kernels else placed
+        for name, tensor in zip(program.inputs, placed, strict=True):
+            if name in program.requires_grad:
+                tensor.requires_grad_()
+        return placed
+
+    def _follows_numbers(self, program: Program, tensors: Tensors, first: KernelWatch) -> bool:
+        """Whether the answer changes with the Python numbers that were read from a kernel's result."""
+        for change in (_raised_number, _lowered_number):
+            watch = KernelWatch(first.use, self.backend.device, self.configuration)
+            watch.change_number = change
+            with suppress(Exception, KernelFault, CannotSimulate):
+                placed = self._placed(program, tensors, watch)
+                with undoing_changes(), watch.watching():
+                    program.around(watch.proving(program.inner()))(*placed)
+            pairs = zip(watch.answer_from_numbers or (), first.answer_from_numbers or (), strict=False)
+            if not all(identical(changed.cpu(), plain.cpu()) for changed, plain in pairs):
+                return True
+        return False
+
+    def _refuses(self, sample: Sample, program: Program, error: BaseException) -> bool:
+        """An --impl refuses by NotImplementedError alone. A backend or a transform around it has words of its own."""
+        backend = self.backend
+        if self.impl is None or isinstance(error, NotImplementedError):
+            return backend.refuses(error)
+        if is_raised_on_purpose(error) or not backend.refuses(error):
+            return False
+        if not (backend.compiles or program.dynamic):
+            return backend.device != "cpu" or bool(program.wrappers)
+        # A compiler reports what the impl raises as something that it does not support.
+        try:
+            with undoing_changes():
+                sample.recipe.bind([backend.place(tensor) for tensor in sample.fresh()]).apply(self.impl)
+        except Exception as own:
+            return isinstance(own, NotImplementedError) or (backend.device != "cpu" and not is_raised_on_purpose(own))
+        return True
 
     def _kernel_watch(self, program: Program) -> KernelWatch | None:
         if self.kernel_use is None or program.dynamic:
@@ -177,6 +220,19 @@ class BackendExecutor(Executor):
                 call.apply(impl)
             self.backend.synchronize()
         return watch
+
+
+def _raised_number(number: Any) -> Any:
+    """A float goes far, so that it passes any threshold. An integer may be a size, and so stays near."""
+    if isinstance(number, int):
+        return not number if isinstance(number, bool) else number + 1
+    return abs(number) * 1000 + 1000
+
+
+def _lowered_number(number: Any) -> Any:
+    if isinstance(number, int):
+        return not number if isinstance(number, bool) else number // 2
+    return number / 1000
 
 
 def _require_tensors(outputs: Sequence[Any], backend: Backend, inputs: Tensors) -> None:

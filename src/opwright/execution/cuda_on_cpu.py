@@ -1,12 +1,13 @@
 """Running code that was written for CUDA on the CPU.
 
 What it asks to have on a GPU stays on the CPU. If it asks, it is told that every tensor is on a GPU and that there is
-one. PyTorch and opwright themselves are always told the truth.
+one. PyTorch and opwright themselves are always told the truth, and so is code that has not asked for a GPU.
 """
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
 from types import FrameType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -14,6 +15,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from opwright._torch import function_mode_in_backward
+from opwright.core.loading import is_users_file
 
 #: That of an H100, which accepts the most.
 CAPABILITY = (9, 0)
@@ -76,43 +78,74 @@ _QUERIES = {
 _NO_EFFECT = (_TENSOR.cuda, _TENSOR.pin_memory, _TENSOR.record_stream)
 
 
-def _is_users(frame: FrameType | None) -> bool:
+@dataclass
+class Pretence:
+    """Whether some code is told that its tensors are on a GPU. That follows from what it does, and not from its text.
+
+    It begins when the code reads `is_cuda` or puts a tensor on CUDA. Until then, tensors say where they really are.
+    """
+
+    is_on: bool = False
+    #: The code names CUDA somewhere. Otherwise it cannot ask, and is spared the cost of being watched.
+    may_begin: bool = False
+    #: It has run without the pretence, so a later error does not mean that it needs one.
+    runs_without: bool = False
+
+    def around(self) -> AbstractContextManager[None]:
+        return cuda_on_cpu(self) if self.is_on or self.may_begin else nullcontext()
+
+
+_active: list[Pretence] = []
+
+
+def _is_pretended_to(frame: FrameType | None) -> bool:
     while frame and frame.f_code.co_name == "__torch_function__":
         frame = frame.f_back
-    home = frame.f_globals.get("__name__") if frame else None
-    return str(home).partition(".")[0] not in ("torch", "opwright", "triton")
+    if frame is None or str(frame.f_globals.get("__name__")).partition(".")[0] in ("torch", "opwright", "triton"):
+        return False
+    # A large library looks for a GPU as a matter of course, which says nothing of the code that uses it.
+    return _active[-1].is_on or is_users_file(frame.f_code.co_filename) or "triton" in frame.f_globals
 
 
 class _CudaModule(ModuleType):
     def __getattribute__(self, name: str) -> Any:
-        return (
-            _STAND_INS[name] if name in _STAND_INS and _is_users(sys._getframe(1)) else super().__getattribute__(name)
-        )
+        if name in _STAND_INS and _is_pretended_to(sys._getframe(1)):
+            return _STAND_INS[name]
+        return super().__getattribute__(name)
 
 
 def _on_cpu(device: Any) -> Any:
-    return "cpu" if isinstance(device, (str, torch.device)) and str(device).startswith("cuda") else device
+    if type(device) is int or (isinstance(device, (str, torch.device)) and str(device).startswith("cuda")):
+        _active[-1].is_on = True
+        return "cpu"
+    return device
 
 
 class _Redirecting(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in _QUERIES and _is_users(sys._getframe()) and args[0].is_cpu:
-            return _QUERIES[func]
+        pretence = _active[-1]
+        if func in _QUERIES and _is_pretended_to(sys._getframe()) and args[0].is_cpu:
+            pretence.is_on |= func == _TENSOR.is_cuda.__get__
+            if pretence.is_on:
+                return _QUERIES[func]
         if func in _NO_EFFECT:
+            pretence.is_on |= func is _TENSOR.cuda
             return args[0]
         kwargs = {key: value for key, value in (kwargs or {}).items() if key != "pin_memory"}
         if "device" in kwargs:
-            kwargs["device"] = "cpu" if type(kwargs["device"]) is int else _on_cpu(kwargs["device"])
+            kwargs["device"] = _on_cpu(kwargs["device"])
         if func is _TENSOR.to and len(args) > 1:
-            args = (args[0], "cpu" if type(args[1]) is int else _on_cpu(args[1]), *args[2:])
+            args = (args[0], _on_cpu(args[1]), *args[2:])
         return func(*args, **kwargs)
 
 
 @contextmanager
-def cuda_on_cpu() -> Iterator[None]:
+def cuda_on_cpu(pretence: Pretence) -> Iterator[None]:
+    _active.append(pretence)
     before, torch.cuda.__class__ = torch.cuda.__class__, _CudaModule
     try:
         with _Redirecting(), function_mode_in_backward(_Redirecting):
             yield
     finally:
         torch.cuda.__class__ = before
+        _active.pop()

@@ -9,6 +9,8 @@ RACE = Cause("race", "{kernel} has a race between programs on {argument} at {pla
 DEVICE_ASSERT = Cause("device_assert", "{kernel} breaks its own assumption at {place}")
 UNWRITTEN_OUTPUT = Cause("unwritten_output", "an output is partly unwritten{writer}")
 STRAY_WRITE = Cause("stray_write", "it writes {side} {tensor}")
+NEVER_ENDS = Cause("never_ends", "{kernel} never leaves its loop at {place}")
+MAY_NEVER_END = Cause("may_never_end", "{kernel} had not left its loop at {place} when the simulation ran out of time")
 TOO_MUCH_WORK = Cause("too_much_to_simulate", "the case is too large to simulate")
 
 

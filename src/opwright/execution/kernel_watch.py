@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakSet
 
@@ -11,7 +11,7 @@ import torch
 
 from opwright._torch import TorchDispatchMode, backend_kernel, without_modes, written_arguments
 from opwright.core.errors import describe
-from opwright.execution.cuda_on_cpu import cuda_on_cpu
+from opwright.execution.cuda_on_cpu import Pretence
 from opwright.execution.guards import Allocations
 from opwright.execution.kernel_faults import CannotSimulate, KernelFault
 from opwright.graph.nodes import tensors_in
@@ -34,12 +34,15 @@ _watches: list["KernelWatch"] = []
 
 @dataclass(frozen=True)
 class KernelUse:
-    """What a candidate's source shows."""
+    """What is known of a candidate's kernels."""
 
-    #: It mentions CUDA or Triton, or imports a library of kernels.
-    is_for_gpu: bool = False
+    pretence: Pretence = field(default_factory=Pretence)
     #: It defines or imports a kernel, so the answer has to come from one.
     has_kernel: bool = False
+
+    @property
+    def is_for_gpu(self) -> bool:
+        return self.pretence.is_on
 
 
 def current_watch() -> "KernelWatch | None":
@@ -78,8 +81,12 @@ class KernelWatch(TorchDispatchMode):
         self._launch_error = ""
         self._stopped: BaseException | None = None
         self._from_kernels: WeakSet[torch.UntypedStorage] = WeakSet()
-        #: A kernel's result has been read as a Python number, so anything may depend on it.
+        #: A kernel's result has been read as a Python number, which cannot be followed further.
         self._escaped = False
+        #: Where only such numbers could have carried a kernel's work: the first call's outputs and inputs.
+        self.answer_from_numbers: list[torch.Tensor] | None = None
+        #: What becomes of each such number. A second run changes them, to see whether the answer follows.
+        self.change_number: Callable[[Any], Any] = lambda number: number
         self._calls = 0
 
     @property
@@ -96,7 +103,7 @@ class KernelWatch(TorchDispatchMode):
             try:
                 yield
             except Exception as error:
-                if self.is_simulated and self.use.is_for_gpu and _needs_cuda(error):
+                if self.is_simulated and _needs_cuda(error) and (self.use.is_for_gpu or self.use.pretence.may_begin):
                     self._stopped = self._stopped or CannotSimulate(describe(error, 120))
                 if not self._stopped:
                     raise
@@ -106,8 +113,8 @@ class KernelWatch(TorchDispatchMode):
     @contextmanager
     def _modes(self) -> Iterator[None]:
         with ExitStack() as stack:
-            if self.is_simulated and self.use.is_for_gpu:
-                stack.enter_context(cuda_on_cpu())
+            if self.is_simulated:
+                stack.enter_context(self.use.pretence.around())
             stack.enter_context(self)
             yield
 
@@ -154,10 +161,15 @@ class KernelWatch(TorchDispatchMode):
         """A function in C++ may have written to any tensor that it is given or returns."""
         with self.launching(name):
             result = function(*args, **kwargs)
-        self._escaped |= isinstance(result, (int, float))
         with without_modes():
             self.launched(name, dict.fromkeys(_storages((args, kwargs, result)), ""))
-        return result
+        return self._escaping(result)
+
+    def _escaping(self, result: Any) -> Any:
+        if not isinstance(result, (int, float, complex)):
+            return result
+        self._escaped = True
+        return self.change_number(result)
 
     # Proof of work
 
@@ -176,8 +188,10 @@ class KernelWatch(TorchDispatchMode):
 
     def _examine(self, outputs: list[torch.Tensor], inputs: Any) -> None:
         is_due = self.use.has_kernel or self.kernels or self._launch_error
-        is_proven = self._escaped or any(each in self._from_kernels for each in _storages((outputs, inputs)))
+        is_proven = any(each in self._from_kernels for each in _storages((outputs, inputs)))
         if is_due and not is_proven and any(each.numel() for each in outputs or inputs):
+            if self._escaped:
+                self.answer_from_numbers = [each.detach().clone() for each in (*outputs, *inputs)]
             self.handed_over = bool(self._launch_error)
             self.shortfall = (
                 f"{self._launch_error}, and PyTorch took over"
@@ -190,9 +204,7 @@ class KernelWatch(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, getattr(func, "overloadpacket", func).__name__
         if not types and (kernel := backend_kernel(func, args, as_cuda=self.is_simulated and self.use.is_for_gpu)):
-            # A custom operator's own allocations and launches are to be watched too.
-            with self._modes():
-                result = kernel(*args, **kwargs)
+            result = self.call_custom_kernel(kernel, args, kwargs)
             written = written_arguments(func, args, kwargs)
             self._follow(name, args, kwargs, result, written)
             return result
@@ -206,10 +218,16 @@ class KernelWatch(TorchDispatchMode):
                     self.allocations.guarded(result, name_of_it, is_empty=name in _EMPTY) if is_ordinary else result
                 )
             if not getattr(func, "is_view", False):
-                self._follow(name, args, kwargs, result, written)
+                if self._follow(name, args, kwargs, result, written):
+                    result = self._escaping(result)
                 if name not in _FACTORIES | _COPYING | _BOOKKEEPING and tensors_in(result):
                     self.operators[name] = None
         return result
+
+    def call_custom_kernel(self, kernel: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """A custom operator's own allocations and launches are to be watched too."""
+        with self._modes():
+            return kernel(*args, **kwargs)
 
     def _call(self, func: Any, args: Any, kwargs: Any, written: list[torch.Tensor]) -> Any:
         try:
@@ -222,7 +240,8 @@ class KernelWatch(TorchDispatchMode):
             tensor.set_(tensor.untyped_storage().clone(), int(tensor.storage_offset()), tensor.shape, tensor.stride())
         return func(*args, **kwargs)
 
-    def _follow(self, name: str, args: Any, kwargs: Any, result: Any, written: list[Any]) -> None:
+    def _follow(self, name: str, args: Any, kwargs: Any, result: Any, written: list[Any]) -> bool:
+        """Returns whether the call's results depend on a kernel's."""
         replaced = tensors_in((args[:1] * (name in _OVERWRITING), kwargs.get("out")))
         read = [each for each in tensors_in((args, kwargs)) if not any(each is other for other in replaced)]
         is_ignored = name in _FACTORIES or (name in ("mul", "mul_") and type(args[1]) in (int, float) and not args[1])
@@ -232,10 +251,10 @@ class KernelWatch(TorchDispatchMode):
             self.allocations.written(storage)
         if depends:
             self._from_kernels.update(_storages((result, written)))
-            self._escaped |= isinstance(result, (int, float, complex))
         for tensor in () if depends else replaced:
             if _storages(tensor) and tensor.numel() * tensor.itemsize == tensor.untyped_storage().nbytes():
                 self._from_kernels.discard(tensor.untyped_storage())
+        return depends
 
 
 def _needs_cuda(error: BaseException) -> bool:

@@ -12,6 +12,10 @@ from opwright.core.call import Call
 
 #: How ATen names the kernels that only its own operators call, after checking the arguments.
 _INTERNAL = re.compile(r"^_[a-z]|^native_|backward")
+SAMPLERS = frozenset(
+    {"bernoulli_", "uniform_", "normal_", "exponential_", "random_", "randperm"}
+    | {f"{name}{like}" for name in ("rand", "randn", "randint") for like in ("", "_like")}
+)
 
 
 class Ref(NamedTuple):
@@ -61,6 +65,11 @@ class Node:
         return [leaf for leaf in arguments.leaves() if type(leaf) is Ref]
 
     @property
+    def only_samples(self) -> bool:
+        """It draws random numbers that owe nothing to any tensor's values."""
+        return self.drawn is not None and self.name in SAMPLERS and len(self.inputs) <= 1
+
+    @property
     def is_view(self) -> bool:
         """It computes nothing, and only shows its input's memory in another way."""
         storages = {ref.storage for ref in self.inputs}
@@ -80,6 +89,8 @@ class Graph:
     gap: str = ""
     #: The CPU has no kernel for some call in a half type, so that one was made in float32 and rounded.
     lacks_kernel: bool = False
+    #: The tensors whose values Python read, as for a branch. Whatever comes later may depend on them.
+    read_in_python: list[Ref] = field(default_factory=list)
 
     @property
     def trusts_its_operands(self) -> bool:

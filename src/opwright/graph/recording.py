@@ -1,7 +1,7 @@
 """Recording the ATen calls that a function makes. A dispatch mode does it, so code that branches on data works too."""
 
 import itertools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -19,7 +19,7 @@ from opwright._torch import (
     written_arguments,
 )
 from opwright.core.call import Call
-from opwright.graph.nodes import Graph, Node, Origin, Ref, tensors_in
+from opwright.graph.nodes import SAMPLERS, Graph, Node, Origin, Ref, tensors_in
 
 _HALF_TYPES = (torch.float16, torch.bfloat16)
 #: They only announce a tensor that Python has made, which is then a constant.
@@ -33,8 +33,9 @@ def _cast(old: torch.dtype, new: torch.dtype, leaf: Any) -> Any:
 class _Recorder(TorchDispatchMode):
     """It keeps no intermediate tensor alive, so recording takes no more memory than running does."""
 
-    def __init__(self, locate: Callable[[], Origin] = Origin) -> None:
+    def __init__(self, locate: Callable[[], Origin], draws: Iterable[torch.Tensor]) -> None:
         super().__init__()
+        self._draws = iter(draws)
         self.graph, self._locate, self._numbers = Graph(), locate, itertools.count()
         self._by_object = WeakIdKeyDictionary()
         #: Autograd hands saved tensors back as new objects, so a tensor is also known by its place in its storage.
@@ -100,11 +101,15 @@ class _Recorder(TorchDispatchMode):
                 self.graph.gap = "it computes with Python numbers or sparse tensors"
             elif (outputs or written) and not any(each.is_meta for each in outputs):
                 drew = state is not None and not torch.equal(state, torch.get_rng_state())
+                if drew and func.overloadpacket.__name__ in SAMPLERS and (other := next(self._draws, None)) is not None:
+                    result.copy_(other)
                 drawn = tuple(each.clone() for each in outputs) if drew else None
                 refs, is_single = tuple(map(self._add, outputs)), isinstance(result, torch.Tensor)
                 parts = result if isinstance(result, tuple) else ()
                 holes = tuple(k for k, part in enumerate(parts) if not tensors_in(part))
                 self.graph.nodes.append(Node(func, call, refs, is_single, drawn, self._locate(), holes))
+            elif isinstance(result, int):
+                self.graph.read_in_python += [leaf for leaf in call.leaves() if type(leaf) is Ref]
         return result
 
 
@@ -127,13 +132,15 @@ def record(
     function: Callable[..., Sequence[torch.Tensor]],
     inputs: Sequence[torch.Tensor],
     locate: Callable[[], Origin] | None = None,
+    draws: Iterable[torch.Tensor] = (),
 ) -> tuple[Graph, list[torch.Tensor]]:
     """Call a function of tensors once, and return its graph and its outputs.
 
     With `locate` the graph is one to compile again. Each node then has its origin, and autograd is off, which leaves
-    composite operators such as `linear` whole, as the user called them.
+    composite operators such as `linear` whole, as the user called them. `draws` take the place of what the function's
+    samplers draw, in order.
     """
-    recorder = _Recorder(locate or Origin)
+    recorder = _Recorder(locate or Origin, draws)
     graph = recorder.graph
     graph.inputs = list(map(recorder.ref, inputs))
     # oneDNN's fused operators have no float64 kernels.

@@ -8,11 +8,12 @@ import numpy as np
 import torch
 
 from opwright.core.cause import Cause
-from opwright.core.verdict import PASS, Verdict, differs, first_problem
+from opwright.core.verdict import PASS, Mismatch, Verdict, differs, first_problem
 from opwright.judge.arrays import to_array
 from opwright.judge.oracle import Arrays, Oracle
 
 _WRONG_SHAPE = Cause("wrong_shape", "wrong shape")
+_WRONG_STRUCTURE = Cause("wrong_structure", "its result has another structure")
 _WRONG_DTYPE = Cause("wrong_dtype", "wrong dtype")
 
 
@@ -54,6 +55,15 @@ def same_form(outputs: Sequence[torch.Tensor], wanted: Sequence[torch.Tensor], l
             )
         if output.dtype != other.dtype:
             return differs(_WRONG_DTYPE.in_output(label), f"out[{k}].dtype", output.dtype, other.dtype)
+    return PASS
+
+
+def same_structure(probe: str, actual: Mapping[str, str], expected: Mapping[str, str]) -> Verdict:
+    """Each says what stands at each path of a result."""
+    for path in dict.fromkeys([*expected, *actual]):
+        if actual.get(path) != expected.get(path):
+            detail = f"at result{path} expected {expected.get(path, 'nothing')}, got {actual.get(path, 'nothing')}"
+            return Verdict("fail", _WRONG_STRUCTURE, detail, Mismatch(probe, dict(actual), dict(expected)))
     return PASS
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from opwright.core.verdict import NOT_APPLICABLE, PASS, Verdict
+from opwright.core.verdict import PASS, Verdict, not_applicable
 from opwright.judge.arrays import same, to_array
 from opwright.judge.base import Judge
 from opwright.judge.mismatch import EAGER_WRONG_TOO, wrong_elements
@@ -21,10 +21,12 @@ class KeepsNan(Judge):
         self._has_one_answer = not (declared.random or declared.self_sufficient)
 
     def verdict(self, oracle: Oracle, outputs: Sequence[torch.Tensor]) -> Verdict:
-        return super().verdict(oracle, outputs) if self._has_one_answer else NOT_APPLICABLE
+        if not self._has_one_answer:
+            return not_applicable("several answers are right, so the place of a NaN is not defined")
+        return super().verdict(oracle, outputs)
 
     def compare(self, oracle: Oracle, outputs: Arrays) -> Verdict:
-        verdict = NOT_APPLICABLE
+        verdict = not_applicable("no NaN of the inputs has to reach the result")
         for k, (answer, required) in enumerate(zip(outputs, self._required(oracle), strict=False)):
             if answer.shape != required.shape or answer.dtype.kind not in "fc" or not required.any():
                 continue

@@ -55,6 +55,8 @@ _CANCELLING_TIMES_INPUT = _names("""
 #: They return their result, a mean and a reciprocal standard deviation.
 _NORMALISING = _names("native_layer_norm native_group_norm native_batch_norm _native_batch_norm_legit")
 _MATRIX_PRODUCTS = _names("mm bmm addmm baddbmm mv addmv dot")
+#: Up to here, float64 keeps a fraction that is added to an integer.
+_LARGEST_EXACT = 2.0**40
 _POOL_SIZE, _LARGE = 1 << 20, 1 << 16
 
 
@@ -85,6 +87,15 @@ def _half_ulp(ref: Ref) -> float:
 
 def _name(node: Node) -> str:
     return node.name.removesuffix("_")
+
+
+def picks(node: Node) -> bool:
+    return _name(node) in _PICKING and node.outputs[-1].dtype == torch.int64 and not _is_only_a_value(node)
+
+
+def _is_only_a_value(node: Node) -> bool:
+    """As the largest of some integers is."""
+    return len(node.outputs) == 1 and not node.name.startswith("arg")
 
 
 def _terms(node: Node, inputs: list[Ref]) -> int:
@@ -138,18 +149,18 @@ class RoundingModel:
     def _errors_of(self, node: Node, call: Call) -> _Errors | None:
         name, inputs = _name(node), node.inputs
         finest = min(filter(None, map(_half_ulp, inputs)), default=0.0)
-        picks = name in _PICKING and node.outputs[-1].dtype == torch.int64
+        is_pick = picks(node)
         is_exact = node.op.is_view or node.drawn is not None or name in _EXACT or torch.Tag.inplace_view in node.op.tags
         if (
             is_exact
-            and not picks
+            and not is_pick
             and (node.op.is_view or all(_half_ulp(ref) <= finest or not inputs for ref in node.outputs))
         ):
             if all(ref.number in self._unrounded for ref in inputs):
                 self._unrounded.update(ref.number for ref in node.outputs)
             return None
         summing = 0.0
-        if finest and not (is_exact or picks or torch.Tag.pointwise in node.op.tags):
+        if finest and not (is_exact or is_pick or torch.Tag.pointwise in node.op.tags):
             terms = _terms(node, inputs)
             unit = max(precision(ref.dtype).working for ref in inputs if is_inexact(ref.dtype))
             summing = unit * math.sqrt(terms) / 2
@@ -161,7 +172,7 @@ class RoundingModel:
             max(
                 summing,
                 narrowing * (_half_ulp(ref) < narrowing),
-                _half_ulp(ref) * (picks or ref.number in self._unrounded),
+                _half_ulp(ref) * (is_pick or ref.number in self._unrounded),
             )
             * (is_inexact(ref.dtype) and ref not in written)
             for ref in inputs
@@ -169,7 +180,7 @@ class RoundingModel:
         of_columns = 0.0
         if name in ("mm", "addmm") and math.prod(inputs[-1].shape) > max(_LARGE, 2 * math.prod(inputs[-2].shape)):
             of_columns, of_inputs[-1] = of_inputs[-1], 0.0
-        relative = [0.0 if picks else half and math.hypot(half, summing) for half in map(_half_ulp, node.outputs)]
+        relative = [0.0 if is_pick else half and math.hypot(half, summing) for half in map(_half_ulp, node.outputs)]
         cancels = name in _CANCELLING or name in _CANCELLING_TIMES_INPUT
         absolute = [
             2 * amplitude
@@ -180,7 +191,7 @@ class RoundingModel:
             for ref, amplitude in zip(node.outputs, relative, strict=True)
         ]
         return _Errors(
-            tuple(of_inputs), tuple(relative), tuple(absolute), name in _CANCELLING_TIMES_INPUT, picks, of_columns
+            tuple(of_inputs), tuple(relative), tuple(absolute), name in _CANCELLING_TIMES_INPUT, is_pick, of_columns
         )
 
     def _noise(self, like: torch.Tensor) -> torch.Tensor:
@@ -200,6 +211,13 @@ class RoundingModel:
             shift, weight = shift.view(*shift.shape, *across[1:]), None if weight is None else weight.view(across)
         result.add_(shift if weight is None else shift * weight)
 
+    def _pick_among_integers(self, node: Node, call: Call) -> list[torch.Tensor]:
+        source, exact = call.args[0], call_node(node, call)
+        if not source.numel() or source.double().abs().max() > _LARGEST_EXACT:
+            return exact
+        untied = source.double() + self._noise(source) / 4
+        return [*exact[:-1], call_node(node, Call((untied, *call.args[1:]), call.kwargs))[-1]]
+
     def run(self, gain: float = 1.0) -> list[torch.Tensor]:
         """The outputs with random errors at every node, each `gain` times its usual size."""
 
@@ -207,6 +225,8 @@ class RoundingModel:
             node, errors = self._graph.nodes[position], self._errors[position]
             if errors is None:
                 return call_node(node, call)
+            if errors.breaks_ties and not is_inexact(node.inputs[0].dtype):
+                return self._pick_among_integers(node, call)
             amplitudes = iter(errors.of_inputs)
 
             def moved(leaf: Any) -> Any:

@@ -2,24 +2,27 @@
 
 import base64
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 import msgspec
 
 from opwright.checks import SPECS, spec_of
 from opwright.core.names import DTYPES
-from opwright.core.result import Result
+from opwright.core.result import DOUBTS, FAILURES, Result
 from opwright.report.matrix import short_dtype
 from opwright.report.modules import module_tree
 from opwright.report.reach import core_table, uncovered, unproven
 from opwright.report.runs import script_of
 from opwright.report.summary import Group
-from opwright.report.tally import Cell, Tally
+from opwright.report.tally import EMPTY, Cell, Tally
 from opwright.report.terminal import description, printable, rerun_command, status_columns
+from opwright.report.verdicts import qualifier
 
+_NO_DTYPE = "any"
 #: They are joined in this order.
 _SCRIPTS = ("data.js", "elements.js", "figures.js", "cell.js", "matrix.js", "page.js")
 
@@ -70,17 +73,57 @@ def _example(result: Result, cases: Sequence[str], tally: Tally) -> dict[str, An
     }
 
 
-def _look(cell: Cell) -> str:
-    """How a cell is drawn: by its status, unless that is excused."""
+def _look(cell: Cell, verdict: str | None) -> str:
+    """How a cell is drawn: by its status, unless that is excused. `verdict` is that of its pair."""
     if cell.reason and cell.status != "skipped":
         return "known"
-    # A dtype that was never claimed.
-    return "skipped" if cell.expected else cell.status
+    if verdict is None:
+        # An expected result with no reason is of a dtype that was never claimed.
+        return "skipped" if cell.expected else cell.status
+    if cell.status in ("pass", EMPTY):
+        return "unproven" if verdict == "unproven" else cell.status
+    if cell.status == "inconclusive" and (verdict == "right" or not cell.binding):
+        return "skipped"
+    if cell.status != "skipped" and (verdict == "right" or not cell.binding):
+        return "limit"
+    return cell.status
+
+
+def _column_of(cell: Cell) -> str:
+    """A failure that has no dtype, as when a file does not load, needs a column too."""
+    return _NO_DTYPE if not cell.dtype and cell.status in FAILURES else cell.dtype
+
+
+def _link(op: str, column: str, run: int, columns: str = "dtype") -> str:
+    """The address of a cell, as page.js reads it. Runs count from 1."""
+    view = {"op": op, "column": column, "on": run} | ({} if columns == "dtype" else {"columns": columns})
+    return f"#{urlencode(view)}"
+
+
+def _place_of(tally: Tally, op: str, fits: Callable[[Cell], bool]) -> tuple[str, str]:
+    """The column of the first cell of an operator that fits, and what the columns have to be to show it."""
+    cells = tally.by_op[op]
+    cell = next(filter(fits, cells), next(iter(cells)))
+    return (_column_of(cell), "dtype") if _column_of(cell) else (cell.check, "check")
+
+
+def _pair_link(tally: Tally, op: str, run: int) -> str:
+    """To what decided its verdict."""
+    is_open = tally.summary.conclusion.subjects[op].verdict == "unproven"
+    column, columns = _place_of(
+        tally, op, lambda cell: cell.binding and cell.status in (DOUBTS if is_open else FAILURES)
+    )
+    return _link(op, column, run, columns)
+
+
+def _cause_link(tally: Tally, op: str, cause: str, run: int) -> str:
+    column, columns = _place_of(tally, op, lambda cell: cell.cause == cause)
+    return _link(op, column, run, columns)
 
 
 def _data(tallies: Sequence[Tally]) -> dict[str, Any]:
     """Seven numbers for each cell, since a large run has a hundred thousand of them."""
-    seen = {name for tally in tallies for cell in tally.cells for name in (cell.check, cell.dtype)}
+    seen = {name for tally in tallies for cell in tally.cells for name in (cell.check, _column_of(cell))}
     seen |= {dtype for tally in tallies for declared in tally.inventory.selected.values() for dtype in declared}
     checks, dtypes, notes = _in_order(list(SPECS), seen), _in_order(DTYPES, seen), _Numbering()
     runs = []
@@ -88,13 +131,14 @@ def _data(tallies: Sequence[Tally]) -> dict[str, Any]:
         groups, examples = _Numbering(), list[dict[str, Any]]()
         cells: dict[str, list[int]] = {op: [] for op in tally.inventory.selected}
         for cell, count in tally.cells.items():
-            note = notes[_look(cell), cell.status, printable(cell.cause), cell.reason]
+            verdict = tally.summary.conclusion.subjects[cell.op].verdict if cell.op in tally.summary.pairs else None
+            note = notes[_look(cell, verdict), cell.status, printable(cell.cause), cell.reason]
             group, example = -1, -1
             if cell in tally.examples and cell.group in tally.summary.groups:
                 group, example = groups[cell.group], len(examples)
                 examples.append(_example(tally.examples[cell], tally.cases[cell], tally))
             percent = round(100 * tally.nearest.get(cell[:3], (0,))[0]) * (cell.status == "pass")
-            numbers = checks[cell.check], dtypes[cell.dtype], note, count, group, example, percent
+            numbers = checks[cell.check], dtypes[_column_of(cell)], note, count, group, example, percent
             cells.setdefault(cell.op, []).extend(numbers)
         described = [_group(tally.summary.groups[key]) for key in groups]
         # Pairs, since an operator may be called `__proto__`.
@@ -124,6 +168,11 @@ def html(tallies: Sequence[Tally]) -> str:
         core=core_table(tallies),
         uncovered=uncovered(tallies),
         unproven=unproven,
+        numbers={tally.run.label: number for number, tally in enumerate(tallies, 1)},
+        qualifier=qualifier,
+        link=_link,
+        pair_link=_pair_link,
+        cause_link=_cause_link,
         trees=[(tally, tree) for tally in tallies if (tree := module_tree(tally.summary)).children],
         style=_asset("report.css"),
         script=script,

@@ -4,12 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from opwright.core.conclusion import Conclusion, conclude
 from opwright.core.result import FAILURES
 from opwright.report.modules import module_tree
+from opwright.report.pairs import PairReport
 from opwright.report.runs import script_of
 from opwright.report.summary import Group
 from opwright.report.tally import Cell, Tally
 from opwright.report.terminal import group_lines, printable
+from opwright.report.verdicts import in_a_line
 
 _NOT_ANSWERS = ("error", "crash", "timeout")
 
@@ -25,25 +28,38 @@ def _add_outcome(test: Element, tally: Tally, cells: Counter[Cell], red: Sequenc
     statuses = Counter[str]()
     for cell, count in cells.items():
         statuses[cell.status] += count
-    if red:
+    op, check = next(iter(cells))[:2]
+    conclusion = conclude(tally.coverages[op, check])
+    if conclusion.as_test == "failed":
         lines = []
         for group in red:
             lines += [line.plain for line in group_lines(group, tally.summary.info, None)]
             lines += ["", *script_of(group.example).splitlines(), ""]
-        tag = "error" if all(group.example.status in _NOT_ANSWERS for group in red) else "failure"
-        causes = "; ".join(dict.fromkeys(group.example.headline for group in red))
-        _add(test, tag, lines, message=causes, type=red[0].example.status)
-    elif reasons := sorted({cell.reason for cell in cells if cell.reason}):
-        _add(test, "skipped", message=f"known: {'; '.join(reasons)}")
-    elif not statuses["pass"] and not statuses["fallback"]:
-        why = sorted({cell.cause or "every input is empty" for cell in cells})
-        _add(test, "skipped", message=f"nothing was proven: {'; '.join(why)}")
+        tag = "error" if red and all(group.example.status in _NOT_ANSWERS for group in red) else "failure"
+        causes = dict.fromkeys(group.example.headline for group in red) or conclusion.causes
+        _add(test, tag, lines, message="; ".join(causes), type=red[0].example.status if red else conclusion.verdict)
+    else:
+        _add_if_skipped(test, conclusion)
     lines = [", ".join(f"{count} {status}" for status, count in statuses.items())]
     if share := max(tally.nearest.get(cell[:3], (0,))[0] for cell in cells):
         lines.append(f"the nearest pass used {share:.0%} of its bound")
-    if pair := tally.pairs.get(next(iter(cells)).op):
-        lines.append(f"the pair is {pair.verdict}: {'; '.join(pair.reasons) or pair.contract}")
     _add(test, "system-out", lines)
+
+
+def _add_if_skipped(test: Element, conclusion: Conclusion) -> None:
+    if conclusion.as_test == "known":
+        _add(test, "skipped", message=f"known: {'; '.join(sorted(conclusion.known))}")
+    elif conclusion.as_test == "skipped":
+        _add(test, "skipped", message=f"nothing was proven: {'; '.join(sorted(conclusion.causes))}")
+
+
+def _add_verdict(test: Element, report: PairReport, conclusion: Conclusion) -> None:
+    """A pair can lack a proof though none of its checks has failed."""
+    if conclusion.as_test == "failed":
+        _add(test, "failure", message="; ".join(conclusion.causes), type=conclusion.verdict)
+    else:
+        _add_if_skipped(test, conclusion)
+    _add(test, "system-out", [f"the pair is {conclusion.verdict}: {in_a_line(report, conclusion)}"])
 
 
 def _add_suite(root: Element, tally: Tally) -> None:
@@ -66,8 +82,11 @@ def _add_suite(root: Element, tally: Tally) -> None:
     for (op, check), cells in sorted(units.items()):
         test = _add(suite, "testcase", classname=f"{label}.{op}", name=f"{op} {check}")
         _add_outcome(test, tally, cells, red[op, check])
+    for name, report in summary.pairs.items():
+        test = _add(suite, "testcase", classname=f"{label}.{name}", name=f"{name} verdict")
+        _add_verdict(test, report, summary.conclusion.subjects[name])
     whole = _add(suite, "testcase", classname=label, name="the run as a whole")
-    if faults := summary.faults:
+    if faults := summary.conclusion.faults:
         _add(whole, "failure", [*info.stale, *summary.broken.values()], message="; ".join(faults), type="run")
     if remarks := [*summary.notes, *module_tree(summary).lines()]:
         _add(whole, "system-out", remarks)

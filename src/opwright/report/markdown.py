@@ -8,6 +8,7 @@ from opwright.report.modules import module_tree
 from opwright.report.reach import core_table, uncovered, unproven
 from opwright.report.tally import Tally
 from opwright.report.terminal import group_lines, known_lines, printable, status_columns
+from opwright.report.verdicts import in_a_line, qualifier
 
 #: GitHub refuses a comment of more than 65,536 characters.
 _ROOM = 60_000
@@ -63,13 +64,14 @@ def _overview(tallies: Sequence[Tally]) -> Iterator[str]:
 
 
 def _pairs(tally: Tally) -> Iterator[str]:
-    pairs = sorted((pair for pair in tally.pairs.values() if pair.statuses), key=lambda pair: pair.verdict == "right")
+    conclusions = tally.summary.conclusion.subjects
+    pairs = sorted(tally.summary.pairs.values(), key=lambda pair: conclusions[pair.name].verdict == "right")
     rows = [
         [
             code(pair.name),
-            pair.verdict,
-            code("; ".join(pair.reasons) or pair.contract),
-            f"{pair.nearness:.0%}" * bool(pair.proven),
+            ", ".join(filter(None, [conclusions[pair.name].verdict, qualifier(conclusions[pair.name])])),
+            code(in_a_line(pair, conclusions[pair.name])),
+            f"{pair.nearness:.0%}" if conclusions[pair.name].verdict == "right" else "",
         ]
         for pair in pairs[:_MOST_PAIRS]
     ]
@@ -82,6 +84,8 @@ def _pairs(tally: Tally) -> Iterator[str]:
             [code(axis), binds, results, code(right) * bool(right)] for axis, binds, results, right in pair.axis_rows
         ]
         yield table(["Axis", "Binds", "Results", "Right for"], rows)
+        if limits := conclusions[pair.name].limits:
+            yield _block(_some([f"limit: {limit}" for limit in limits]))
 
 
 def _remarks(tally: Tally) -> Iterator[str]:
@@ -101,7 +105,7 @@ def _details(tallies: Sequence[Tally]) -> Iterator[str]:
     """The most urgent first, since the end may be cut."""
     for tally in tallies:
         summary = tally.summary
-        yield from _pairs(tally) if tally.pairs else ()
+        yield from _pairs(tally) if summary.pairs else ()
         notices = [*summary.notes, *(f"stale: {entry}" for entry in summary.info.stale), *summary.broken.values()]
         if notices or summary.unexpected:
             yield f"### What is unexpected on {code(tally.run.label)}"

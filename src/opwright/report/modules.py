@@ -40,6 +40,9 @@ def module_tree(summary: Summary) -> ModuleTree:
             node = root
             for name in path.split("."):
                 node = node.children.setdefault(name, ModuleTree())
-            node.faults["known" if example.reason else example.status, example.headline + blamed] = None
+            node.faults[
+                "limit" if not example.binding else "known" if example.reason else example.status,
+                example.headline + blamed,
+            ] = None
     root.merge_chains()
     return root

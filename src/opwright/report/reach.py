@@ -40,7 +40,7 @@ def _core_verdict(cells: Collection[Cell], is_witnessed: bool) -> str:
 
 def core_aten(tally: Tally, overloads: Sequence[str] = ()) -> dict[str, list[str]]:
     """The overloads under each verdict. Only an entry that calls one directly speaks for it."""
-    cells, found = tally.by_op(), {verdict: list[str]() for verdict in CORE_VERDICTS}
+    cells, found = tally.by_op, {verdict: list[str]() for verdict in CORE_VERDICTS}
     for op in overloads or tally.inventory.core_aten:
         found[_core_verdict(cells.get(op, ()), op not in tally.unwitnessed)].append(op)
     return found

@@ -51,7 +51,7 @@ class Run:
 
     def summary(self) -> Summary:
         summary = summarise_results(self.info, self.results)
-        summary.gaps, summary.notes = self.gaps, [*summary.notes, *self.notes]
+        summary.gaps, summary.notes, summary.is_merged = self.gaps, [*summary.notes, *self.notes], True
         return summary
 
 

@@ -3,12 +3,16 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from opwright.checks import spec_of
-from opwright.core.cause import BROKEN_DECLARATION, INTERNAL_ERROR, NOT_SIMULATED
-from opwright.core.result import DOUBTS, FAILURES, Result, RunInfo, Status
+from opwright.core.cause import BROKEN_DECLARATION, INTERNAL_ERROR, NOT_APPLICABLE
+from opwright.core.conclusion import RunConclusion, conclude_run
+from opwright.core.coverage import Coverage, Rules
+from opwright.core.result import FAILURES, Result, RunInfo, Status
 from opwright.core.store import read_results, read_run
+from opwright.report.pairs import PairReport
 from opwright.report.traits import ParameterCounts, shared_traits
 
 
@@ -42,7 +46,12 @@ class Summary:
     #: For each operator, how many results have each status. Expected failures count as "known".
     counts: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     groups: dict[tuple[str, ...], Group] = field(default_factory=dict)
-    #: Why results were skipped, unsupported or inconclusive: the status, the check and the cause.
+    #: What the verdicts come from, by operator or pair. And for `verify`, what else each pair showed.
+    coverages: dict[str, Coverage] = field(default_factory=dict)
+    pairs: dict[str, PairReport] = field(default_factory=dict)
+    #: How many planned cases held nothing to judge.
+    not_applicable: int = 0
+    #: Why other results were skipped, unsupported or inconclusive: the status, the check and the cause.
     remarks: Counter[tuple[Status, str, str]] = field(default_factory=Counter)
     partial_dtypes: list[Result] = field(default_factory=list)
     #: One message for each operator and check whose declaration, or whose handling by opwright, is broken.
@@ -52,10 +61,6 @@ class Summary:
     proven_native: int = 0
     #: Operators with a pass whose truth was computed in the case's own dtype.
     narrow_truth: set[str] = field(default_factory=set)
-    #: The operators that have such a pass.
-    proven_ops: set[str] = field(default_factory=set)
-    #: A case that binds could not be simulated.
-    needs_gpu: bool = False
     #: What results remark on how they were judged.
     case_notes: dict[str, None] = field(default_factory=dict)
     #: The operators with which PyTorch computed beside the kernels of an --impl.
@@ -66,74 +71,77 @@ class Summary:
     #: Shards that are missing or unfinished, and remarks on the files that decide nothing.
     gaps: Sequence[str] = ()
     notes: Sequence[str] = ()
+    #: The results are those of all the shards that were found, and not of the one that `info` names.
+    is_merged: bool = False
 
     @property
     def totals(self) -> Counter[str]:
         return sum(self.counts.values(), Counter())
 
+    @cached_property
+    def rules(self) -> Rules:
+        return Rules.of(self.info)
+
     def is_red(self, result: Result) -> bool:
-        if result.expected or (result.status == "fallback" and self.info.allow_fallback):
-            return False
-        return result.status in FAILURES or (self.info.strict and result.status in DOUBTS)
+        return self.rules.is_red(result)
 
     @property
     def unexpected(self) -> list[Group]:
         return [group for group in self.groups.values() if self.is_red(group.example)]
 
-    @property
-    def problems(self) -> list[str]:
-        """Why the run is not green."""
-        count = sum(group.counts.count for group in self.unexpected)
-        results = f"{counted(count, 'unexpected result')} in {counted(len(self.unexpected), 'group')}"
-        return [results] * bool(count) + self.faults
-
-    @property
-    def faults(self) -> list[str]:
-        """The problems that belong to no one result."""
-        info = self.info
-        problems = {
-            counted(len(info.stale), "stale expectation"): info.stale,
-            "--strict refuses untriaged expectations": info.strict and info.untriaged,
-            "the selection holds no case" if not self.counts else "nothing passed": not self.proven,
-            "nothing was proven of some pairs": self.proven
-            and not info.shard
-            and self.counts.keys()
-            & info.pairs.keys() - self.proven_ops - {group.example.op for group in self.unexpected},
-            "some of it cannot be run without a GPU": self.proven and self.needs_gpu,
-            "the run did not finish": not info.finished,
-            "some cases could not be checked": self.broken,
-        }
-        return [problem for problem, present in problems.items() if present] + list(self.gaps)
+    @cached_property
+    def conclusion(self) -> RunConclusion:
+        return conclude_run(self.info, self.coverages, self.gaps, is_merged=self.is_merged)
 
     @property
     def exit_code(self) -> int:
-        return 2 if self.broken else 1 if self.problems else 0
+        return self.conclusion.exit_code
+
+    @property
+    def problems(self) -> list[str]:
+        """Why the run is not green, in words."""
+        problems = []
+        failures = [group for group in self.unexpected if group.example.status in FAILURES]
+        if count := sum(group.counts.count for group in failures):
+            problems.append(f"{counted(count, 'unexpected result')} in {counted(len(failures), 'group')}")
+        if count := sum(group.counts.count for group in self.unexpected if group.example.status not in FAILURES):
+            problems.append(f"--strict refuses {counted(count, 'result')} that proved nothing")
+        explained = {group.example.op for group in self.unexpected} | {op for op, _ in self.broken}
+        unproven = [name for name, each in self.conclusion.subjects.items() if each.is_red and name not in explained]
+        if unproven and self.info.pairs:
+            problems.append(f"{counted(len(unproven), 'pair')} could not be proven")
+        elif unproven:
+            problems.append("some of it cannot be run without a GPU")
+        return [*problems, *self.conclusion.faults]
+
+    def _cover(self, result: Result) -> None:
+        if result.op not in self.coverages:
+            self.coverages[result.op] = Coverage(self.rules, is_pair=result.op in self.info.pairs)
+            if result.op in self.info.pairs:
+                self.pairs[result.op] = PairReport(result.op, self.coverages[result.op])
+        self.pairs.get(result.op, self.coverages[result.op]).add(result)
 
     def _add(self, result: Result) -> None:
-        known = (
-            result.expected
-            and bool(result.reason)
-            and result.status != "skipped"
-            and (result.binding or result.status in FAILURES)
-        )
-        self.counts[result.op]["known" if known else result.status] += 1
+        self._cover(result)
+        is_limit = not result.binding and result.status in FAILURES
+        self.counts[result.op]["known" if result.is_known else "limit" if is_limit else result.status] += 1
         if result.code in (BROKEN_DECLARATION.code, INTERNAL_ERROR.code):
             self.broken.setdefault((result.op, result.cause), f"{result.message} [{result.check}: {result.case}]")
         elif result.status in FAILURES or self.is_red(result):
             self.groups.setdefault(result.group, Group(result)).add(result)
+        elif result.code == NOT_APPLICABLE.code:
+            self.not_applicable += 1
         elif result.status != "pass" and not result.expected and not spec_of(result.check).per_dtype:
             self.remarks[result.status, result.check, result.cause] += 1
         self.programs += bool(result.reached)
         self.reached.update(result.reached)
-        self.needs_gpu |= result.code == NOT_SIMULATED.code and not result.expected
-        self.case_notes.update(dict.fromkeys(() if self.info.pairs else result.notes))
-        self.left_to_torch.update(dict.fromkeys(() if self.info.pairs else result.left_to_torch))
+        if not self.info.pairs:
+            self.case_notes.update(dict.fromkeys(result.notes))
+            self.left_to_torch.update(dict.fromkeys(result.left_to_torch))
         if result.support == "partial" and result.status not in FAILURES:
             self.partial_dtypes.append(result)
-        right = result.status == "pass" or (result.status == "fallback" and not self.is_red(result))
-        if right and result.binding and not result.empty:
+        if result.binding and self.rules.outcome(result) == "proven":
             self.proven += 1
-            self.proven_ops.add(result.op)
             self.proven_native += bool(result.native)
             if result.narrow_truth:
                 self.narrow_truth.add(result.op)
@@ -151,6 +159,7 @@ def summarise_results(info: RunInfo, results: Callable[[], Iterable[Result]]) ->
             tried[result.op, result.check].add(result)
             if result.status == "pass":
                 passed[result.op, result.check].add(result)
+    summary.pairs = {name: summary.pairs[name] for name in info.pairs if name in summary.pairs}
     summary.groups = dict(sorted(summary.groups.items()))
     for group in summary.groups.values():
         key = group.example.op, group.example.check

@@ -2,13 +2,14 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from opwright.checks import spec_of
+from opwright.core.coverage import Coverage
 from opwright.core.result import FAILURES, Inventory, Result
 from opwright.report.runs import Run
 from opwright.report.summary import Summary
-from opwright.report.verdicts import PairReport, pair_reports
 
 #: A pass on an empty input, which shows only that shapes are handled.
 EMPTY = "empty"
@@ -24,6 +25,7 @@ class Cell(NamedTuple):
     cause: str
     reason: str
     expected: bool
+    binding: bool
     #: For a failure: its key among the summary's groups.
     group: tuple[str, ...] = ()
 
@@ -42,14 +44,15 @@ class Tally:
     cases: defaultdict[Cell, list[str]] = field(default_factory=lambda: defaultdict(list))
     #: For each operator, check and dtype: the largest share of its bound that a pass used, and that case.
     nearest: dict[tuple[str, str, str], tuple[float, str]] = field(default_factory=dict)
-    #: For `verify`.
-    pairs: dict[str, PairReport] = field(default_factory=dict)
+    #: For each operator and check.
+    coverages: dict[tuple[str, str], Coverage] = field(default_factory=dict)
 
     def nearest_passes(self, count: int) -> list[tuple[str, str, str, float, str]]:
         """The operator, check, dtype, share and case of the passes that came nearest to their bounds."""
         ranked = sorted(self.nearest.items(), key=lambda item: (-item[1][0], item[0]))
         return [(*key, *found) for key, found in ranked[:count]]
 
+    @cached_property
     def by_op(self) -> dict[str, Counter[Cell]]:
         found: defaultdict[str, Counter[Cell]] = defaultdict(Counter)
         for cell, count in self.cells.items():
@@ -59,12 +62,17 @@ class Tally:
 
 def tally(run: Run) -> Tally:
     counted = Tally(run, run.summary(), run.inventory())
-    counted.pairs = pair_reports(counted.summary, run.results()) if run.info.pairs else {}
     for result in run.results():
         passed = result.status == "pass"
         status, cause = EMPTY if passed and result.empty else result.status, "" if passed else result.cause
         group = result.group if result.status in FAILURES else ()
-        cell = Cell(result.op, result.check, result.dtype, status, cause, result.reason, result.expected, group)
+        reason = result.reason if result.binding else ""
+        cell = Cell(
+            result.op, result.check, result.dtype, status, cause, reason, result.expected, result.binding, group
+        )
+        if cell[:2] not in counted.coverages:
+            counted.coverages[cell[:2]] = Coverage(counted.summary.rules)
+        counted.coverages[cell[:2]].add(result)
         counted.cells[cell] += 1
         if group and len(counted.cases[cell]) < _MOST_CASES:
             counted.cases[cell].append(result.case)

@@ -12,8 +12,10 @@ from opwright.core.names import PROGRAM
 from opwright.core.result import FAILURES, FEEDS, STATUSES, RunInfo, Status
 from opwright.report.summary import Group, Summary, counted
 
-_STYLES = {"pass": "green", "known": "cyan", "fallback": "yellow"} | dict.fromkeys(FAILURES - {"fallback"}, "bold red")
-_COLUMNS = (*STATUSES[:7], "known", *STATUSES[7:])
+_STYLES = {"pass": "green", "known": "cyan", "limit": "cyan", "fallback": "yellow"} | dict.fromkeys(
+    FAILURES - {"fallback"}, "bold red"
+)
+_COLUMNS = (*STATUSES[:7], "known", "limit", *STATUSES[7:])
 #: With more operators than this, the table lists only those with something to look at.
 _FULL_TABLE = 40
 _MOST_REMARKS = 8
@@ -90,6 +92,8 @@ def description(group: Group) -> list[str]:
     # The lines of a shrunk wrong answer end with its own worst element.
     if example.detail and not (example.smallest and example.status == "fail"):
         lines.append(f"{'worst' if example.status == 'fail' else 'message':<9} {example.detail}")
+    if example.diagnosis:
+        lines.append(f"kind      {example.diagnosis}")
     return lines + [f"repro     none: {example.no_repro}"] * bool(example.no_repro)
 
 
@@ -111,7 +115,7 @@ def group_lines(group: Group, info: RunInfo, folder: Path | None) -> Iterator[Te
 def known_lines(summary: Summary) -> Iterator[Text]:
     by_reason: defaultdict[tuple[str, str], list[Group]] = defaultdict(list)
     for group in summary.groups.values():
-        if not summary.is_red(group.example):
+        if group.example.binding and not summary.is_red(group.example):
             example = group.example
             by_reason[example.op, example.reason or "; ".join([example.cause, *group.traits])].append(group)
     if by_reason:
@@ -141,6 +145,10 @@ def _remarks(summary: Summary) -> Iterator[Text]:
         yield plain(f"  {sum(checks.values()):,} {status} ({', '.join(checks)}): {cause}", "dim")
     if len(ranked) > _MOST_REMARKS:
         yield Text(f"  and {len(ranked) - _MOST_REMARKS} rarer reasons", "dim")
+    if summary.not_applicable:
+        yield Text(
+            f"{counted(summary.not_applicable, 'skipped case')} held nothing to judge. The results say why", "dim"
+        )
 
 
 def notices(summary: Summary) -> Iterator[Text]:

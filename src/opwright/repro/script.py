@@ -9,7 +9,7 @@ import torch
 from opwright._torch import NEGATIVE_VIEW_SOURCE
 from opwright.checks._trial import Trial
 from opwright.core.backend import Backend
-from opwright.core.cause import MEMORY_FAULTS, MEMORY_LIMIT
+from opwright.core.cause import ANOTHER_FUNCTION, MEMORY_FAULTS, MEMORY_LIMIT
 from opwright.core.loading import load_module
 from opwright.core.result import Result
 from opwright.core.verdict import Mismatch, Verdict
@@ -66,11 +66,11 @@ def _on_backend(backend: Backend, program: Program, defined: set[str]) -> list[s
 
 
 def _preparation(
-    backend: Backend, run: ProgramRun, defined: set[str], stored: StoredTensors
+    backend: Backend, run: ProgramRun, defined: set[str], stored: StoredTensors, probe: str = ""
 ) -> tuple[list[str], list[str]]:
     """Statements that set a run up, and those that carry it out and leave its outputs in `out`."""
     program = run.program
-    text = program.source + "".join(program.wrappers)
+    text = program.source + "".join(program.wrappers) + probe
     lines = [
         line
         for name, value in (program.setup_names if program.setup else program.names).items()
@@ -190,6 +190,8 @@ def render_script(
     """
     if not runs:
         raise Inexpressible("it fails before any call is made")
+    if failure.code == ANOTHER_FUNCTION.code:
+        raise Inexpressible("the answer is within this dtype's rounding. With --dtype float32, a script can show it")
     backend, defined = trial.backend, {"torch", "sys"}
     where = "" if failure.backend == "cpu" else f" on {failure.backend}"
     title = " ".join(f"{failure.op}{where}, torch {torch.__version__}: {failure.cause}".split())
@@ -208,7 +210,7 @@ def render_script(
     if mismatch and mismatch.uses_plain_run:
         setup, action = _preparation(backend, runs[-2], defined, stored)
         lines += [*setup, *action[:-1], action[-1].replace("out = ", "plain = ", 1)]
-    setup, action = _preparation(backend, runs[-1], defined, stored)
+    setup, action = _preparation(backend, runs[-1], defined, stored, mismatch.probe if mismatch else "")
     lines += [*setup, *(mismatch.setup.splitlines() if mismatch else ())]
     if is_watched:
         action[-1] = f"out = watched({runs[-1].program.entry}, {', '.join(runs[-1].program.inputs)})"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from opwright.core.cause import SKIPPED_BY_EXPECTATION
+from opwright.core.cause import NOT_RUN, SKIPPED_BY_EXPECTATION
 from opwright.core.result import FAILURES, Result
 from opwright.core.settings import History
 from opwright.core.store import read_results
@@ -29,6 +29,9 @@ class ResultCollector:
         self._untriaged = "it was not triaged" if context.config.triage else "--no-shrink was given"
         self._announces = not (context.config.setup.pairs or context.config.setup.fuzzes)
         self.examples: dict[tuple[str, ...], Example] = {}
+        #: The results of each pair that has yet to be announced, unless the folder holds earlier ones of it.
+        pairs = context.config.setup.pairs if context.config.on_pair else ()
+        self.of_open_pairs: dict[str, list[Result]] = {pair.name: [] for pair in pairs}
 
     def add(self, result: Result, history: Callable[[], History]) -> None:
         result = self._expectations.apply(result)
@@ -36,6 +39,8 @@ class ResultCollector:
             # Triage replaces this, with a script or with a reason of its own.
             result = msgspec.structs.replace(result, no_repro=self._untriaged)
         self._folder.append(result)
+        if result.op in self.of_open_pairs:
+            self.of_open_pairs[result.op].append(result)
         if self._announces and result.status in FAILURES and not result.expected and result.group not in self.examples:
             FOUND.info("found: %s, %s: %s", result.op, result.check, result.cause or result.status)
         self._consider(result, history)
@@ -51,17 +56,18 @@ class ResultCollector:
         stored = StoredCases()
 
         def reload(result: Result) -> Result | None:
-            if result.code == SKIPPED_BY_EXPECTATION.code:
+            if result.code in (SKIPPED_BY_EXPECTATION.code, NOT_RUN.code):
                 return None
             if result.reason and result.binding:
                 result = msgspec.structs.replace(result, expected=False, reason="", issue="")
             result = self._expectations.apply(result)
             stored.add(result)
+            self.of_open_pairs.pop(result.op, None)
             self._consider(result, tuple)
             return result
 
         self._folder.amend(reload)
-        failures = [example.result for example in self.examples.values()]
+        failures = stored.failures = [example.result for example in self.examples.values()]
         for group, history in histories(read_results(self._folder.path), failures).items():
             self.examples[group] = self.examples[group]._replace(history=history)
         return stored

@@ -1,11 +1,12 @@
 """Everything that decides how one run goes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from opwright.checks import CHECKS
 from opwright.core.query import is_glob
+from opwright.core.result import Result
 from opwright.core.settings import Limits, Policy, Selection, Setup
 from opwright.runner.pool.pool import WorkerPool
 from opwright.runner.pool.preload import preload_for
@@ -32,8 +33,10 @@ class RunConfig:
     #: An exported model whose calls are the operators, and whether those of its backward pass are too.
     model: Path | None = None
     backward: bool = False
-    #: A pair is tried no further after its first unexpected failure.
-    stops_early: bool = False
+    #: The pairs are a list's, so one that does not load is only that pair's error, and each stops at its first failure.
+    is_list: bool = False
+    #: Called with a pair's name, results and seconds as soon as it is done. Some are left out, such as resumed ones.
+    on_pair: Callable[[str, Sequence[Result], float], None] | None = None
     #: For `fuzz`: how many programs to run, or for how many minutes.
     programs: int | None = None
     minutes: float | None = None

@@ -41,14 +41,14 @@ class ChunkRunner:
     _hangs: Counter[str] = field(default_factory=Counter, init=False)
 
     def run(self, worker: Worker, chunk: Chunk) -> Iterator[Result | None]:
-        """A result for each case in order, or None where there is none. Probes of dtypes are summed up at the end."""
+        """A result for each case in order. Probes of dtypes give None, and are summed up at the end."""
         results = self._each_case(worker, chunk)
         if not spec_of(chunk.check).per_dtype:
             yield from results
             return
         probes = []
         for probe in results:
-            probes += [probe] if probe else []
+            probes.append(probe)
             yield None
         yield from summarise_probes(probes, set(worker.stream(DeclaredDtypes(chunk.op))))
 
@@ -59,16 +59,16 @@ class ChunkRunner:
             return max(self.timeout, _TRACING_SECONDS)
         return min(self.timeout, _SHORT_SECONDS) if self._hangs[chunk.op] >= _HANGS_BEFORE_SHORT_LIMIT else self.timeout
 
-    def _each_case(self, worker: Worker, chunk: Chunk) -> Iterator[Result | None]:
+    def _each_case(self, worker: Worker, chunk: Chunk) -> Iterator[Result]:
         """A death in a batch must not be lost. If no case repeats it alone, it is charged to the one it struck."""
-        held: list[Result | None] = []
+        held: list[Result] = []
         unexplained: Result | None = None
         for item in self._with_retries(worker, chunk):
             if isinstance(item, _DeathInBatch):
                 unexplained = unexplained or item.result
             elif unexplained is None:
                 yield item
-            elif item and (item.status in FATAL or item.code == _ORACLE_LOST.code):
+            elif item.status in FATAL or item.code == _ORACLE_LOST.code:
                 yield from (*held, item)
                 held, unexplained = [], None
             else:
@@ -76,7 +76,7 @@ class ChunkRunner:
         if unexplained:
             yield from (unexplained, *held[1:])
 
-    def _with_retries(self, worker: Worker, chunk: Chunk) -> Iterator[Result | _DeathInBatch | None]:
+    def _with_retries(self, worker: Worker, chunk: Chunk) -> Iterator[Result | _DeathInBatch]:
         """The cases' results in order. Each entry of `pending` goes to the worker as one request."""
         pending, hangs_in_a_row = [chunk.cases], 0
         while pending:

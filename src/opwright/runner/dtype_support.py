@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 import msgspec
 
-from opwright.core.cause import BROKEN_DECLARATION, OUT_OF_MEMORY, Cause
+from opwright.core.cause import BROKEN_DECLARATION, NOT_APPLICABLE, OUT_OF_MEMORY, Cause
 from opwright.core.result import FATAL, Result, Status, Support
 
 _RAN = ("pass", "fallback", "inconclusive", "fail")
@@ -18,7 +18,8 @@ def summarise_probes(probes: Sequence[Result], declared: Collection[str]) -> Ite
     # A declaration need not be able to build its inputs in a dtype that it never claimed.
     probes = [probe for probe in probes if probe.dtype in declared or probe.code != BROKEN_DECLARATION.code]
     for dtype in dict.fromkeys(probe.dtype for probe in probes):
-        summary = _summarise([probe for probe in probes if probe.dtype == dtype], dtype in declared)
+        own = [probe for probe in probes if probe.dtype == dtype]
+        summary = _summarise([probe for probe in own if probe.code != NOT_APPLICABLE.code] or own, dtype in declared)
         yield msgspec.structs.replace(summary, declared=dtype in declared)
 
 

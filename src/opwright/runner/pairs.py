@@ -1,5 +1,6 @@
 """The pairs that `verify` is to judge, from its arguments or from a file of them."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -12,9 +13,10 @@ import msgspec
 
 from opwright.core.errors import UsageError, unknown
 from opwright.core.limits import MOST_PAIRS
-from opwright.core.loading import is_file_name, is_for_gpu, source_text, split_name
+from opwright.core.loading import is_file_name, path_of, source_file, split_name
 from opwright.core.names import AXES, VariedAxis
 from opwright.core.settings import Pair
+from opwright.core.source_code import may_want_gpu, words_in_code
 from opwright.core.store import json_lines
 
 Spelt = tuple[str, str | None]
@@ -25,10 +27,9 @@ class _Line(msgspec.Struct):
     candidate: str | None = None
 
 
-def binding_axes(words: Sequence[str] | None, *, has_candidate: bool) -> tuple[VariedAxis, ...]:
-    """A compiler owes what an operator does, so with no candidate layouts bind too."""
+def binding_axes(words: Sequence[str] | None, *, with_modes: bool) -> tuple[VariedAxis, ...]:
     if words is None:
-        return ("values", "sizes") if has_candidate else ("values", "sizes", "layouts")
+        return ("values", "sizes", "layouts", "modes") if with_modes else ("values", "sizes", "layouts")
     for word in words:
         if word not in (*AXES, "all", "none"):
             raise unknown("axis", word, [*AXES, "all", "none"])
@@ -40,7 +41,7 @@ def read_pairs(path: Path) -> list[Spelt]:
 
     def located(spelling: str) -> str:
         source = split_name(spelling)[0]
-        is_beside = not Path(source).expanduser().exists() and (path.parent / source).exists()
+        is_beside = not os.path.exists(path_of(source)) and os.path.exists(path.parent / source)
         return str(path.parent / spelling) if is_beside else spelling
 
     pairs: list[Spelt] = []
@@ -62,23 +63,22 @@ def read_pairs(path: Path) -> list[Spelt]:
 def default_backend(spelt: Iterable[Spelt]) -> str:
     """`cuda` if a candidate's file is written for a GPU and PyTorch has one. The parent itself may not import torch."""
     files = (split_name(candidate)[0] for _, candidate in spelt if candidate)
-    if shutil.which("nvidia-smi") and any(is_file_name(file) and is_for_gpu(source_text(file)) for file in files):
+    words = (words_in_code(source_file(file)) for file in files if is_file_name(file))
+    if shutil.which("nvidia-smi") and any(map(may_want_gpu, words)):
         probe = "import sys, torch; sys.exit(not torch.cuda.is_available())"
         return "cpu" if subprocess.run([sys.executable, "-c", probe], capture_output=True).returncode else "cuda"
     return "cpu"
 
 
-def named_pairs(spelt: Iterable[Spelt], vary: Sequence[str] | None, backend: str) -> tuple[Pair, ...]:
+def named_pairs(spelt: Iterable[Spelt], vary: Sequence[str] | None) -> tuple[Pair, ...]:
     """Each is named after its candidate's function or file, in words that a query can hold."""
     pairs, seen, spelt = [], Counter[str](), list(spelt)
     sources = {split_name(candidate or reference) for reference, candidate in spelt}
     files_by_name = Counter(name for _, name in sources)
     for reference, candidate in spelt:
-        if not candidate and backend == "cpu":
-            raise UsageError(f"there is nothing to compare {reference} with. Give a candidate, or a --backend")
         source, name = split_name(candidate or reference)
-        name = re.sub(r"[^\w-]+", "_", name if name and files_by_name[name] == 1 else Path(source).stem)
+        name = re.sub(r"[^\w-]+", "_", name if name and files_by_name[name] == 1 else Path(source).stem) or "_"
         seen[name] += 1
         unique = name if seen[name] == 1 else f"{name}#{seen[name]}"
-        pairs.append(Pair(unique, reference, candidate or None, binding_axes(vary, has_candidate=bool(candidate))))
+        pairs.append(Pair(unique, reference, candidate or None, binding_axes(vary, with_modes=bool(candidate))))
     return tuple(pairs)

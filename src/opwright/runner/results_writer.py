@@ -1,5 +1,6 @@
 """Writing a run's folder, so that whatever has finished is readable at any moment."""
 
+import errno
 import fcntl
 import os
 import re
@@ -27,32 +28,47 @@ from opwright.runner.resume import check_resumable
 
 
 class RunFolder:
-    """Claims a folder that is new, empty or holds an earlier run, and locks it."""
+    """Claims a folder that is new, empty or holds an earlier run, and locks it.
+
+    Nothing in it changes before `begin` or the first result, so a run that cannot start leaves it as it was.
+    """
 
     def __init__(self, path: Path, info: RunInfo, resume: bool = False) -> None:
         self.path, self._results = path, path / RESULTS_FILE
         self._encode = msgspec.json.Encoder().encode
         self._warnings: list[str] = []
+        self._info, self._inventory, self.has_begun = info, Inventory(), False
         with writing_to(path):
+            self._is_new = not path.exists()
             path.mkdir(parents=True, exist_ok=True)
             self._lock = os.open(path, os.O_RDONLY)
         try:
-            earlier = self._claim()
+            earlier = self._replaced = self._claim()
             #: The run that this one goes on with.
             self.earlier = earlier if resume else None
             if self.earlier:
                 check_resumable(path, self.earlier, info)
                 if (path / RESULTS_FILE).exists():
                     self._check_count(self.earlier)
-            with self._writing():
-                # The folder is cleared first, or a kill could leave old results under the new run's name.
-                if earlier and not resume:
-                    self._clear(earlier)
-                self.write_info(info)
-                self._file = self._results.open("ab", buffering=0)
+                self.begin()
+            elif not os.access(path, os.W_OK):
+                raise UsageError(f"cannot write to {path}: {os.strerror(errno.EACCES)}")
         except BaseException:
             os.close(self._lock)
             raise
+
+    def begin(self) -> None:
+        if self.has_begun:
+            return
+        with self._writing():
+            # The folder is cleared first, or a kill could leave old results under the new run's name.
+            if self._replaced and not self.earlier:
+                self._clear(self._replaced)
+            self.write_info(self._info)
+            self._file = self._results.open("ab", buffering=0)
+        self.has_begun = True
+        if self._inventory.selected:
+            self.write_inventory(self._inventory)
 
     def _claim(self) -> RunInfo | None:
         try:
@@ -97,22 +113,30 @@ class RunFolder:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._file.close()
+        if self.has_begun:
+            self._file.close()
+        elif self._is_new:
+            with suppress(OSError):
+                self.path.rmdir()
         os.close(self._lock)
 
     @property
     def has_results(self) -> bool:
-        return self._results.stat().st_size > 0
+        return self.has_begun and self._results.stat().st_size > 0
 
     def write_info(self, info: RunInfo) -> None:
         with self._writing():
             write_atomically(self.path / RUN_FILE, msgspec.json.format(self._encode(info)) + b"\n")
 
     def write_inventory(self, inventory: Inventory) -> None:
+        self._inventory = inventory
+        if not self.has_begun:
+            return
         with self._writing():
             write_atomically(self.path / INVENTORY_FILE, self._encode(inventory) + b"\n")
 
     def append(self, result: Result) -> None:
+        self.begin()
         line, written = self._encode(result) + b"\n", 0
         try:
             while written < len(line):
@@ -125,6 +149,7 @@ class RunFolder:
 
     def add_script(self, result: Result, text: str, tensors: bytes | None = None) -> str:
         """Store a repro script, and return its path under the folder."""
+        self.begin()
         stem = re.sub(r"\W+", "_", f"{result.op}_{result.check}", flags=re.ASCII)[:80]
         number = 1
         while (self.path / (name := f"{REPROS}/{stem}_{number}.py")).exists():

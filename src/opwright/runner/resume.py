@@ -32,6 +32,8 @@ class StoredCases:
 
     def __init__(self) -> None:
         self._hashes: set[int] = set()
+        #: The smallest of each group.
+        self.failures: list[Result] = []
 
     def add(self, result: Result) -> None:
         self._hashes.add(hash(result_key(result)))

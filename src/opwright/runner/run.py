@@ -3,11 +3,12 @@
 import hashlib
 import logging
 import time
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import asdict, astuple
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -23,61 +24,87 @@ from opwright.runner.config import RunConfig
 from opwright.runner.context import Progress, RunContext, no_progress, prepare
 from opwright.runner.expectation_review import review_expectations
 from opwright.runner.pool.pool import WorkerPool
+from opwright.runner.pool.worker import Worker
 from opwright.runner.results_writer import RunFolder
 from opwright.runner.scheduler import run_cases, run_programs
 from opwright.runner.transport.user_files import fingerprint, own_files
-from opwright.runner.triage import ProgramTriage, triage_failures
+from opwright.runner.triage import GroupTriage, ProgramTriage
 from opwright.worker.messages import TakeInventory
 
 _log = logging.getLogger(__name__)
+Reading = TypeVar("Reading")
 
 
 class Unfinished(BaseException):
     """Ctrl-C or an error stopped a command's run after it had begun, so its folder holds what had finished."""
 
-    def __init__(self, reason: BaseException) -> None:
+    def __init__(self, reason: BaseException, reading: Any) -> None:
         super().__init__(reason)
-        self.reason = reason
+        self.reason, self.reading = reason, reading
 
 
-def run(config: RunConfig, out: Path, progress: Progress = no_progress, pool: WorkerPool | None = None) -> None:
-    """Carry out a run, and store it in the folder `out`. A `pool` that is given is left open."""
+def run(
+    config: RunConfig,
+    out: Path,
+    read: Callable[[Path], Reading],
+    progress: Progress = no_progress,
+    pool: WorkerPool | None = None,
+) -> Reading:
+    """Carry out a run, and store it in the folder `out`. A `pool` that is given is left open.
+
+    The folder is `read` while it is still locked, so that the next run cannot replace it in between.
+    """
     started, own = time.monotonic(), _own_expectations(config.policy)
     with nullcontext(pool) if pool else config.open_pool() as workers:
         context = prepare(config, workers, own, progress)
-        info = _run_info(config, context.found, own)
+        info, stopped = _run_info(config, context.found, own), None
         with RunFolder(out, info, config.resume) as folder:
             if folder.earlier:
                 started -= folder.earlier.seconds
                 info = msgspec.structs.replace(info, started=folder.earlier.started)
+                info.pair_seconds.update(folder.earlier.pair_seconds)
             try:
-                info = msgspec.structs.replace(info, **_run_phases(context, folder), finished=True)
+                info = msgspec.structs.replace(info, **_run_phases(context, folder, info.pair_seconds), finished=True)
             except (KeyboardInterrupt, UsageError) as reason:
-                if config.command and (folder.has_results or isinstance(reason, KeyboardInterrupt)):
-                    raise Unfinished(reason) from None
-                raise
+                if not (config.command and folder.has_results):
+                    raise
+                stopped = reason
             finally:
-                folder.write_final_info(msgspec.structs.replace(info, seconds=round(time.monotonic() - started, 2)))
+                if folder.has_begun:
+                    seconds = round(time.monotonic() - started, 2)
+                    folder.write_final_info(msgspec.structs.replace(info, seconds=seconds))
+            if stopped:
+                raise Unfinished(stopped, read(out))
+            return read(out)
 
 
-def _run_phases(context: RunContext, folder: RunFolder) -> dict[str, Any]:
-    """Returns the fields of run.json that are known only now."""
+def _run_phases(context: RunContext, folder: RunFolder, pair_seconds: dict[str, float]) -> dict[str, Any]:
+    """Returns the fields of run.json that are known only now. Each pair enters `pair_seconds` once it has run whole."""
     config, collector = context.config, ResultCollector(context, folder)
     if config.setup.fuzzes:
         stored = collector.load_stored() if folder.earlier else None
-        triage = ProgramTriage(context, folder, (example.result for example in collector.examples.values()))
-        run_programs(context, collector.add, stored, triage.explain if config.triage else None)
+        programs = ProgramTriage(context, folder, (example.result for example in collector.examples.values()))
+        run_programs(context, collector.add, stored, programs.explain if config.triage else None)
+        folder.begin()
         return asdict(review_expectations(context, folder))
     # Only the command's runs are kept for reports.
     if config.command and not config.setup.pairs:
         folder.write_inventory(context.pool.workers[0].ask(TakeInventory(config.selection)))
+    triage = GroupTriage(context, folder, collector.examples)
+
+    def finish_pair(name: str, seconds: float, worker: Worker) -> None:
+        pair_seconds.setdefault(name, seconds)
+        if config.on_pair and (results := collector.of_open_pairs.pop(name, None)):
+            config.on_pair(name, triage.preview(results, worker) if config.triage else results, seconds)
+
     with timed(_log, "running the cases of %d operators", len(context.found.ops)):
-        seconds = run_cases(context, collector.add, collector.load_stored() if folder.earlier else None)
+        run_cases(context, collector.add, collector.load_stored() if folder.earlier else None, finish_pair)
+    folder.begin()
     if config.triage and collector.examples:
         with timed(_log, "triaging %d groups of failures", len(collector.examples)):
-            triage_failures(context, folder, collector.examples)
+            triage.finish()
     with timed(_log, "reviewing the expectations"):
-        return {**asdict(review_expectations(context, folder)), "pair_seconds": seconds}
+        return asdict(review_expectations(context, folder))
 
 
 def _own_expectations(policy: Policy) -> ExpectationFile | None:
@@ -121,7 +148,7 @@ def _run_info(config: RunConfig, found: Description, own: ExpectationFile | None
             "--impl": Path(setup.impl or "").name,
             "--catalog": " ".join(Path(source).name for source in setup.catalogs),
             "--import": " ".join(Path(source).name for source in setup.imports),
-            "--backward": "given" * config.backward,
+            "--backward": "given" if config.backward or setup.backward else "",
             "the fingerprint of your files": fingerprint([*own_files(setup), *filter(None, [config.model])]),
             **({"--explore": str(selection.explore)} if selection.explore else {}),
             **_selected_pairs(setup),

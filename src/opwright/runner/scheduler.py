@@ -13,10 +13,11 @@ from dataclasses import replace
 from functools import partial
 
 from opwright.checks import result_key, spec_of
-from opwright.core.cause import NOT_LOADED, OUT_OF_MEMORY, SKIPPED_BY_EXPECTATION
-from opwright.core.errors import UsageError
+from opwright.core.case import Case
+from opwright.core.cause import INTERNAL_ERROR, NOT_LOADED, NOT_RUN, OUT_OF_MEMORY, SKIPPED_BY_EXPECTATION, Cause
+from opwright.core.errors import NotLoaded, UsageError
 from opwright.core.names import PROGRAM
-from opwright.core.result import FAILURES, FATAL, WRONG, Result
+from opwright.core.result import WRONG, Result
 from opwright.core.settings import Chunk, History, Selection
 from opwright.runner.context import RunContext, no_progress
 from opwright.runner.crash_recovery import delayed_crash
@@ -24,10 +25,13 @@ from opwright.runner.estimate import WorkEstimate
 from opwright.runner.pool.pool import Job
 from opwright.runner.pool.worker import SETUP_SECONDS, Worker, WorkerLost
 from opwright.runner.resume import StoredCases
-from opwright.worker.messages import BlankResult, CompileTogether, Plan
+from opwright.runner.stopping import Stopping
+from opwright.worker.messages import BlankResult, CompileTogether, Plan, WorkerError
 
 #: Takes each result, with a function that gives what its worker ran before it. It is called under a lock.
 ResultSink = Callable[[Result, Callable[[], History]], None]
+#: Takes a pair whose cases have all run, the seconds that they took, and its worker, which is free again.
+PairSink = Callable[[str, float, Worker], None]
 _log = logging.getLogger(__name__)
 _REMEMBERED_CHUNKS = 3
 #: On a backend that compiles: how many checks of operators are planned at once, the most cases of a chunk that shares
@@ -65,8 +69,10 @@ def run_programs(context: RunContext, sink: ResultSink, stored: StoredCases | No
     scheduler.retry_alone()
 
 
-def run_cases(context: RunContext, sink: ResultSink, stored: StoredCases | None = None) -> dict[str, float]:
-    """Run the selected cases that are not `stored` already. For `verify`, return how long each pair took."""
+def run_cases(
+    context: RunContext, sink: ResultSink, stored: StoredCases | None = None, pair_sink: PairSink = lambda *_: None
+) -> None:
+    """Run the selected cases that are not `stored` already."""
     # The checks that compile start slowly, so they go first and overlap with the rest.
     checks = sorted(context.config.checks, key=lambda check: not spec_of(check).compiles)
     selection = context.config.selection
@@ -75,7 +81,8 @@ def run_cases(context: RunContext, sink: ResultSink, stored: StoredCases | None 
     scheduler = _Scheduler(context, sink, stored or StoredCases(), estimate)
     if context.config.setup.pairs:
         by_op = itertools.groupby(units, key=lambda unit: unit[0])
-        context.pool.work(partial(scheduler.run_isolated, op, [check for _, check in own]) for op, own in by_op)
+        jobs = (partial(scheduler.run_isolated, op, [check for _, check in own], pair_sink) for op, own in by_op)
+        context.pool.work(jobs)
     elif context.found.compiles and context.runner.batch:
         # Each worker should get several turns, so that they end together.
         size = max(1, min(_MOST_UNITS_TOGETHER, len(units) // len(context.pool.workers) ** 2))
@@ -83,7 +90,6 @@ def run_cases(context: RunContext, sink: ResultSink, stored: StoredCases | None 
     else:
         context.pool.work(partial(scheduler.plan, *unit) for unit in units)
     scheduler.retry_alone()
-    return scheduler.seconds
 
 
 class _Scheduler:
@@ -96,16 +102,17 @@ class _Scheduler:
         explain: Explain | None = None,
     ) -> None:
         self._context, self._sink, self._stored, self._estimate = context, sink, stored, estimate
-        self.seconds: dict[str, float] = {}
         #: With `explain`, each worker's failures wait here until it is free to reduce them.
         self._explain, self._unexplained = explain, defaultdict[Worker, list[tuple[Result, History]]](list)
-        #: The pairs that have failed, and those of them that are tried no further.
-        self._convicted: set[str] = set()
-        self._stopped: set[str] = set()
+        self._stopping = Stopping(context)
+        for failure in stored.failures:
+            self._stopping.note(failure)
         self._lock = threading.Lock()
         self._histories: dict[Worker, History] = {}
         #: Cases that ran out of memory on a device, which other workers were using too.
         self._out_of_memory: list[Chunk] = []
+        #: The pairs that wait for one of those, with their seconds.
+        self._waiting: list[tuple[str, float, PairSink]] = []
 
     def plan(self, op: str, check: str, worker: Worker) -> Iterator[Job]:
         """A job that plans one check of one operator, and returns a job for each of its chunks."""
@@ -138,26 +145,60 @@ class _Scheduler:
 
     def _chunks(self, op: str, check: str, worker: Worker) -> list[Chunk]:
         selection = self._context.config.selection
+        if op in self._stopping.reasons:
+            self._leave_out(Chunk(op, check, ("",)))
+            return []
         plan = self._planned_for_pair if self._context.config.setup.pairs else self._planned
         planned = plan(Plan(op, check, selection, self._context.spare), worker)
         chunks = [item for item in planned if isinstance(item, Chunk)]
         with self._lock:
             self._estimate.planned(check, sum(len(chunk.cases) for chunk in chunks))
+            self._stopping.planned[op] += sum(len(chunk.cases) for chunk in chunks)
             for skipped in (item for item in planned if isinstance(item, Result)):
                 if selection.shard.holds(*result_key(skipped)) and not self._stored.holds(op, check, skipped.case):
                     self._sink(skipped, tuple)
         return chunks
 
-    def run_isolated(self, op: str, checks: Sequence[str], worker: Worker) -> None:
+    def run_isolated(self, op: str, checks: Sequence[str], pair_sink: PairSink, worker: Worker) -> None:
         """A job that runs all of one pair in a process of its own, so that nothing which it does can reach another."""
-        started = time.monotonic()
+        started, stopping = time.monotonic(), self._stopping
         worker.stop()
-        due = (check for check in checks if op not in (self._convicted if spec_of(check).times else self._stopped))
-        for job in (job for check in due for job in self.plan(op, check, worker)):
-            if op not in self._stopped:
-                job(worker)
+        for check in checks:
+            if op in (stopping.convicted if spec_of(check).times else stopping.reasons):
+                continue
+            try:
+                for job in self.plan(op, check, worker):
+                    job(worker)
+            except (WorkerError, WorkerLost) as error:
+                self._fail_pair(op, check, INTERNAL_ERROR, str(error).strip().rpartition("\n")[2])
         worker.stop()
-        self.seconds[op] = round(time.monotonic() - started, 3)
+        seconds = round(time.monotonic() - started, 3)
+        if any(chunk.op == op for chunk in self._out_of_memory):
+            self._waiting.append((op, seconds, pair_sink))
+        else:
+            pair_sink(op, seconds, worker)
+
+    def _blank(self, op: str, check: str, case: str = "") -> Result:
+        dtype = Case.parse(case).params.get("dtype", "")
+        return Result(op=op, case=case, check=check, backend=self._context.found.backend, dtype=dtype, status="skipped")
+
+    def _fail_pair(self, op: str, check: str, cause: Cause, detail: str) -> None:
+        result = self._blank(op, check).concluding("error", cause, detail)
+        if not self._context.config.is_list:
+            raise NotLoaded(result.message)
+        with self._lock:
+            self._stopping.stop(op, "the pair had failed already")
+            if not self._stored.holds(op, check, ""):
+                self._sink(result, tuple)
+
+    def _leave_out(self, chunk: Chunk) -> None:
+        """Store the planned cases of what has been stopped, with the reason."""
+        cause = NOT_RUN.of(reason=self._stopping.reasons[chunk.op])
+        cases = {spec_of(chunk.check).result_name(case): case for case in chunk.cases}
+        with self._lock:
+            self._estimate.left_out(chunk.check, len(chunk.cases))
+            for case in cases.values():
+                self._sink(self._blank(chunk.op, chunk.check, case).concluding("skipped", cause), tuple)
 
     def run_programs(self, selection: Selection, worker: Worker) -> None:
         """A job that runs every check on some generated programs, and then reduces those that failed."""
@@ -180,17 +221,8 @@ class _Scheduler:
         try:
             return list(worker.stream(request, self._context.config.limits.timeout or SETUP_SECONDS))
         except (UsageError, WorkerLost) as error:
-            self._convicted.add(request.op)
-            self._stopped.add(request.op)
-            blank = Result(
-                op=request.op,
-                case="",
-                check=request.check,
-                backend=self._context.found.backend,
-                dtype="",
-                status="error",
-            )
-            return [blank.concluding("error", NOT_LOADED, str(error))]
+            self._fail_pair(request.op, request.check, NOT_LOADED, str(error))
+            return []
 
     def retry_alone(self) -> None:
         """Run each case that ran out of memory once more, in a fresh worker that has its device to itself."""
@@ -201,7 +233,9 @@ class _Scheduler:
             for worker in workers:
                 worker.stop()
             for result in filter(None, runner.run(workers[0], chunk)):
-                self._sink(result, tuple)
+                self._sink(result.binding_if_bad_access(), tuple)
+        for op, seconds, pair_sink in self._waiting:
+            pair_sink(op, seconds, workers[0])
 
     def _planned(self, request: Plan, worker: Worker) -> list[Chunk | Result]:
         earlier = self._histories.get(worker, ()) if worker.running else ()
@@ -213,8 +247,7 @@ class _Scheduler:
             planned = self._planned(request, worker)
             # A fresh worker can draw them, so the cases that the lost one had run are to blame.
             if lost.died:
-                last, backend = earlier[-1], self._context.found.backend
-                blank = Result(op=last.op, case="", check=last.check, backend=backend, dtype="", status="crash")
+                blank = self._blank(earlier[-1].op, earlier[-1].check)
                 with self._lock:
                     self._sink(delayed_crash(blank, lost), tuple)
             return planned
@@ -235,24 +268,13 @@ class _Scheduler:
             self._estimate.left_out(chunk.check, len(chunk.cases) - len(cases))
         return replace(chunk, cases=cases)
 
-    def _note_failure(self, result: Result) -> None:
-        """A candidate that does not get through an example would only fail every other case in the same way."""
-        config = self._context.config
-        is_allowed = config.policy.allow_fallback and result.status == "fallback"
-        if result.status not in FAILURES or is_allowed or not result.binding:
-            return
-        self._convicted.add(result.op)
-        # A model that is wrong on its example is reduced. Compiling it for more cases would only show that again.
-        is_wrong_model = config.setup.is_model(result.op) and result.status in WRONG and not result.axis
-        stops = config.stops_early or (is_wrong_model and not config.policy.update_expectations)
-        is_conviction = stops and not self._context.expectations.apply(result).expected
-        if is_conviction or (not result.axis and result.status in ("error", *FATAL)):
-            self._stopped.add(result.op)
-
     def _due(self, chunk: Chunk, worker: Worker) -> Chunk:
         return self._without_stored(self._without_skipped(chunk, worker))
 
     def _run(self, chunk: Chunk, worker: Worker) -> None:
+        if chunk.op in self._stopping.reasons:
+            self._leave_out(self._without_stored(chunk))
+            return
         chunk = self._due(chunk, worker)
         if not chunk.cases:
             return
@@ -273,11 +295,13 @@ class _Scheduler:
                 elif result is not None and self._explain and result.status in WRONG:
                     self._unexplained[worker].append((result, history()))
                 elif result is not None:
+                    result = result.binding_if_bad_access()
                     self._sink(result, history)
-                    if self._context.config.setup.pairs:
-                        self._note_failure(result)
+                    self._stopping.note(result)
                 self._context.progress("checking", self._estimate.done, self._estimate.total)
-            if chunk.op in self._stopped:
+            # The probes of dtypes are summed up only at their end.
+            if chunk.op in self._stopping.reasons and not spec_of(chunk.check).per_dtype:
                 worker.stop()
+                self._leave_out(replace(chunk, cases=chunk.cases[position + 1 :]))
                 break
         self._histories[worker] = (*earlier, chunk)[-_REMEMBERED_CHUNKS:]

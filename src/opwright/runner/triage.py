@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -13,7 +13,8 @@ import msgspec
 
 from opwright.checks import spec_of
 from opwright.core.case import FAULT, Case
-from opwright.core.cause import DELAYED_CRASH, DEVICE_SPOILT, NOT_LOADED, OUT_OF_MEMORY
+from opwright.core.cause import DELAYED_CRASH, DEVICE_SPOILT, INTERNAL_ERROR, NOT_LOADED, OUT_OF_MEMORY
+from opwright.core.errors import UsageError
 from opwright.core.heartbeat import Phase
 from opwright.core.result import FATAL, Result, Status
 from opwright.core.settings import Chunk, History
@@ -23,7 +24,7 @@ from opwright.runner.context import RunContext
 from opwright.runner.crash_recovery import ChunkRunner
 from opwright.runner.pool.worker import Worker, WorkerLost
 from opwright.runner.results_writer import RunFolder
-from opwright.worker.messages import Repro, RunScript, Shrink, ShrinkStep, WriteRepro
+from opwright.worker.messages import Repro, RunScript, Shrink, ShrinkStep, WorkerError, WriteRepro
 
 _log = logging.getLogger(__name__)
 _NOT_ALONE = Repro(obstacle="it does not fail without the cases before it")
@@ -43,52 +44,84 @@ class Finding:
     others: tuple[Repro, ...] = ()
 
 
-def triage_failures(context: RunContext, folder: RunFolder, examples: Mapping[tuple[str, ...], Example]) -> None:
-    """Triage one example of each group, and amend the whole group's stored results with what is found."""
-    runner = replace(context.runner, batch=False)
-    # Each rerun makes a new context on an accelerator, or loads a pair again, and either can take seconds.
-    reruns = 3 if context.found.accelerators or context.config.setup.pairs else 8
-    findings: dict[tuple[str, ...], Finding] = {}
+class GroupTriage:
+    """Triages one example of each group, and amends the whole group's stored results with what is found."""
 
-    def job(example: Example, worker: Worker) -> None:
-        if context.config.setup.pairs:
-            worker.stop()
-        is_model = context.config.setup.is_model(example.result.op)
-        findings[example.result.group] = _Triage(runner, reruns, worker, *example, is_model).run()
-        context.progress(words, len(findings), len(examples))
+    def __init__(self, context: RunContext, folder: RunFolder, examples: Mapping[tuple[str, ...], Example]) -> None:
+        self._context, self._folder, self._examples = context, folder, examples
+        self._findings: dict[tuple[str, ...], Finding] = {}
 
-    def is_due(failure: Result) -> bool:
-        is_allowed = context.config.policy.allow_fallback and failure.status == "fallback"
+    def _is_due(self, failure: Result) -> bool:
+        is_allowed = self._context.config.policy.allow_fallback and failure.status == "fallback"
         # A resumed run may have triaged it before.
-        return not (is_allowed or failure.smallest or failure.status == "flaky")
+        return not (is_allowed or failure.smallest or failure.status == "flaky" or failure.group in self._findings)
 
-    has_models = any(context.config.setup.is_model(example.result.op) for example in examples.values())
-    words = "reducing" if has_models else "shrinking failures"
-    context.progress(words, 0, len(examples))
-    context.pool.work(partial(job, example) for example in examples.values() if is_due(example.result))
+    def _investigate(self, example: Example, worker: Worker) -> None:
+        context, failure = self._context, example.result
+        setup, runner = context.config.setup, replace(context.runner, batch=False)
+        # Each rerun makes a new context on an accelerator, or loads a pair again, and either can take seconds.
+        reruns = 3 if context.found.accelerators or setup.pairs else 8
+        if setup.pairs:
+            worker.stop()
+        try:
+            finding = _Triage(runner, reruns, worker, *example, setup.is_model(failure.op)).run()
+        except (UsageError, WorkerError, WorkerLost) as error:
+            if not context.config.is_list:
+                raise
+            reason = str(error).strip().rpartition("\n")[2]
+            finding = Finding(failure.status, repro=Repro(obstacle=f"it could not be run again: {reason}"))
+        self._findings[failure.group] = finding
 
-    def store(group: tuple[str, ...], repro: Repro) -> str | None:
-        return folder.add_script(examples[group].result, repro.script, repro.tensors) if repro.script else None
+    def preview(self, results: Sequence[Result], worker: Worker) -> list[Result]:
+        """Triage these results' groups now, and give the results as they will be stored."""
+        for group in dict.fromkeys(result.group for result in results):
+            if (example := self._examples.get(group)) and self._is_due(example.result):
+                self._investigate(example, worker)
+        amended = [self._amended(result, None) for result in results]
+        for group in dict.fromkeys(result.group for result in results):
+            amended += self._other_faults(group, lambda *_: None)
+        return amended
 
-    scripts = {group: store(group, finding.repro) for group, finding in sorted(findings.items())}
+    def _amended(self, result: Result, script: str | None) -> Result:
+        if finding := self._findings.get(result.group):
+            is_example = result.case == self._examples[result.group].result.case
+            result = _amended(result, finding, script, is_example=is_example)
+        return self._context.expectations.apply(result)
 
-    def amend(result: Result) -> Result:
-        if finding := findings.get(result.group):
-            is_example = result.case == examples[result.group].result.case
-            result = _amended(result, finding, scripts.get(result.group), is_example=is_example)
-        return context.expectations.apply(result)
+    def _other_faults(
+        self, group: tuple[str, ...], store: Callable[[tuple[str, ...], Repro], str | None]
+    ) -> Iterator[Result]:
+        finding = self._findings.get(group)
+        for number, repro in enumerate(finding.others if finding else (), 2):
+            example = self._examples[group].result
+            case = Case({FAULT: str(number), **Case.parse(example.case).params}).id
+            result = msgspec.structs.replace(example, case=case)
+            result = _amended(result, Finding(example.status, repro=repro), store(group, repro), is_example=True)
+            yield self._context.expectations.apply(result)
 
-    # A status may have changed to flaky, so the expectations are applied anew.
-    context.expectations.forget_results()
-    folder.amend(amend)
-    for group, finding in sorted(findings.items()):
-        for number, repro in enumerate(finding.others, 2):
-            example = examples[group].result
-            result = msgspec.structs.replace(
-                example, case=Case({FAULT: str(number), **Case.parse(example.case).params}).id
-            )
-            result = _amended(result, Finding(finding.status, repro=repro), store(group, repro), is_example=True)
-            folder.append(context.expectations.apply(result))
+    def _store(self, group: tuple[str, ...], repro: Repro) -> str | None:
+        if not repro.script:
+            return None
+        return self._folder.add_script(self._examples[group].result, repro.script, repro.tensors)
+
+    def finish(self) -> None:
+        context, examples = self._context, self._examples
+        has_models = any(context.config.setup.is_model(example.result.op) for example in examples.values())
+        words = "reducing" if has_models else "shrinking failures"
+
+        def job(example: Example, worker: Worker) -> None:
+            self._investigate(example, worker)
+            context.progress(words, len(self._findings), len(examples))
+
+        context.progress(words, 0, len(examples))
+        context.pool.work([partial(job, example) for example in examples.values() if self._is_due(example.result)])
+        scripts = {group: self._store(group, finding.repro) for group, finding in sorted(self._findings.items())}
+        # A status may have changed to flaky, so the expectations are applied anew.
+        context.expectations.forget_results()
+        self._folder.amend(lambda result: self._amended(result, scripts.get(result.group)))
+        for group in sorted(self._findings):
+            for result in self._other_faults(group, self._store):
+                self._folder.append(result)
 
 
 def _amended(result: Result, finding: Finding, script: str | None, *, is_example: bool) -> Result:
@@ -147,7 +180,7 @@ class _Triage:
     def run(self) -> Finding:
         failure = self.failure
         if spec_of(failure.check).per_dtype or (
-            failure.code in (DELAYED_CRASH.code, NOT_LOADED.code) and not failure.case
+            failure.code in (DELAYED_CRASH.code, NOT_LOADED.code, INTERNAL_ERROR.code) and not failure.case
         ):
             return Finding(failure.status, repro=Repro(obstacle="it belongs to no one case"))
         name = f"{failure.op}, {failure.check}, {failure.case}"

@@ -2,11 +2,12 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 
 from opwright.core.case import FAULT
 from opwright.core.names import DEPTHS, Depth, VariedAxis, dtype_label
-from opwright.subjects.domains import FINITE_KINDS, REDRAWN, SPECIAL_KINDS
-from opwright.subjects.space import DRAW, EXAMPLE, LAYOUT, LAYOUTS, STATE, VALUES, InputSpace
+from opwright.subjects.domains import FINITE_KINDS, NEARBY, REDRAWN, SPECIAL_KINDS
+from opwright.subjects.space import DRAW, EXAMPLE, LAYOUT, LAYOUTS, MODE, STATE, VALUES, InputSpace
 
 Params = dict[str, str]
 
@@ -17,7 +18,7 @@ _BUDGET = (2_000_000, 5_000_000, 200_000_000)
 _LONG = (4099, 4160, 1025, 1088, 257, 320)
 #: The other extents of a long case are at most this, if the reference allows.
 _SMALL = (3, 5, 7, 8, 16)
-#: Cases that vary something else than sizes are made smaller than an example which costs more elements than this.
+#: What an axis cannot afford at the example's size is tried at one that costs no more than this, if sizes bind.
 _LIGHT = 60_000
 #: A gradient is not defined at a tie or a kink, so those values are for the forward pass only.
 _SMOOTH_KINDS = ("signed", "large", "tiny")
@@ -27,25 +28,33 @@ def axis_of(space: InputSpace, params: Mapping[str, str], dtypes: Sequence[str])
     """The least binding axis that a case varies, or None for an example as it was given."""
     if params.get(VALUES) in SPECIAL_KINDS:
         return "special"
-    if LAYOUT in params:
-        return "layouts"
     if any(params.get(name) == "0" for name in space.extents):
         return "empty"
     if "dtype" in params and params["dtype"] not in (dtypes or [dtype_label(space.dtype)]):
         return "dtypes"
+    if LAYOUT in params:
+        return "layouts"
+    if MODE in params:
+        return "modes"
     if params.keys() <= {"dtype", EXAMPLE, FAULT}:
         return None
-    return "sizes" if any(name in params for name in space.extents) and DRAW not in params else "values"
+    return "sizes" if any(name in params for name in space.extents) else "values"
 
 
 class CasePlanner:
-    def __init__(self, space: InputSpace, depth: Depth, compiles: bool) -> None:
-        self._space, self._level = space, DEPTHS.index(depth)
+    def __init__(self, space: InputSpace, depth: Depth, compiles: bool, binding: Sequence[str]) -> None:
+        self._space, self._level, self._binding = space, DEPTHS.index(depth), binding
         # A backend that compiles does so anew for other sizes, layouts and dtypes, and so gets few of those.
         self._most = (2, 4, 40)[self._level] if compiles else 1000
-        # Other values need no new compile if the sizes are the example's.
-        self._compiles, self._light = compiles, {} if compiles else self._smaller({}, _LIGHT)
+        self._compiles = compiles
+        # Signs find more faults than the example's own values do, but they may be varied only if values bind.
+        self._other_values = {VALUES: "signed" if "values" in binding else REDRAWN}
         self.is_costly = space.examples.cost.total > _BUDGET[self._level]
+
+    @cached_property
+    def _light(self) -> dict[str, int]:
+        # Other values need no new compile if the sizes are the example's.
+        return self._smaller({}, _LIGHT) if "sizes" in self._binding and not self._compiles else {}
 
     def _cost(self, chosen: Mapping[str, int]) -> int | None:
         sizes = self._space.sizes_for(chosen)
@@ -85,11 +94,23 @@ class CasePlanner:
     def examples(self) -> list[Params]:
         return [{}, *({EXAMPLE: str(number)} for number in range(1, len(self._space.examples.calls)))]
 
+    def _at_own_size(self, variations: Sequence[Params], least: int, most: int = 0) -> Iterator[Params]:
+        """An axis varies only itself. What does not fit its budget that way follows at a smaller size."""
+        own = list(self._within_budget((({}, each) for each in variations), least, most))
+        yield from own
+        if least and len(own) < len(variations) and self._light:
+            yield from self._within_budget(((self._light, each) for each in variations[len(own) :]), 0, most)
+
+    @cached_property
+    def _state(self) -> Params:
+        return {STATE: "random"} if self._space.has_constant_state and self._space.can_vary_state else {}
+
     def values(self, *, smooth: bool = False) -> Iterator[Params]:
-        space = self._space
-        state = {STATE: "random"} if space.has_constant_state else {}
+        space, state = self._space, self._state
+        if "values" not in self._binding:
+            return iter(())
         scalars = [{name: label} for name, (_, options) in space.scalars.items() for label in options]
-        others = [kind for kind in (*FINITE_KINDS, REDRAWN) if kind not in _SMOOTH_KINDS and not smooth]
+        others = [] if smooth else [kind for kind in (*FINITE_KINDS, REDRAWN) if kind not in _SMOOTH_KINDS]
         if space.is_discrete:
             variations = [{VALUES: REDRAWN}, {VALUES: REDRAWN, **state}, *scalars]
         elif self._compiles:
@@ -99,9 +120,11 @@ class CasePlanner:
         else:
             variations = [{VALUES: "signed", **state}, {VALUES: "large"}, {VALUES: "tiny"}, *scalars]
             variations += [{VALUES: kind, **state} for kind in others]
+        if not (space.is_discrete or space.accepts_other_values):
+            variations.insert(0, {VALUES: NEARBY, **state})
         rounds = range(1, 4 if self._level == 2 else 2)
-        cases = ((self._light, {**each, DRAW: str(n)}) for n in rounds for each in variations)
-        return self._within_budget(cases, 2, len(rounds) * len(variations))
+        cases = [{**each, DRAW: str(n)} for n in rounds for each in variations]
+        return self._at_own_size(cases, 2, len(cases))
 
     def _long(self, name: str) -> Iterator[dict[str, int]]:
         """One case with the extent well above the example's, and past the usual block sizes if that is affordable."""
@@ -121,7 +144,9 @@ class CasePlanner:
         return next((each for each in multiples if self._cost({**self._light, name: each}) is not None), size)
 
     def sizes(self) -> Iterator[Params]:
-        extents, more = self._space.extents, {VALUES: "signed"}
+        if "sizes" not in self._binding:
+            return iter(())
+        extents, more = self._space.extents, self._other_values
         edges = sorted(_EDGES[self._level], key=lambda size: (size not in (15, 17, 33), size != 1))
 
         def cases() -> Iterator[dict[str, int]]:
@@ -129,7 +154,8 @@ class CasePlanner:
             apart: dict[str, int] = {}
             for name, size in zip(extents, itertools.cycle((5, 7, 9, 11, 13, 3))):
                 apart |= {name: size} if self._cost({**apart, name: size}) is not None else {}
-            yield from [apart] * bool(apart)
+            if apart:
+                yield apart
             yield from (chosen for name in extents for chosen in self._long(name))
             yield from (
                 self._smaller({name: self._accepted_multiple(name, size)}, _LIGHT // 4)
@@ -140,31 +166,43 @@ class CasePlanner:
 
         return self._within_budget(((chosen, more) for chosen in cases()), 1 if self.is_costly else 1 + len(extents))
 
-    def _some(self, axis: VariedAxis, variations: list[Params], binding: Sequence[str]) -> Iterator[Params]:
+    def _some(self, axis: VariedAxis, variations: list[Params]) -> Iterator[Params]:
         """An axis that does not bind gets just enough cases to say how the candidate does there."""
-        taken = variations if axis in binding or self._level == 2 else variations[:2]
-        return self._within_budget(((self._light, each) for each in taken), axis in binding)
+        binds = axis in self._binding
+        return self._at_own_size(variations if binds or self._level == 2 else variations[:2], binds)
 
-    def layouts(self, binding: Sequence[str]) -> Iterator[Params]:
-        return self._some("layouts", [{LAYOUT: layout, VALUES: "signed"} for layout in LAYOUTS[1:]], binding)
+    def layouts(self) -> Iterator[Params]:
+        layouts = filter(self._space.has_layout, LAYOUTS[1:])
+        # The example's own values are always in the reference's domain.
+        values = self._other_values if self._space.accepts_other_values else {}
+        return self._some("layouts", [{LAYOUT: layout, **values} for layout in layouts])
 
-    def other_axes(self, binding: Sequence[str], dtypes: Sequence[str]) -> Iterator[Params]:
-        light = self._light
+    def modes(self) -> Iterator[Params]:
+        space = self._space
+        if not (space.task.has_candidate or "modes" in self._binding) or not space.task.candidate_is_module:
+            return iter(())
+        variations = [{MODE: mode} for mode in space.other_modes]
+        if "values" in self._binding:
+            variations += [{MODE: mode, VALUES: "signed", **self._state} for mode in space.other_modes]
+        return self._some("modes", variations)
+
+    def other_axes(self, dtypes: Sequence[str]) -> Iterator[Params]:
         if not self._space.is_discrete:
-            yield from self._some("special", [{VALUES: kind} for kind in SPECIAL_KINDS], binding)
-        yield from self.layouts(binding)
+            yield from self._some("special", [{VALUES: kind} for kind in SPECIAL_KINDS])
         if self._space.dtype:
             others = [name for name in ("float32", "float16", "bfloat16") if name not in dtypes]
-            yield from self._some("dtypes", [{"dtype": name} for name in others], binding)
-        empty = (
-            self._params(light) | {name: "0"}
-            for name in self._space.extents
-            if self._cost({**light, name: 0}) is not None
-        )
-        yield from itertools.islice(empty, None if "empty" in binding else not (self._compiles and self.is_costly))
+            yield from self._some("dtypes", [{"dtype": name} for name in others])
+        empty = ({name: "0"} for name in self._space.extents if self._cost({name: 0}) is not None)
+        if "empty" in self._binding:
+            yield from empty
+        elif not (self._compiles and self.is_costly):
+            yield from itertools.islice(empty, 1)
 
-    def light(self) -> Params:
-        return self._params(self._light) | {VALUES: "signed", DRAW: "1"}
+    def repeatable(self) -> Params:
+        """One case that is cheap enough to call many times."""
+        is_cheap = self._space.examples.cost.elements <= 8 * _LIGHT
+        values = self._other_values if self._space.accepts_other_values else {VALUES: NEARBY}
+        return self._params({} if is_cheap else self._light) | values | {DRAW: "1"}
 
 
 def later_calls(space: InputSpace) -> Iterator[tuple[str, Params]]:

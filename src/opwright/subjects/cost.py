@@ -77,5 +77,5 @@ class Meter(TorchDispatchMode):
         self._spend(foreseen := _foreseen(func, args))
         result = func(*args, **(kwargs or {}))
         if not (foreseen or func.is_view or func.overloadpacket.__name__.endswith("_")):
-            self._spend(sum(each.numel() for each in tensors_in(result)))
+            self._spend(sum(each.numel() for each in tensors_in(result) if each.layout == torch.strided))
         return result

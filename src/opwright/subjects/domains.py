@@ -34,12 +34,16 @@ SPECIAL_KINDS: dict[str, _Kind] = {
 }
 #: The example's own values, and others from the same distribution.
 GIVEN, REDRAWN = "normal", "redrawn"
-KINDS = (GIVEN, REDRAWN, *FINITE_KINDS, *SPECIAL_KINDS)
+#: The example's own values, scaled and moved a little. They keep what no other kind does, as a matrix's definiteness.
+NEARBY = "nearby"
+KINDS = (GIVEN, REDRAWN, *FINITE_KINDS, *SPECIAL_KINDS, NEARBY)
 
 
 @dataclass(frozen=True)
 class ValueDomain:
+    #: A float8 one is held in float32, since few operators take float8.
     example: torch.Tensor
+    dtype: torch.dtype
     #: Indices, labels and masks keep to the values that the example has.
     is_discrete: bool
     #: The dimension along which it sums to 1, if it holds probabilities.
@@ -53,7 +57,8 @@ class ValueDomain:
     @staticmethod
     def of(example: torch.Tensor) -> "ValueDomain":
         plain = example.detach().resolve_conj()
-        return ValueDomain(plain, _is_discrete(plain), _sums_along(plain), _structure(plain))
+        plain = plain.float() if is_float8(plain.dtype) else plain
+        return ValueDomain(plain, example.dtype, _is_discrete(plain), _sums_along(plain), _structure(plain))
 
     def generate(self, kind: str, uniform: torch.Tensor, dtype: torch.dtype, below: int | None = None) -> torch.Tensor:
         """Values of a kind from `uniform` numbers in [0, 1). An index is also kept `below` an extent that shrank."""
@@ -62,7 +67,9 @@ class ValueDomain:
             return uniform
         if same_shape and (kind == GIVEN or (self.is_discrete and kind != REDRAWN)):
             values = self.example
-        elif self.is_discrete or kind in (GIVEN, REDRAWN):
+        elif same_shape and kind == NEARBY:
+            values = self._structured(self.example * (0.75 + uniform / 1000))
+        elif self.is_discrete or kind in (GIVEN, REDRAWN, NEARBY):
             values = self._structured(self._resampled(uniform))
         else:
             values = self._structured(self._continuous(kind, torch.special.ndtri(uniform.clamp(1e-9, 1 - 1e-9)), dtype))
@@ -93,6 +100,8 @@ class ValueDomain:
         if self.is_below_one:
             values = values / (1 + values.abs()) * 0.99
         values = values.abs() if self.is_positive else values
+        if is_float8(dtype) and kind in FINITE_KINDS:
+            values = values.clamp(torch.finfo(dtype).min, torch.finfo(dtype).max)
         return torch.complex(values, normal.flip(list(range(normal.ndim)))) if dtype.is_complex else values
 
     def _structured(self, values: torch.Tensor) -> torch.Tensor:
@@ -110,6 +119,10 @@ class ValueDomain:
         is_positive = bool((example >= 0).all()) and not accepts(-example - 0.25)
         is_below_one = bool((example.abs() <= 1).all()) and not accepts(example.abs() + 1.25)
         return replace(self, is_positive=is_positive, is_below_one=is_below_one)
+
+
+def is_float8(dtype: torch.dtype) -> bool:
+    return dtype.is_floating_point and dtype.itemsize == 1
 
 
 def _is_discrete(example: torch.Tensor) -> bool:

@@ -1,33 +1,16 @@
-"""Building a reference and a candidate with the same state, and reading their results.
+"""Building a reference and a candidate with the same state.
 
 Repro scripts quote these functions, so they may name nothing but each other and whole modules.
 """
 
-import collections.abc
 import contextlib
 import copy
-import dataclasses
+import re
 from typing import Any
 
 import torch
 
-
-def flatten(result: Any, path: str = "") -> dict[str, torch.Tensor]:
-    """The tensors and numbers in nested containers, by their paths. Anything else, such as a cache, is left out."""
-    if isinstance(result, torch.Tensor):
-        return {path: result}
-    if isinstance(result, (bool, int, float)):
-        return {path: torch.tensor(result, dtype=torch.float64 if isinstance(result, float) else None)}
-    if isinstance(result, collections.abc.Mapping):
-        keys = sorted(result, key=str) if type(result) is dict else list(result)
-        items = [(f"[{key!r}]", result[key]) for key in keys]
-    elif isinstance(result, (tuple, list)):
-        items = [(f"[{position}]", item) for position, item in enumerate(result)]
-    elif dataclasses.is_dataclass(result):
-        items = [(f".{field.name}", getattr(result, field.name)) for field in dataclasses.fields(result)]
-    else:
-        items = []
-    return {name: tensor for key, item in items for name, tensor in flatten(item, path + key).items()}
+from opwright.subjects.structure import flatten
 
 
 def state_of(model: Any) -> dict[str, torch.Tensor]:
@@ -36,12 +19,27 @@ def state_of(model: Any) -> dict[str, torch.Tensor]:
     )
 
 
+def checkpoint_of(model: Any) -> dict[str, torch.Tensor]:
+    """Its state, less the buffers that a checkpoint would not carry."""
+    if not (state := state_of(model)):
+        return {}
+    saved = set(map(id, model.state_dict(keep_vars=True).values()))
+    return {name: each for name, each in state.items() if id(each) in saved or isinstance(each, torch.nn.Parameter)}
+
+
+def held_by(model: Any) -> dict[str, torch.Tensor]:
+    """Every tensor and number that a module holds, registered or not."""
+    modules = model.named_modules() if isinstance(model, torch.nn.Module) else ()
+    # An exported module's `meta` holds fake tensors.
+    return flatten({name: {key: each for key, each in vars(own).items() if key != "meta"} for name, own in modules})
+
+
 def unsettle(tensor: torch.Tensor, counts: dict[Any, int]) -> None:
     """Give a constant tensor random values near its own, since weights of one and biases of zero hide bugs.
 
     They depend only on its size and value, and on how many such tensors came before it.
     """
-    if tensor.is_floating_point() and tensor.numel() and (tensor == tensor.flatten()[0]).all():
+    if tensor.is_floating_point() and tensor.itemsize > 1 and tensor.numel() and (tensor == tensor.flatten()[0]).all():
         key = (tensor.numel(), round(tensor.flatten()[0].item() * 4096 % 1e9) if tensor.isfinite().all() else 0)
         counts[key] = counts.get(key, 0) + 1
         noise = (
@@ -61,7 +59,7 @@ def unsettling_new_state() -> Any:
     def resetting(original: Any) -> Any:
         def reset_parameters(self: Any) -> None:
             original(self)
-            for tensor in state_of(self).values():
+            for tensor in checkpoint_of(self).values():
                 unsettle(tensor, counts)
 
         return reset_parameters
@@ -88,20 +86,40 @@ def build(source: Any, init: Any, seed: int) -> Any:
     return copy.deepcopy(source) if isinstance(source, torch.nn.Module) else source
 
 
-def match_state(reference: Any, candidate: Any) -> dict[str, str]:
-    """For the reference's parameters and buffers, the candidate's names: the same, or else by order and shape."""
-    ours, theirs = state_of(reference), state_of(candidate)
+def likeliest_matches(name: str, tensor: torch.Tensor, others: dict[str, torch.Tensor]) -> list[str]:
+    """Those of the same shape whose names are most like this one, as `q_proj.weight` is like `q.weight`."""
+
+    def likeness(other: str) -> tuple[bool, bool]:
+        ours, theirs = (set(re.split(r"[._]", each)) for each in (name, other))
+        return ours <= theirs or theirs <= ours, name.rpartition(".")[2] == other.rpartition(".")[2]
+
+    form = (tensor.shape, type(tensor), tensor.dtype)
+    alike = [other for other, own in others.items() if (own.shape, type(own), own.dtype) == form]
+    best = max(map(likeness, alike), default=None)
+    return [other for other in alike if likeness(other) == best]
+
+
+def match_state(ours: dict[str, torch.Tensor], theirs: dict[str, torch.Tensor]) -> tuple[dict[str, str], list[str]]:
+    """For each of our names, theirs: the same, or else by shape, likeness and order. And which of those are guesses."""
     names = {name: name for name in ours if name in theirs and theirs[name].shape == ours[name].shape}
+    guessed = []
     for name, tensor in ours.items():
-        alike = (
-            other
-            for other, own in theirs.items()
-            if other not in names.values()
-            and (own.shape, type(own), own.dtype) == (tensor.shape, type(tensor), tensor.dtype)
-        )
-        if name not in names and (other := next(alike, None)):
-            names[name] = other
-    return {name: names[name] for name in ours if name in names}
+        if name not in names:
+            free = {other: own for other, own in theirs.items() if other not in names.values()}
+            if matches := likeliest_matches(name, tensor, free):
+                names[name] = matches[0]
+            if len(matches) > 1:
+                guessed.append(name)
+    return {name: names[name] for name in ours if name in names}, guessed
+
+
+def is_equal(first: torch.Tensor, second: torch.Tensor) -> bool:
+    wide = torch.complex128 if first.is_complex() else torch.float64 if first.is_floating_point() else first.dtype
+    if first.shape != second.shape:
+        return False
+    if first.dtype == second.dtype and first.itemsize > 1 and torch.equal(first, second.to(first.device)):
+        return True
+    return bool(torch.isclose(first.to("cpu", wide), second.to("cpu", wide), 0, 0, equal_nan=True).all())
 
 
 def make_pair(
@@ -114,30 +132,42 @@ def make_pair(
     device: str,
     random_state: bool,
     copy_state: bool,
-) -> tuple[Any, Any, dict[str, str]]:
-    """The reference on the CPU, the candidate on `device`, and how their state is matched.
+    training: bool | None = None,
+    around_candidate: Any = contextlib.nullcontext,
+) -> tuple[Any, Any, dict[str, str], list[str]]:
+    """The reference on the CPU, the candidate on `device`, the state that they share, and what of it was replaced.
 
-    With `copy_state` the candidate is given the reference's state. Without, each keeps what its constructor made.
+    With `copy_state` the candidate is given the reference's checkpoint. Without, each keeps what it was built with.
     """
     models = []
-    for source in (reference, candidate):
-        with unsettling_new_state() if random_state and not copy_state else contextlib.nullcontext():
+    for source, around in ((reference, contextlib.nullcontext), (candidate, around_candidate)):
+        with around(), unsettling_new_state() if random_state and not copy_state else contextlib.nullcontext():
             models.append(build(source, init, seed))
-    ours, theirs = map(state_of, models)
-    names, counts = match_state(*models), dict[Any, int]()
+    ours, theirs = map(state_of if reference is candidate else checkpoint_of, models)
+    names, counts = match_state(ours, theirs)[0], dict[Any, int]()
+    replaced = [name for name in names if copy_state and not is_equal(ours[name], theirs[names[name]])]
     with torch.no_grad():
-        for name, tensor in ours.items():
-            if random_state and copy_state:
+        for name, tensor in ours.items() if copy_state else ():
+            # A constant that is only a buffer for convenience may be a plain number in the candidate.
+            is_learnt = isinstance(tensor, torch.nn.Parameter) or "running_" in name
+            if random_state and (is_learnt or name in names):
                 unsettle(tensor, counts)
-            if copy_state and name in names:
+            if name in names:
                 theirs[names[name]].copy_(tensor)
-    names = {name: other for name, other in names.items() if torch.equal(ours[name], theirs[other].to(ours[name]))}
-    for model, place in zip(models, ("cpu", device), strict=True):
-        for module in model.modules() if isinstance(model, torch.nn.Module) else ():
-            # `Module.to` misses plain attributes, such as a weight that was packed in the constructor.
-            for name, value in list(vars(module).items()):
-                if isinstance(value, torch.Tensor):
-                    setattr(module, name, value.to(place, dtype if value.is_floating_point() else None))
+    names = {name: other for name, other in names.items() if copy_state or is_equal(ours[name], theirs[other])}
+    for model, place, around in zip(models, ("cpu", device), (contextlib.nullcontext, around_candidate), strict=True):
         if isinstance(model, torch.nn.Module):
-            model.to(place, dtype)
-    return models[0], models[1], names
+            with around():
+                move_module(model, place, dtype, training)
+    return models[0], models[1], names, replaced
+
+
+def move_module(model: torch.nn.Module, device: str, dtype: Any, training: bool | None) -> None:
+    # `Module.to` misses plain attributes, such as a weight that was packed in the constructor.
+    for module in model.modules():
+        for name, value in list(vars(module).items()):
+            if isinstance(value, torch.Tensor):
+                setattr(module, name, value.to(device, dtype if value.is_floating_point() else None))
+    model.to(device, dtype)
+    if training is not None:
+        model.train(training)

@@ -20,7 +20,7 @@ from opwright.core.call import Call
 from opwright.core.errors import UsageError, describe
 from opwright.subjects.cost import Cost, Meter, TooLarge
 from opwright.subjects.pairing import build
-from opwright.subjects.task import Task, tensors_of
+from opwright.subjects.task import Task, require_dense, tensors_of
 
 #: Costs, in elements. Examples are kept as they are up to the first. Larger ones are brought near the second if the
 #: reference allows, and a model that cannot be brought below the third is not judged.
@@ -41,6 +41,8 @@ class Examples:
     cost: Cost
     #: The sizes that were replaced.
     scaled: Mapping[int, int]
+    #: The positions among the calls' leaves that require a gradient.
+    requiring_grad: frozenset[int] = frozenset()
 
 
 def _replaced(call: Call, sizes: Mapping[int, int]) -> Call:
@@ -75,6 +77,10 @@ def _try(task: Task, sizes: Mapping[int, int], most: float, seed: int) -> Exampl
         torch.manual_seed(seed)
         with _Resizing(sizes):
             calls, init = task.make_examples(), task.make_init()
+        for call in calls:
+            require_dense(call)
+        leaves = (enumerate(call.leaves()) for call in calls)
+        requiring = frozenset(k for each in leaves for k, leaf in each if getattr(leaf, "requires_grad", None) is True)
         init = _replaced(Call(tuple(init), {}), sizes).args
         calls = [
             call.map(lambda leaf: leaf.detach().cpu() if isinstance(leaf, torch.Tensor) else leaf) for call in calls
@@ -82,7 +88,7 @@ def _try(task: Task, sizes: Mapping[int, int], most: float, seed: int) -> Exampl
         reference = build(task.reference, init, seed)
         reference = reference.cpu() if isinstance(reference, torch.nn.Module) else reference
         calls[0].map(lambda leaf: leaf.clone() if isinstance(leaf, torch.Tensor) else leaf).apply(reference)
-    return Examples(calls, init, meter.cost, {old: new for old, new in sizes.items() if old != new})
+    return Examples(calls, init, meter.cost, {old: new for old, new in sizes.items() if old != new}, requiring)
 
 
 def _halved(size: int, most: int) -> int:
@@ -136,6 +142,18 @@ def _is_fixed_model(task: Task) -> bool:
 
 def workable_examples(task: Task, seed: int) -> Examples:
     """The task's examples, scaled down if they have to be."""
+    try:
+        return _workable_examples(task, seed)
+    except UsageError:
+        pretence = task.reference_pretence
+        if pretence.is_on or not pretence.may_begin:
+            raise
+    # It may insist that its inputs are on a GPU.
+    pretence.is_on = True
+    return _workable_examples(task, seed)
+
+
+def _workable_examples(task: Task, seed: int) -> Examples:
     try:
         with suppress(TooLarge):
             return _try(task, {}, _AS_GIVEN, seed)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -17,14 +18,15 @@ from opwright.inputs.dtypes import FLOATS
 from opwright.inputs.layouts import exact_layout, layouts_for
 from opwright.inputs.spec import TensorSpec
 from opwright.subjects.cost import Cost, Meter, TooLarge
-from opwright.subjects.domains import GIVEN, KINDS, ValueDomain
+from opwright.subjects.domains import GIVEN, KINDS, ValueDomain, is_float8
 from opwright.subjects.extents import Extent, Slot, find_extents
-from opwright.subjects.pairing import build, flatten, state_of
+from opwright.subjects.pairing import build, checkpoint_of, held_by, is_equal, state_of
 from opwright.subjects.scaling import Examples
+from opwright.subjects.structure import flatten
 from opwright.subjects.task import Task
 
 #: The names of the draws, beside one for each extent and each Python scalar.
-EXAMPLE, VALUES, LAYOUT, STATE, DRAW = "example", "inputs.values", "inputs.layout", "state", "draw"
+EXAMPLE, VALUES, LAYOUT, STATE, DRAW, MODE = "example", "inputs.values", "inputs.layout", "state", "draw", "mode"
 LAYOUTS = ("contiguous", "transposed", "sliced", "stepped", "offset")
 #: No case may cost more elements than this, or than a few times the example.
 _MOST_ELEMENTS = 1_500_000
@@ -72,15 +74,70 @@ class InputSpace:
 
     @cached_property
     def dtype(self) -> torch.dtype | None:
-        """The examples' own floating-point dtype, or else that of the parameters."""
-        tensors = [*(domain.example for domain in self._plain_domains.values()), *self._reference_state()]
-        return next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), None)
+        """The examples' own floating-point dtype, or else that of the parameters. Tensors in float8 stay in it."""
+        dtypes = [each.dtype for each in self._plain_domains.values()] + [
+            each.dtype for each in self._reference_state()
+        ]
+        if any(map(is_float8, dtypes)):
+            return None
+        return next((dtype for dtype in dtypes if dtype.is_floating_point), None)
 
     @cached_property
     def has_constant_state(self) -> bool:
         """Whether `unsettle` would change any parameter or buffer."""
-        floats = (each for each in self._reference_state() if each.is_floating_point() and each.numel())
-        return any(each.min() == each.max() for each in floats)
+        floats = (each for each in self._reference_state() if each.is_floating_point() and each.itemsize > 1)
+        return any(each.numel() and each.min() == each.max() for each in floats)
+
+    @cached_property
+    def can_vary_state(self) -> bool:
+        """Modules that come built can be given other parameters only if both hold the same ones, and nothing else."""
+        if not self.task.is_built:
+            return True
+        reference, candidate = self._reference(self.examples.init), self.task.candidate
+        ours, theirs = checkpoint_of(reference), checkpoint_of(candidate)
+        is_same = ours.keys() == theirs.keys() and all(is_equal(ours[name], theirs[name]) for name in ours)
+        return is_same and held_by(reference).keys() >= held_by(candidate).keys()
+
+    @cached_property
+    def other_modes(self) -> list[str]:
+        """Those of train and eval in which the reference does something else than as it was built."""
+        if not isinstance(self._reference(self.examples.init), torch.nn.Module):
+            return []
+
+        def behaviour(training: bool | None) -> list[torch.Tensor]:
+            with torch.no_grad(), self.task.on_cpu():
+                model = build(self.task.reference, self.examples.init, self.seed).cpu()
+                if training is not None:
+                    model.train(training)
+                result = self._call.map(lambda leaf: leaf.clone() if torch.is_tensor(leaf) else leaf).apply(model)
+            return [*flatten(result).values(), *model.buffers()]
+
+        modules, modes = list(self._reference(self.examples.init).modules()), []
+        for mode, training in (("eval", False), ("train", True)):
+            # A mode in which the reference raises is outside its domain.
+            with suppress(Exception):
+                if any(module.training != training for module in modules):
+                    built, other = behaviour(None), behaviour(training)
+                    if len(built) != len(other) or not all(map(is_equal, built, other)):
+                        modes.append(mode)
+        return modes
+
+    @cached_property
+    def accepts_other_values(self) -> bool:
+        """Whether the reference has an answer for values that are drawn without regard to each other."""
+        generator = torch.Generator().manual_seed(0)
+        drawn = {
+            position: domain.generate(
+                "signed", torch.rand(domain.example.shape, generator=generator).double(), domain.dtype
+            )
+            for position, domain in self._domains.items()
+        }
+        return bool((found := self._run({}, drawn)) and found.is_finite)
+
+    def has_layout(self, layout: str) -> bool:
+        return any(
+            layout in layouts_for(tuple(each.example.shape), each.dtype) for each in self._plain_domains.values()
+        )
 
     @property
     def is_discrete(self) -> bool:
@@ -130,8 +187,10 @@ class InputSpace:
                     values = example.flatten()[torch.arange(torch.empty(shape).numel()) % max(1, example.numel())]
                     limit = self._index_limit(position, sizes)
                     leaves[position] = (values if limit is None else values % max(limit, 1)).view(shape)
+                leaves |= given
+                leaves |= {k: leaves[k].to(domain.dtype) for k, domain in self._plain_domains.items()}
                 reference = self._reference(self.init_for(sizes))
-                outputs = list(flatten(_with_leaves(self._call, {**leaves, **given}).apply(reference)).values())
+                outputs = list(flatten(_with_leaves(self._call, leaves).apply(reference)).values())
         except (Exception, TooLarge):
             return None
         # A weight's first two dimensions are features, and any others are a kernel's width.
@@ -240,6 +299,7 @@ class InputSpace:
         kind = draw._ask(Axis(VALUES, {each: each for each in KINDS}, "values"))
         layout = draw._ask(Axis(LAYOUT, {each: each for each in LAYOUTS}, "layout"))
         draw.option(STATE, "random")
+        draw.option(MODE, "train", "eval")
         # It changes nothing but the id, and with that the data.
         draw._ask(Axis(DRAW, {OMITTED: 0}, "argument", int))
         leaves: dict[int, Any] = {
@@ -261,7 +321,7 @@ class InputSpace:
         below: int | None = None,
     ) -> TensorSpec:
         example, shape = domain.example, tuple(shape)
-        own_dtype = dtype if dtype and example.dtype == self.dtype else example.dtype
+        own_dtype = dtype if dtype and domain.dtype == self.dtype else domain.dtype
         if layout == "contiguous" or layout not in layouts_for(shape, own_dtype):
             layout = _layout_like(example, shape)
         values = partial(domain.generate, kind, dtype=own_dtype, below=below)

@@ -1,8 +1,9 @@
 """What `verify` is given: a reference, a candidate and examples, from files or from a Python caller."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from types import ModuleType
@@ -12,13 +13,15 @@ import torch
 
 from opwright.core.call import Call
 from opwright.core.errors import UsageError, describe
-from opwright.core.loading import is_for_gpu, load_module, source_text, split_name
+from opwright.core.loading import load_module, path_of, source_file, split_name
 from opwright.core.settings import Pair
-from opwright.execution.cuda_on_cpu import cuda_on_cpu
-from opwright.execution.kernel_sources import importing_kernels, kernel_use, text_defining
+from opwright.core.source_code import may_want_gpu, words_in_code
+from opwright.execution.cuda_on_cpu import Pretence
+from opwright.execution.kernel_sources import file_defining, importing_kernels, kernel_use
 from opwright.execution.kernel_watch import KernelUse
 from opwright.execution.process_state import undoing_changes
 from opwright.graph.exported import load_exported
+from opwright.subjects.isolation import Isolation
 
 _REFERENCE, _CANDIDATE = "Model", "ModelNew"
 
@@ -34,7 +37,10 @@ class Task:
     make_init: Callable[[], Sequence[Any]] = tuple
     #: Where the candidate runs.
     device: str = "cpu"
-    is_reference_for_gpu: bool = False
+    #: Whether each side is told that it has a GPU. Two that share a file share that too.
+    reference_pretence: Pretence = field(default_factory=Pretence)
+    candidate_pretence: Pretence = field(default_factory=Pretence)
+    isolation: Isolation | None = None
     #: The .pt2 file that the reference came from.
     exported: Path | None = None
 
@@ -42,29 +48,51 @@ class Task:
     def has_candidate(self) -> bool:
         return self.load_candidate is not None
 
+    def candidates_turn(self) -> AbstractContextManager[None]:
+        """Surrounds all of the candidate's code."""
+        return self.isolation.candidates_turn() if self.isolation and self.has_candidate else nullcontext()
+
     @cached_property
     def _loaded(self) -> tuple[Any, ModuleType | None]:
-        return self.load_candidate() if self.load_candidate else (self.reference, None)
+        with self.candidates_turn():
+            return self.load_candidate() if self.load_candidate else (self.reference, None)
 
     @property
     def candidate(self) -> Any:
         return self._loaded[0]
 
+    @property
+    def is_built(self) -> bool:
+        """The candidate comes with whatever state it is to have, so it is compared as it is."""
+        if not self.has_candidate or isinstance(self.candidate, type):
+            return False
+        return any(isinstance(each, torch.nn.Module) for each in (self.reference, self.candidate))
+
+    @property
+    def candidate_is_module(self) -> bool:
+        return issubclass(self.candidate if isinstance(self.candidate, type) else type(self.candidate), torch.nn.Module)
+
     @cached_property
     def kernel_use(self) -> KernelUse:
         if self.candidate is self.reference:
-            return KernelUse(self.is_reference_for_gpu)
-        with undoing_changes():
-            return kernel_use(self._loaded[0], self.device, self._loaded[1])
+            return KernelUse(self.reference_pretence)
+        with undoing_changes(), self.candidates_turn():
+            return kernel_use(self._loaded[0], self.device, self.candidate_pretence, self._loaded[1])
 
     def on_cpu(self) -> AbstractContextManager[None]:
         """Surrounds the reference, which runs on the CPU wherever it was written for."""
-        return cuda_on_cpu() if self.is_reference_for_gpu else nullcontext()
+        return self.reference_pretence.around()
+
+    @contextmanager
+    def as_candidate(self, device: str) -> Iterator[None]:
+        """Surrounds the candidate's code outside a watched run."""
+        with self.candidates_turn(), self.kernel_use.pretence.around() if device == "cpu" else nullcontext():
+            yield
 
 
-def _load(spelling: str, role: str, default: str, device: str) -> tuple[Any, ModuleType]:
+def _load(spelling: str, role: str, default: str, device: str, pretence: Pretence) -> tuple[Any, ModuleType]:
     source, name = split_name(spelling)
-    with undoing_changes(), importing_kernels(source_text(source), device):
+    with undoing_changes(), importing_kernels(source_file(source), device, pretence):
         module = load_module(source, f"the {role}")
     if not callable(found := getattr(module, name or default, None)):
         own = [
@@ -92,14 +120,17 @@ def _listed(function: Callable[[], Any], source: str) -> list[Any]:
 
 
 def task_from_files(pair: Pair, device: str = "cpu") -> Task:
-    load_candidate = partial(_load, pair.candidate, "candidate", _CANDIDATE, device) if pair.candidate else None
+    ours, file = Pretence(), source_file(split_name(pair.candidate)[0]) if pair.candidate else None
+    theirs = ours if file == source_file(split_name(pair.reference)[0]) else Pretence()
+    load_candidate = partial(_load, pair.candidate, "candidate", _CANDIDATE, device, theirs) if pair.candidate else None
     if pair.reference.lower().endswith(".pt2"):
-        path = Path(pair.reference).expanduser()
+        path = path_of(pair.reference)
         exported = load_exported(path, "the reference")
         args, kwargs = exported.example_inputs
         examples = [Call(tuple(args), dict(kwargs))]
-        return Task(exported.module(), load_candidate, lambda: examples, device=device, exported=path.resolve())
-    reference, module = _load(pair.reference, "reference", _REFERENCE, device)
+        isolation = Isolation(None, file)
+        return Task(exported.module(), load_candidate, lambda: examples, tuple, device, ours, theirs, isolation, path)
+    reference, module = _load(pair.reference, "reference", _REFERENCE, device, ours)
     source = split_name(pair.reference)[0]
     if not callable(getattr(module, "get_inputs", None)):
         raise UsageError(
@@ -113,7 +144,7 @@ def task_from_files(pair: Pair, device: str = "cpu") -> Task:
     def make_init() -> list[Any]:
         return _listed(module.get_init_inputs, source) if hasattr(module, "get_init_inputs") else []
 
-    return Task(reference, load_candidate, make_examples, make_init, device, is_for_gpu(source_text(source)))
+    return Task(reference, load_candidate, make_examples, make_init, device, ours, theirs, Isolation(module, file))
 
 
 def task_from_objects(
@@ -125,9 +156,26 @@ def task_from_objects(
         lambda: examples,
         lambda: init,
         device,
-        is_for_gpu(text_defining(reference)),
+        Pretence(may_begin=may_want_gpu(words_in_code(file_defining(reference)))),
+        isolation=Isolation(sys.modules.get(getattr(reference, "__module__", None) or "")),
     )
 
 
 def tensors_of(call: Call) -> list[torch.Tensor]:
     return [leaf for leaf in call.leaves() if isinstance(leaf, torch.Tensor)]
+
+
+def require_dense(call: Call) -> None:
+    for position, tensor in enumerate(tensors_of(call)):
+        kinds = {
+            "nested": tensor.is_nested,
+            "quantized": tensor.is_quantized,
+            "on the meta device": tensor.is_meta,
+            "sparse": "sparse" in str(tensor.layout),
+            f"of the layout {tensor.layout}": tensor.layout != torch.strided,
+        }
+        if kind := next((kind for kind, holds in kinds.items() if holds), None):
+            raise UsageError(
+                f"tensor {position} of the example is {kind}, and only dense tensors can be varied and judged."
+                " Pass its parts as dense tensors, and put them together inside the reference and the candidate"
+            )

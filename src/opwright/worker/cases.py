@@ -8,6 +8,7 @@ import traceback
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -22,11 +23,11 @@ from opwright.core.errors import DeclarationError, describe
 from opwright.core.heartbeat import Phase
 from opwright.core.names import dtype_label
 from opwright.core.result import FAILURES, WRONG, Result
-from opwright.core.verdict import NOT_APPLICABLE, PASS, EarlyVerdict, Verdict
+from opwright.core.verdict import PASS, EarlyVerdict, Verdict
 from opwright.execution.backend_executor import BackendExecutor
 from opwright.execution.device_health import has_device, is_out_of_memory, is_spoilt
 from opwright.execution.executor import Executor, Tensors
-from opwright.execution.kernel_watch import KernelWatch
+from opwright.execution.kernel_watch import KernelUse, KernelWatch
 from opwright.execution.process_state import Change, leak_verdict
 from opwright.execution.program import Program
 from opwright.inputs.recipe import Recipe
@@ -69,7 +70,7 @@ class Attempt(NamedTuple):
         return (self.verdict.status, str(self.verdict.cause)) == (failure.status, failure.cause)
 
 
-def run_cases(context: WorkerContext, request: RunCases) -> Iterator[Result | None]:
+def run_cases(context: WorkerContext, request: RunCases) -> Iterator[Result]:
     chunk = request.chunk
     op, check = context.ops[chunk.op], check_of(chunk.check, request.judge_support)
     if context.setup.fuzzes:
@@ -89,10 +90,8 @@ def run_cases(context: WorkerContext, request: RunCases) -> Iterator[Result | No
         _log.debug("starting %s, %s, %s", op.name, check.name, recipe.case.id)
         started = time.perf_counter()
         result = _run_case(context, check, recipe)
-        outcome = result.status if result else "not applicable"
-        _log.info(
-            "%s, %s, %s: %s in %.3f s", op.name, check.name, recipe.case.id, outcome, time.perf_counter() - started
-        )
+        seconds = time.perf_counter() - started
+        _log.info("%s, %s, %s: %s in %.3f s", op.name, check.name, recipe.case.id, result.status, seconds)
         yield result
 
 
@@ -123,7 +122,8 @@ def attempt(
     """
 
     def once(configuration: int) -> Attempt:
-        outcome = _attempt_once(context, check, sample, configuration, use_batches, before_run)
+        run = partial(_attempt_once, context, check, sample, configuration, use_batches, before_run)
+        outcome = _with_gpu_if_needed(run, context.kernel_use(op))
         fault = op.name, check.name, outcome.verdict.status, str(outcome.verdict.cause)
         is_trusted = trusts_batches or (
             outcome.verdict.failed and len(context.confirmed[fault]) >= _ENOUGH_CONFIRMATIONS
@@ -144,6 +144,23 @@ def attempt(
     while not takes_one and outcomes[-1].verdict.status not in FAILURES and len(outcomes) < outcomes[-1].configurations:
         outcomes.append(once(len(outcomes)))
     return next((each for each in reversed(outcomes) if each.verdict.status != "pass"), outcomes[0])
+
+
+def _with_gpu_if_needed(run: Callable[[], Attempt], use: KernelUse | None) -> Attempt:
+    """Code that raises on tensors which say that they are on the CPU is tried on some that say otherwise."""
+    if use is None or use.is_for_gpu or not use.pretence.may_begin:
+        return run()
+    first, pretence = run(), use.pretence
+    if pretence.is_on:
+        # It asked for a GPU halfway through, and was told the truth before that.
+        return run()
+    if first.verdict.error is None or pretence.runs_without:
+        pretence.runs_without |= first.verdict.status == "pass"
+        return first
+    pretence.is_on = True
+    second = run()
+    pretence.is_on = second.verdict.cause != first.verdict.cause
+    return second
 
 
 def _attempt_once(
@@ -190,7 +207,7 @@ def _attempt_once(
 
 
 def _with_kernels(verdict: Verdict, watches: Sequence[KernelWatch]) -> Verdict:
-    if not watches or verdict is NOT_APPLICABLE:
+    if not watches or not verdict.applies:
         return verdict
     notes = dict.fromkeys((*verdict.notes, *(note for watch in watches for note in watch.notes)))
     tuned = [f"{kernel} had the configuration {chosen}" for kernel, chosen in watches[-1].configurations.items()]
@@ -234,14 +251,12 @@ def _verdict(check: Check, sample: Sample, executor: Executor) -> Verdict:
         return Verdict("skipped", INTERNAL_ERROR, f"{describe(error)} (at {where})")
 
 
-def _run_case(context: WorkerContext, check: Check, recipe: Recipe) -> Result | None:
+def _run_case(context: WorkerContext, check: Check, recipe: Recipe) -> Result:
     try:
         sample = make_sample(recipe, context.setup.seed)
     except DeclarationError as error:
         return _result(context, check, recipe, Attempt(Verdict("skipped", BROKEN_DECLARATION, str(error))))
     outcome = attempt(context, check, sample)
-    if outcome.verdict is NOT_APPLICABLE:
-        return None
     lines = details(sample, outcome.verdict) if outcome.verdict.status in FAILURES else ()
     result = _result(context, check, recipe, outcome, lines)
     if result.status == "fallback" and outcome.fell_back and context.setup.is_model(result.op):
@@ -285,6 +300,10 @@ def _result(
         reason="" if binding else f"the axis `{axis}` does not bind",
         nearness=verdict.nearness and round(verdict.nearness, 3),
         notes=verdict.notes,
+        limits=verdict.limits,
+        diagnosis=verdict.diagnosis,
+        lost_bits=verdict.lost_bits,
+        vacuous=verdict.vacuous,
         kernels=verdict.kernels,
         left_to_torch=verdict.left_to_torch,
         timing=verdict.timing,

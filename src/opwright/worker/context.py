@@ -15,10 +15,11 @@ from opwright.checks._check import load_check
 from opwright.core.backend import Backend
 from opwright.core.errors import DeviceSpoilt, UsageError, describe
 from opwright.core.heartbeat import Heartbeat
-from opwright.core.loading import load_attribute, load_module, source_text, split_name
+from opwright.core.loading import load_attribute, load_module, source_file, split_name
 from opwright.core.opinfo import OpInfo
 from opwright.core.settings import Chunk, Setup
 from opwright.execution.batching import Compiler
+from opwright.execution.cuda_on_cpu import Pretence
 from opwright.execution.kernel_sources import importing_kernels, kernel_use
 from opwright.execution.kernel_watch import KernelUse
 from opwright.execution.process_state import State, ignore_warnings, set_state, standard_state, undoing_changes
@@ -52,12 +53,13 @@ class WorkerContext:
     confirmed: defaultdict[tuple[str, ...], set[object]] = field(default_factory=lambda: defaultdict(set))
     #: An error has left the device unusable, or may have left its memory full.
     is_spoilt: bool = False
+    impl_pretence: Pretence = field(default_factory=Pretence)
 
     @cached_property
     def _impl_kernels(self) -> KernelUse | None:
         with undoing_changes():
-            use = kernel_use(self.impl, self.backend.device)
-        return use if use.is_for_gpu or use.has_kernel else None
+            use = kernel_use(self.impl, self.backend.device, self.impl_pretence)
+        return use if use.is_for_gpu or use.pretence.may_begin or use.has_kernel else None
 
     def kernel_use(self, op: OpInfo) -> KernelUse | None:
         """A user's kernels are watched in eager mode. A compiler would trace the watch itself."""
@@ -108,14 +110,27 @@ def load_context(
     installed = frozenset(() if own_ops or setup.catalogs or setup.pairs else (op.name for op in catalog.installed()))
     aliases = {} if own_ops or setup.catalogs or setup.pairs or setup.fuzzes else catalog.aliases(ops)
     ops = {**ops, **aliases} if aliases else ops
+    pretence = Pretence()
     if setup.impl:
-        with undoing_changes(), importing_kernels(source_text(split_name(setup.impl)[0]), backend.device):
+        with undoing_changes(), importing_kernels(source_file(split_name(setup.impl)[0]), backend.device, pretence):
             impl = load_attribute(setup.impl, "--impl")
         if not callable(impl):
             raise UsageError(f"--impl: {setup.impl} is not a function")
     heartbeat = heartbeat or Heartbeat()
     compiler = Compiler(backend, heartbeat, fuzzes=setup.fuzzes)
-    return WorkerContext(setup, backend, ops, impl, installed, state, compiler, heartbeat, send, frozenset(aliases))
+    return WorkerContext(
+        setup,
+        backend,
+        ops,
+        impl,
+        installed,
+        state,
+        compiler,
+        heartbeat,
+        send,
+        frozenset(aliases),
+        impl_pretence=pretence,
+    )
 
 
 def _unpickle(objects: bytes) -> Any:

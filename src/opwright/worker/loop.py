@@ -20,7 +20,7 @@ from opwright.core.heartbeat import Heartbeat
 from opwright.core.settings import Setup
 from opwright.core.streams import make_streams_tolerant
 from opwright.core.timing import STEPS
-from opwright.worker.messages import Done, UnloadableObjects
+from opwright.worker.messages import Done, UnloadableObjects, WorkerError
 
 
 @dataclass(frozen=True)
@@ -123,4 +123,4 @@ def _portable(error: Exception) -> Exception:
         return DeviceSpoilt()
     if isinstance(error, UsageError):
         return (UnloadableObjects if isinstance(error, UnloadableObjects) else UsageError)(str(error))
-    return RuntimeError(f"in a worker:\n{''.join(traceback.format_exception(error))}")
+    return WorkerError(f"in a worker:\n{''.join(traceback.format_exception(error))}")

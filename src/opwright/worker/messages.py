@@ -26,6 +26,10 @@ class Done:
     is_spoilt: bool = False
 
 
+class WorkerError(RuntimeError):
+    """A handler raised. Its text is the worker's traceback."""
+
+
 class UnloadableObjects(UsageError):
     """A worker cannot unpickle the objects of a Python caller. Its text is the reason."""
 
@@ -99,8 +103,8 @@ class Plan(Request[Chunk | Result]):
 
 
 @dataclass(frozen=True)
-class RunCases(Request[Result | None]):
-    """One reply for each case, in order. It is None where the check does not apply."""
+class RunCases(Request[Result]):
+    """One reply for each case, in order."""
 
     chunk: Chunk
     batch: bool = False

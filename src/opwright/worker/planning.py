@@ -70,7 +70,7 @@ def _subject_chunks(subject: Any, check: Check, selection: Selection, backend: B
     if selection.case is not None:
         yield [check.recipe(subject, selection.case)]
         return
-    planner = CasePlanner(subject.space, selection.depth, backend.compiles)
+    planner = CasePlanner(subject.space, selection.depth, backend.compiles, subject.binding)
     assert check.variations is not None
     for cases in (planner.examples() * check.on_examples, list(check.variations(subject, planner))):
         recipes = []
@@ -99,6 +99,8 @@ def plan_chunks(context: WorkerContext, request: Plan) -> Iterator[Chunk | Resul
         yield from () if _obstacle(context, check) else _program_chunks(op, check, request.selection)
         return
     if check.spec.for_models and isinstance(op, Subject) and (op.space.task.has_candidate or _obstacle(context, check)):
+        return
+    if check.spec.backward and isinstance(op, Subject) and not op.owes_gradients:
         return
     if cause := _obstacle(context, check):
         blank = Result(op=op.name, case="", check=check.name, backend=context.setup.backend, dtype="", status="skipped")

@@ -22,7 +22,6 @@ from opwright.execution.kernel_faults import CannotSimulate, KernelFault
 from opwright.execution.kernel_watch import KernelWatch, current_watch
 from opwright.execution.triton.accesses import Descriptor
 from opwright.execution.triton.arithmetic import dtype_of, element_dtype
-from opwright.execution.triton.block_pointers import restore_block_pointers
 from opwright.execution.triton.frontend import TARGET, CompiledLaunch, compile_launch
 from opwright.execution.triton.ir import Type
 from opwright.execution.triton.memory import Memory
@@ -199,7 +198,6 @@ def take_over_launches() -> None:
 def stand_in_for_the_driver() -> None:
     triton.runtime.driver.set_active(_Driver())
     triton.testing.do_bench = _run_once_for_timing
-    restore_block_pointers()
 
 
 def _run_once_for_timing(call: Callable[[], None], *_: Any, quantiles: Any = None, **__: Any) -> Any:

@@ -98,6 +98,10 @@ class Memory:
     def begin(self, grid: tuple[int, ...]) -> None:
         self._grid, self.order = grid, Order(int(np.prod(grid)))
 
+    @property
+    def most_elements(self) -> int:
+        return max((argument.tensor.numel() for argument in self._arguments), default=0)
+
     def pointer_to(self, name: str, tensor: torch.Tensor) -> int:
         storage = tensor.untyped_storage()
         if id(storage) not in self.buffers:

@@ -11,7 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from opwright.execution.kernel_faults import DEVICE_ASSERT, TOO_MUCH_WORK, CannotSimulate, KernelFault
+from opwright.execution.kernel_faults import (
+    DEVICE_ASSERT,
+    MAY_NEVER_END,
+    NEVER_ENDS,
+    TOO_MUCH_WORK,
+    CannotSimulate,
+    KernelFault,
+)
 from opwright.execution.triton.accesses import Active, Descriptor, MemoryOperations, programs_communicate
 from opwright.execution.triton.arithmetic import function_for, same_programs
 from opwright.execution.triton.ir import TERMINATORS, Block, Module, Operation
@@ -25,6 +32,9 @@ _GROUP_ELEMENTS = 1 << 17
 _OPERATION_WORK, _MEMORY_FACTOR = 3000, 12
 #: A loop that goes on for this long, in a kernel whose programs communicate, waits for one that has yet to run.
 _LONGEST_WAIT = 5000
+#: A loop that uses up the work after the first number of turns may be endless. After the second it is taken to be,
+#: if that is also more turns than its tensors have elements.
+_SUSPECT_TURNS, _ENDLESS_TURNS = 500, 10_000
 _IGNORED = frozenset({"tt.print", "gpu.barrier", "ttg.barrier", "ttg.local_barrier", "tt.grid_dependency_wait"})
 
 
@@ -152,14 +162,23 @@ class Simulator:
     def _while(self, op: Operation, values: Values, active: Any, *carried: Any) -> Sequence[Any]:
         (before,), (after,) = op.regions
         results, turns = None, 0
-        while True:
-            test, *passed = self._enter(before, op.arguments, carried, values, active)
-            results, active, turns = _merged(active, passed, results), _both(active, test), turns + 1
-            if active is False:
-                return results
-            if self._in_order and turns > _LONGEST_WAIT:
-                raise CannotSimulate("a program waits for one that comes later, and they run one after another here")
-            carried = tuple(self._enter(after, after.arguments, passed, values, active))
+        try:
+            while True:
+                test, *passed = self._enter(before, op.arguments, carried, values, active)
+                results, active, turns = _merged(active, passed, results), _both(active, test), turns + 1
+                if active is False:
+                    return results
+                if self._in_order and turns > _LONGEST_WAIT:
+                    raise CannotSimulate(
+                        "a program waits for one that comes later, and they run one after another here"
+                    )
+                carried = tuple(self._enter(after, after.arguments, passed, values, active))
+        except CannotSimulate as stopped:
+            if stopped.verdict.cause != TOO_MUCH_WORK or turns < _SUSPECT_TURNS:
+                raise
+        if turns > max(_ENDLESS_TURNS, self._memory.most_elements):
+            raise KernelFault(NEVER_ENDS.of(kernel=self._name, place=op.place), f"it was stopped after {turns:,} turns")
+        raise CannotSimulate(MAY_NEVER_END.of(kernel=self._name, place=op.place))
 
     def _assume(self, op: Operation, values: Values, active: Active, test: np.ndarray) -> list[Any]:
         if _both(active, ~test) is not False:

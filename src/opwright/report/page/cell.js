@@ -68,7 +68,7 @@ function drawCell(run, view) {
   byId("cell-title").textContent = `${op}, ${column}, on ${run.label}`;
   byId("cell-body").replaceChildren(element("div", {},
     !entries.length && "Nothing was run here.",
-    isUnproven && element("div", {}, mark("unproven"), "unproven: no answer was judged in this dtype"),
+    isUnproven && element("div", {}, mark("unproven"), "unproven: nothing here shows that it is right"),
     [...outcomes.values()].map((alike) => outcomeLine(alike, view))));
   const failures = grouped(entries.filter((entry) => entry.group), (entry) => entry.group);
   drawFailures([...failures.values()], view.search.trim().toLowerCase());

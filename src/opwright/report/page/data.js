@@ -5,7 +5,7 @@ const DATA = JSON.parse(document.getElementById("data").textContent);
 // Worst first, each with a mark so that colour is not needed. The names are those that the command prints.
 const LOOKS = new Map([
   ["crash", "C"], ["fail", "✗"], ["error", "E"], ["timeout", "T"], ["flaky", "~"], ["fallback", "F"], ["known", "K"],
-  ["unsupported", "U"], ["unproven", "!"], ["inconclusive", "?"], ["pass", "✓"], ["empty", "∅"], ["skipped", "–"],
+  ["unsupported", "U"], ["unproven", "!"], ["inconclusive", "?"], ["limit", "L"], ["pass", "✓"], ["empty", "∅"], ["skipped", "–"],
   ["none", "·"],
 ]);
 const WORDS = new Map([["empty", "pass on empty inputs"], ["none", "never run"]]);

@@ -2,7 +2,7 @@
 
 const FILTERS = ["search", "columns", "run", "check", "dtype", "show"];
 const NO_CELL = { op: "", column: "", on: "" };
-const FIRST_VIEW = { search: "", columns: "dtype", run: "", check: "", dtype: "", show: "", sort: "", ...NO_CELL };
+const FIRST_VIEW = { search: "", columns: "dtype", run: "", check: "", dtype: "", show: "", sort: "", section: "", ...NO_CELL };
 let current = null;
 
 function viewInAddress() {
@@ -24,6 +24,7 @@ function show() {
     const column = within(Math.abs(parseInt(view.sort, 10) || 1), 1, 5) - 1;
     for (const table of document.querySelectorAll(".sortable")) sortTable(table, column, view.sort.startsWith("-"));
   }
+  if (changed("section") && view.section) byId(view.section)?.scrollIntoView();
   const run = OPS.includes(view.op) && RUNS[view.on - 1];
   current = view;
   if (!run) return byId("cell").close();
@@ -71,9 +72,17 @@ function listen() {
   for (const link of document.querySelectorAll("nav a")) {
     link.addEventListener("click", (event) => {
       event.preventDefault();
-      byId(link.hash.slice(1)).scrollIntoView();
+      go({ section: link.hash.slice(1) }, { replaces: current.section === link.hash.slice(1) });
+      byId(current.section).scrollIntoView();
     });
   }
+  // A link to a cell keeps the place on the page, and clears the filters that would hide the cell's results.
+  document.querySelector("main").addEventListener("click", (event) => {
+    const link = event.target.closest('a[href^="#op="]');
+    if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    go({ columns: "dtype", check: "", dtype: "", ...Object.fromEntries(new URLSearchParams(link.hash.slice(1))) });
+  });
   for (const heading of document.querySelectorAll(".sortable thead button")) {
     const column = `${heading.parentNode.cellIndex + 1}`;
     heading.addEventListener("click", () => go({ sort: (current.sort || "1") === column ? `-${column}` : column }));

@@ -17,7 +17,7 @@ from typing import Any
 
 import psutil
 
-from opwright.core.cause import DEVICE_SPOILT, MEMORY_LIMIT, Cause
+from opwright.core.cause import DEVICE_SPOILT, KILLED, MEMORY_LIMIT, Cause
 from opwright.core.errors import DeviceSpoilt, UsageError
 from opwright.core.heartbeat import Heartbeat, Phase
 from opwright.core.names import device_in
@@ -39,7 +39,6 @@ _CHILD_FAULT = re.compile(r"Fatal Python error: (.*)")
 _CHILD_CRASHED = Cause("child_crashed", "a process that it forked crashed, and it gave no answer after that")
 _TIMED_OUT = Cause("timed_out", "no answer within the time limit")
 _EXITED = Cause("exited", "the process exited with code {code}")
-_KILLED = Cause("killed", "the process was killed by {signal}")
 
 
 class LocalWorker(Worker):
@@ -217,7 +216,7 @@ def _how_it_ended(code: int | None) -> Cause:
         return _EXITED.of(code=code)
     # Real-time signals have no names of their own.
     names = {each.value: each.name for each in signal.Signals}
-    return _KILLED.of(signal=names.get(-code, f"signal {-code}"))
+    return KILLED.of(signal=names.get(-code, f"signal {-code}"))
 
 
 def _start_method(setup: Setup | None) -> str:

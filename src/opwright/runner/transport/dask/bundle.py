@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opwright.core.errors import UsageError
-from opwright.core.loading import is_file_name, split_name
+from opwright.core.loading import is_file_name, path_of, split_name
 from opwright.core.settings import Setup
 from opwright.runner.transport.user_files import backend_source, own_files, sources_of
 
@@ -27,7 +27,7 @@ class FileBundle:
                 f"--scheduler sends at most {_MOST_BYTES >> 20} MiB of your files, and these are {size >> 20} MiB."
                 " Install them on the workers as a package"
             )
-        named = {name: str(Path(name).expanduser().resolve()) for name in sources_of(setup) if is_file_name(name)}
+        named = {name: str(path_of(name)) for name in sources_of(setup) if is_file_name(name)}
         return FileBundle({str(path): path.read_bytes() for path in paths}, str(Path.cwd()), named)
 
     def write_under(self, root: str) -> None:

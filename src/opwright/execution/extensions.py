@@ -1,0 +1,96 @@
+"""C++ extensions that a user's file builds: each in a folder of its own content, and with its calls watched."""
+
+import fcntl
+import hashlib
+import inspect
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache, partial, wraps
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from opwright.execution.kernel_faults import CannotSimulate
+from opwright.execution.kernel_watch import current_watch
+
+
+class Extension:
+    """A module from `torch.utils.cpp_extension`, whose calls count as launches. It has none if it needs a GPU."""
+
+    def __init__(self, module: Any) -> None:
+        self._module = module
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        function = getattr(self._module, name) if self._module else _needs_gpu
+        return partial(_call, name, function) if inspect.isroutine(function) else function
+
+    def __deepcopy__(self, memo: Any) -> "Extension":
+        return self
+
+
+def is_built(extension: Extension) -> bool:
+    return extension._module is not None
+
+
+def _needs_gpu(*_: Any, **__: Any) -> None:
+    reason = "it calls CUDA C++, which is not simulated"
+    raise CannotSimulate(reason) if current_watch() else RuntimeError(reason)
+
+
+def _call(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    watch = current_watch()
+    return watch.call_extension(name, function, *args, **kwargs) if watch else function(*args, **kwargs)
+
+
+def _digest(given: Mapping[str, Any]) -> str:
+    """Of all that decides what is built. Ninja follows the headers that the sources include."""
+    options = {name: value for name, value in given.items() if name not in ("verbose", "build_directory")}
+    sources = given.get("sources", [])
+    files = [Path(each).resolve() for each in ([sources] if isinstance(sources, (str, os.PathLike)) else sources)]
+    folders = [os.path.abspath(each) for each in given.get("extra_include_paths") or ()]
+    tools = (sys.version, torch.__file__, torch.__version__, os.environ.get("CXX"))
+    digest = hashlib.sha256(repr((sorted(options.items()), files, folders, tools)).encode())
+    for file in files:
+        digest.update(file.read_bytes())
+    return digest.hexdigest()[:20]
+
+
+@contextmanager
+def _build_folder(root: str, given: Mapping[str, Any]) -> Iterator[Path]:
+    """Held by a lock that the system releases when its process ends, as PyTorch's own lock file is not."""
+    folder = Path(root, "opwright", _digest(given))
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "in-use").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        (folder / "lock").unlink(missing_ok=True)
+        yield folder
+
+
+@cache
+def take_over_extensions(device: str) -> None:
+    from torch.utils import cpp_extension
+
+    def watched(load: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(load)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            given = inspect.signature(load).bind(*args, **kwargs).arguments
+            is_cuda = (
+                given.get("cuda_sources") or given.get("with_cuda") or re.search(r"\.cuh?\b", str(given.get("sources")))
+            )
+            if is_cuda and device == "cpu":
+                return Extension(None)
+            root = os.environ.get("TORCH_EXTENSIONS_DIR") or cpp_extension.get_default_build_root()
+            with _build_folder(root, given) as folder:
+                module = load(**{**given, "build_directory": str(folder)})
+            return Extension(module) if isinstance(module, ModuleType) else module
+
+        return wrapper
+
+    cpp_extension.load, cpp_extension.load_inline = watched(cpp_extension.load), watched(cpp_extension.load_inline)
