@@ -108,24 +108,22 @@ def matmul(a, b):
 @triton.jit
 def _attention(Q, K, V, Y, length, width, scale, TILE: tl.constexpr, WIDTH: tl.constexpr):
     head, first = tl.program_id(1) * length * width, tl.program_id(0) * TILE
-    queries = tl.make_block_ptr(Q + head, (length, width), (width, 1), (first, 0), (TILE, WIDTH), (1, 0))
-    keys = tl.make_block_ptr(K + head, (width, length), (1, width), (0, 0), (WIDTH, TILE), (0, 1))
-    values = tl.make_block_ptr(V + head, (length, width), (width, 1), (0, 0), (TILE, WIDTH), (1, 0))
-    q, rows = tl.load(queries, boundary_check=(0, 1), padding_option="zero"), first + tl.arange(0, TILE)
+    rows, columns = first + tl.arange(0, TILE), tl.arange(0, WIDTH)
+    places, inside = head + rows[:, None] * width + columns, (rows[:, None] < length) & (columns < width)
+    q = tl.load(Q + places, inside, 0.0)
     top, mass = tl.full((TILE,), float("-inf"), tl.float32), tl.zeros((TILE,), tl.float32)
     total = tl.zeros((TILE, WIDTH), tl.float32)
     for start in range(0, first + 1, TILE):
-        k = tl.load(keys, boundary_check=(0, 1), padding_option="zero")
-        scores = tl.dot(q, k, input_precision="ieee") * scale
+        others = start + tl.arange(0, TILE)[:, None]
+        at, is_valid = head + others * width + columns, (others < length) & (columns < width)
+        scores = tl.dot(q, tl.load(K + at, is_valid, 0.0).T, input_precision="ieee") * scale
         scores = tl.where(start + tl.arange(0, TILE)[None, :] <= rows[:, None], scores, float("-inf"))
         higher = tl.maximum(top, tl.max(scores, 1))
         p, decay = tl.exp(scores - higher[:, None]), tl.exp(top - higher)
-        v = tl.load(values, boundary_check=(0, 1), padding_option="zero")
+        v = tl.load(V + at, is_valid, 0.0)
         total = total * decay[:, None] + tl.dot(p.to(v.dtype), v, input_precision="ieee")
         top, mass = higher, mass * decay + tl.sum(p, 1)
-        keys, values = tl.advance(keys, (0, TILE)), values.advance((TILE, 0))
-    out = tl.make_block_ptr(Y + head, (length, width), (width, 1), (first, 0), (TILE, WIDTH), (1, 0))
-    tl.store(out, (total / mass[:, None]).to(out.dtype.element_ty), boundary_check=(0, 1))
+    tl.store(Y + places, (total / mass[:, None]).to(Y.dtype.element_ty), inside)
 
 
 def attention(q, k, v):

@@ -1,4 +1,3 @@
-import json
 import re
 from pathlib import Path
 
@@ -54,7 +53,7 @@ def test_each_fault_is_named(tmp_path, backend):
 
 @on_each_backend
 def test_right_kernels_are_not_accused(tmp_path, backend):
-    names = [name for name in TASKS if name != "double" and (name, backend) != ("attention", "cuda")]
+    names = [name for name in TASKS if name != "double"]
     flags = ["--depth", "quick", "--dtype", "float32,bfloat16", "--backend", backend, "--time"]
     lines = verdicts(tmp_path, RIGHT, {name: name for name in names}, *flags)
     assert unexpected(lines, dict.fromkeys(names, ("right", ""))) == {}

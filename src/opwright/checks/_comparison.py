@@ -11,7 +11,7 @@ import torch
 
 from opwright._torch import IS_ALIAS_SOURCE, POISONING_EMPTY_SOURCE, shares_memory
 from opwright.checks._models import Models, Outline, as_reference, build_models, in_eager, running_reference, subject_of
-from opwright.checks._state import may_be_due_to_state, missing_from, second_opinion, some_of
+from opwright.checks._state import may_be_due_to_state, missing_from, passes_the_example, second_opinion, some_of
 from opwright.checks._trial import Trial
 from opwright.core.cause import FELL_BACK, INSENSITIVE, LEFT_TO_TORCH, MEMORY_FAULTS, RANDOM_REFERENCE, Cause
 from opwright.core.errors import describe
@@ -30,7 +30,7 @@ from opwright.judge.answer import Proof, Recording, eager_to_match, judge_answer
 from opwright.judge.arrays import identical, same, to_array
 from opwright.judge.base import same_form, same_structure
 from opwright.judge.chain import Effort
-from opwright.judge.mismatch import wrong_elements
+from opwright.judge.mismatch import is_gross, wrong_elements
 from opwright.judge.undefined import is_finite, spreads_further, undefined_elements
 from opwright.subjects.graphs import GraphSubject, is_generated
 
@@ -190,7 +190,15 @@ def _judge(trial: Trial, models: Models, observe: Observe) -> Verdict:
     recorded = _record_candidate(trial, models.copied, observe)
     if recorded is None or (draws := draws_for(graph, recorded[0])) is None:
         return verdict
-    return _judge_with_draws(trial, build_models(trial, copy_state=models.copied), observe, draws)[0]
+    shared = _judge_with_draws(trial, build_models(trial, copy_state=models.copied), observe, draws)[0]
+    # A mask has one meaning. Other draws can be put to an equally right use, as `u < 0.7` is for `u > 0.3`.
+    is_plain_use = all(node.name == "bernoulli_" for node in graph.nodes if node.drawn is not None)
+    if is_plain_use or not is_gross(shared):
+        return shared
+    if not passes_the_example(trial, partial(_judge, observe=observe), copy_state=models.copied):
+        return verdict
+    _run_candidate(trial, observe(trial, build_models(trial, copy_state=models.copied)))  # For the script.
+    return shared
 
 
 def _judge_with_draws(

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import numpy as np
 import torch
 
 from opwright._torch import poisoning_empty
@@ -14,7 +13,7 @@ from opwright.core.verdict import Verdict
 from opwright.inputs.choices import Replay, Scope
 from opwright.inputs.recipe import draw_recipe
 from opwright.inputs.sample import make_sample
-from opwright.judge.arrays import magnitude
+from opwright.judge.mismatch import has_values, is_gross
 from opwright.subjects.pairing import checkpoint_of, held_by, is_equal, match_state, state_of
 from opwright.subjects.space import STATE
 
@@ -22,8 +21,6 @@ Judge = Callable[[Trial, Models], Verdict]
 
 _UNMATCHED = Cause("state_unmatched", "it differs, but the reference's parameters could not be given to it")
 _OWN_STATE = "it was judged with the state that its constructor made from the same seed, and took no other"
-#: Parameters in the wrong places give an error of the answer's own size, so a smaller one has another cause.
-_GROSS = 0.1
 _MOST_NAMED = 6
 
 
@@ -82,14 +79,8 @@ def _has_constant_parameter(model: torch.nn.Module) -> bool:
     return any(each.numel() > 1 and each.min() == each.max() for each in model.parameters() if each.is_floating_point())
 
 
-def _is_gross(failure: Verdict) -> bool:
-    assert failure.mismatch is not None
-    actual, expected = failure.mismatch.actual * 1.0, failure.mismatch.expected * 1.0
-    return bool(np.linalg.norm(magnitude(actual - expected)) > _GROSS * np.linalg.norm(magnitude(expected)))
-
-
-def _passes_the_example(trial: Trial, judge: Judge, *, copy_state: bool) -> bool:
-    """With parameters that are made as this case's are. That shows that they are in the right places."""
+def passes_the_example(trial: Trial, judge: Judge, *, copy_state: bool) -> bool:
+    """With parameters that are made as this case's are. That shows that they, and any random draws, are in place."""
     params = {name: label for name, label in trial.recipe.case.params.items() if name in ("dtype", STATE)}
     if params == dict(trial.recipe.case.params):
         return False
@@ -102,11 +93,11 @@ def _doubt(copied: Models, failure: Verdict, *, is_packed: bool, drew_the_same: 
     """Why the state may be to blame, if it may."""
     missing = missing_from(copied)
     guessed = match_state(checkpoint_of(copied.reference), checkpoint_of(copied.candidate))[1]
-    if guessed and _is_gross(failure):
+    if guessed and is_gross(failure):
         return f"its match for {some_of(guessed)} is a guess. Give them the reference's names"
     # The same numbers may have been dealt to several layers in another order.
     is_several = len({name.rpartition(".")[0] for name in missing}) > 1
-    if is_packed and (not drew_the_same or (is_several and _is_gross(failure))):
+    if is_packed and (not drew_the_same or (is_several and is_gross(failure))):
         return f"it has no match by name or shape for {some_of(missing)}" if missing else "it holds other tensors"
     return ""
 
@@ -131,19 +122,15 @@ def second_opinion(
     if is_packed and not own_verdict.failed:
         return own_verdict, None
     models, verdict = (own, own_verdict) if is_packed else (copied, failure)
-    if is_forward_right or not _has_values(verdict):
+    if is_forward_right or not has_values(verdict):
         return verdict, models
     doubt = _doubt(copied, verdict, is_packed=is_packed, drew_the_same=is_packed and _drew_the_same(own))
-    if not doubt or _passes_the_example(trial, judge, copy_state=models.copied):
+    if not doubt or passes_the_example(trial, judge, copy_state=models.copied):
         return verdict, models
     return Verdict("inconclusive", _UNMATCHED, doubt), None
-
-
-def _has_values(failure: Verdict) -> bool:
-    return failure.mismatch is not None and isinstance(failure.mismatch.actual, np.ndarray)
 
 
 def may_be_due_to_state(trial: Trial, copied: Models, verdict: Verdict) -> bool:
     task = subject_of(trial).space.task
     is_copied = task.has_candidate and not task.is_built and bool(checkpoint_of(copied.reference))
-    return is_copied and verdict.failed and _has_values(verdict)
+    return is_copied and verdict.failed and has_values(verdict)

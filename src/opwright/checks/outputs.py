@@ -7,7 +7,7 @@ from opwright.checks._check import Check
 from opwright.checks._comparison import Observation, compare, protected
 from opwright.checks._models import Models, subject_of
 from opwright.checks._trial import Trial
-from opwright.core.cause import FORWARD_WRONG
+from opwright.core.cause import AGREEING, FORWARD_WRONG
 from opwright.core.check_spec import CheckSpec
 from opwright.core.verdict import Verdict, not_applicable
 from opwright.execution.program import tuple_of
@@ -36,8 +36,10 @@ def labels(count: int) -> list[str]:
 def obstacle(trial: Trial) -> Verdict | None:
     """Why a check that builds on this one has nothing to judge. A failure here is for this one to report."""
     verdict = compare(trial, observe)
-    if verdict.status in ("pass", "inconclusive"):
+    if verdict.status == "pass" or (verdict.status == "inconclusive" and verdict.cause.code in AGREEING):
         return None
+    if verdict.status == "inconclusive":
+        return verdict
     if verdict.status in ("fail", "error"):
         return Verdict("skipped", FORWARD_WRONG, verdict.message)
     return replace(not_applicable("its plain call is not judged on this input"), detail=verdict.message)

@@ -65,6 +65,8 @@ NOT_APPLICABLE = Cause("not_applicable", "{reason}")
 #: A planned case was left out, because its run had failed already.
 NOT_RUN = Cause("not_run", "it was not run, because {reason}")
 INSENSITIVE = Cause("insensitive", "the reference's output does not depend on its inputs, so agreeing proves nothing")
+#: The codes of doubts in which the answer is as near as rounding explains, though that proves little.
+AGREEING = frozenset({INSENSITIVE.code, "ill_conditioned", "running_sum", "eager_wrong_too"})
 ANOTHER_FUNCTION = Cause("another_function", "it is another function, though {dtype} hides the difference")
 FORWARD_WRONG = Cause("forward_wrong", "its plain call gives a wrong answer on this input")
 FELL_BACK = Cause("fell_back", "fell back: {operators}")

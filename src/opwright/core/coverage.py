@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 
 from opwright.core.case import Case
 from opwright.core.cause import (
+    AGREEING,
     BROKEN_DECLARATION,
     FORWARD_WRONG,
-    INSENSITIVE,
     INTERNAL_ERROR,
     LEFT_TO_TORCH,
     MEMORY_FAULTS,
@@ -33,8 +33,7 @@ Outcome = Literal[
 EXAMPLES = "examples"
 
 _BROKEN = frozenset({BROKEN_DECLARATION.code, INTERNAL_ERROR.code})
-#: A doubt whose code is in neither set counts as unexplained, so a new excuse is never green by default.
-_AGREEING = frozenset({INSENSITIVE.code, "ill_conditioned", "running_sum", "eager_wrong_too"})
+#: A doubt whose code is neither here nor in `AGREEING` counts as unexplained, so no new excuse is green.
 _UNJUDGED = frozenset(
     {OUT_OF_MEMORY.code, "too_much_to_simulate", "reference_refuses", "no_kernel", "oracle_lost", "after_hangs"}
 )
@@ -64,7 +63,7 @@ class Rules:
             return "agreed" if result.empty else "proven"
         if result.status == "unsupported":
             return "refused"
-        if result.code in _AGREEING:
+        if result.code in AGREEING:
             return "agreed"
         if result.code in _UNJUDGED:
             return "unjudged"

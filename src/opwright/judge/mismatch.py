@@ -4,9 +4,11 @@ import numpy as np
 
 from opwright.core.cause import Cause
 from opwright.core.verdict import Mismatch, Verdict
+from opwright.judge.arrays import magnitude
 
 WRONG_VALUES = Cause("wrong_values", "wrong values")
 EAGER_WRONG_TOO = Verdict("inconclusive", Cause("eager_wrong_too", "eager CPU is itself wrong where this answer is"))
+_GROSS = 0.1
 
 
 def _number(value: np.generic) -> str:
@@ -61,3 +63,15 @@ def wrong_elements(
         probe, actual, expected, allowed, index, expected_probe, helpers, wrong if all_measured else None
     )
     return Verdict("fail", (cause or kind).in_output(label), detail, mismatch)
+
+
+def has_values(failure: Verdict) -> bool:
+    return failure.mismatch is not None and isinstance(failure.mismatch.actual, np.ndarray)
+
+
+def is_gross(failure: Verdict) -> bool:
+    """Whether the error is near the answer's own size, as it is when weights or random draws are in other places."""
+    if failure.mismatch is None or not has_values(failure):
+        return False
+    actual, expected = failure.mismatch.actual * 1.0, failure.mismatch.expected * 1.0
+    return bool(np.linalg.norm(magnitude(actual - expected)) > _GROSS * np.linalg.norm(magnitude(expected)))

@@ -7,7 +7,7 @@ import torch
 
 from opwright._torch import is_inexact
 from opwright.core.verdict import Verdict
-from opwright.judge.arrays import C, distance, to_array, ulp
+from opwright.judge.arrays import C, distance, magnitude, to_array, ulp
 from opwright.judge.mismatch import WRONG_VALUES, wrong_elements
 
 #: The most that the root mean square of z may be, outright or as a multiple of eager's, over at least so many elements.
@@ -51,6 +51,12 @@ class Spread:
         """The denominator of z."""
         spread = np.maximum(np.sqrt(self._squares / self._runs), self._reach * 1.25 / C)
         return spread + (ulp(self.truth, self.dtype) / 2 if is_inexact(self.dtype) else _EXACT)
+
+    @property
+    def size(self) -> np.ndarray:
+        """Of the truth, where that is judged."""
+        size = magnitude(self.truth * 1.0)
+        return size if self._ignored is None else np.where(self._ignored, 0.0, size)
 
     @property
     def is_exact(self) -> bool:

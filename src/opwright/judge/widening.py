@@ -91,6 +91,11 @@ class Widened:
         refs = (*self.reference.leaves, *self.reference.outputs)
         return max((ref.dtype for ref in refs if is_inexact(ref.dtype)), key=_eps, default=torch.float32)
 
+    @cached_property
+    def _largest_operand(self) -> float:
+        inputs = (self.reference.leaves[ref] for ref in self.reference.inputs if is_inexact(ref.dtype))
+        return max([1.0, *(float(magnitude(to_array(each)).max(initial=0)) for each in inputs)])
+
     def _from_constants(self, graph: Graph, other: Graph, exact: Tensors) -> dict[int, np.ndarray]:
         """How far the rounding of a graph's own constants may have moved each output."""
         refs, furthest = _rounded_constants(graph, other), dict.fromkeys(self.oracle.outputs, np.zeros(()))
@@ -109,9 +114,11 @@ class Widened:
         differing = {}
         for k in positions:
             output, wide = self.oracle.outputs[k], to_array(self._wide[k])
-            allowed, size = ours[k] + theirs[k], magnitude(output.truth * 1.0)
+            allowed = ours[k] + theirs[k]
             if is_inexact(output.dtype):
-                allowed = allowed + _WIDE_ERROR * size + _WIDE_FLOOR * size.max(initial=0)
+                # The largest of an exponential's results says nothing of how well the others can be known.
+                scale = min(output.size.max(initial=0), self._largest_operand)
+                allowed = allowed + _WIDE_ERROR * output.size + _WIDE_FLOOR * scale
             rest = np.where(output.error(wide) <= allowed, output.truth, wide)
             if not same(rest, output.truth).all():
                 differing[k] = rest
@@ -166,7 +173,7 @@ class Widened:
         wrong = output.past_the_bound(answer)
         if not is_inexact(output.dtype):
             return float(wrong.mean())
-        error, scale = float(output.error(answer)[wrong].max(initial=0)), float(magnitude(output.truth).max(initial=0))
+        error, scale = float(output.error(answer)[wrong].max(initial=0)), float(output.size.max(initial=0))
         if error > half_the_digits * scale:
             terms = max(cancelled_terms(self.reference)[k], float(magnitude(output.unit).max()) / _eps(self._dtype))
             scale = terms if scale <= half_the_digits * terms else scale
