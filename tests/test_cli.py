@@ -101,3 +101,28 @@ def test_a_kernels_neighbour_comes_before_an_installed_package_of_its_name(tmp_p
     words = ["neg[x.values=normal]", "--impl", "mine.py:negated", "--check", "values", "--dtype", "float32"]
     run = cli("run", *words, "--depth", "quick", cwd=tmp_path, alone=True)
     assert run.code == 0, run.stderr
+
+
+@pytest.mark.parametrize(
+    ("error", "backend", "status"),
+    [
+        ("RuntimeError", "cpu", "error"),
+        ("RuntimeError", "export", "error"),
+        ("NotImplementedError", "cpu", "unsupported"),
+    ],
+)
+def test_an_impl_refuses_by_its_errors_type_and_not_by_its_words(tmp_path, error, backend, status):
+    (tmp_path / "k.py").write_text(
+        f"def neg(x):\n    if x.numel() > 3:\n        raise {error}('index bug: unsupported state')\n"
+        "    return x * -1\n"
+    )
+    flags = ["--impl", "k.py:neg", "--check", "values", "--dtype", "float32", "--backend", backend, "--no-shrink"]
+    run = cli("run", "neg[x=3|67,x.values=normal|positive]", *flags, cwd=tmp_path)
+    assert ({each["status"] for each in run.results}, run.code) == ({"pass", status}, status == "error")
+
+
+def test_an_impl_whose_every_call_raises_one_error_is_stopped_early(tmp_path):
+    (tmp_path / "k.py").write_text("def neg(x):\n    return torhc.neg(x)\n")
+    run = cli("run", "neg", "--impl", "k.py:neg", "--no-shrink", "-j", "1", cwd=tmp_path)
+    errors = [each for each in run.results if each["status"] == "error"]
+    assert run.code == 1 and len(errors) < 50 and "its first 40 calls all raised the same error" in run.stdout

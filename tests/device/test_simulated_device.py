@@ -45,7 +45,8 @@ def contexts(folder):
 def test_every_check_passes_natively(tmp_path):
     run = on_sim(tmp_path, "tanh", "mm", "gather", "zeros", "--depth", "quick", "--dtype", "float64")
     assert run.code == 0, run.stdout
-    assert {result["native"] for result in run.results if result["check"] == "values" and not result["empty"]} == {True}
+    judged = [each for each in run.results if each["check"] == "values" and each["code"] != "not_applicable"]
+    assert {result["native"] for result in judged if not result["empty"]} == {True}
     assert read_run(run.folder).machine["compute_capability"] == "8.6"
 
 

@@ -23,7 +23,7 @@ from opwright.graph.recording import record
 from opwright.inputs.choices import Rejected
 from opwright.inputs.recipe import replay
 from opwright.inputs.sample import make_sample
-from opwright.judge import chain
+from opwright.judge import answer
 from opwright.repro.graph_passes import CUTTING, POLISHING, Reduced, plainer_operators
 from opwright.subjects.graphs import graph_subject
 
@@ -182,8 +182,8 @@ def test_the_reducer_keeps_an_unchecked_index_in_range():
 def test_judging_leaves_pivots_in_order(monkeypatch):
     """Out of order, they make the solver corrupt the worker's memory, and the backend would be blamed."""
     factors, pivots = torch.eye(3) + torch.rand(3, 3).tril(), torch.tensor([-2, -2, 3], dtype=torch.int32)
-    replayed, run = [], chain.replay
-    monkeypatch.setattr(chain, "replay", lambda graph, leaves: replayed.extend(leaves) or run(graph, leaves=leaves))
+    replayed, run = [], answer.replay
+    monkeypatch.setattr(answer, "replay", lambda graph, leaves: replayed.extend(leaves) or run(graph, leaves=leaves))
     assert status_of(torch.linalg.ldl_solve, "outputs", factors, pivots, torch.randn(3, 2)) == "pass"
     assert {ref.dtype for ref in replayed} == {torch.float32}
 

@@ -253,3 +253,58 @@ def test_nothing_overflows_a_phone(show, tmp_path):
     page.get_by_label("mul, float16, cpu").click()
     widths = page.evaluate("['html', '#cell', '#runs'].map((name) => document.querySelector(name).scrollWidth)")
     assert max(widths) <= 360
+
+
+def pairs_of_each_kind(tmp_path):
+    def on(op, axis, status="pass", binding=True, **fields):
+        fields |= {} if binding else {"expected": True, "reason": f"the axis `{axis}` does not bind"}
+        return result(status, op, "draw=1", "outputs", axis=axis, binding=binding, **fields)
+
+    results = [
+        *(on(op, "", nearness=0.5) for op in ("right", "limited", "open")),
+        on("right", "dtypes", dtype="float16", binding=False),
+        on("limited", "dtypes", "fail", dtype="float16", binding=False),
+        on("open", "values", "inconclusive", cause="the reference is random"),
+        on("open", "dtypes", dtype="float16", binding=False),
+        result("error", "typo", "", "outputs", "", cause="it does not load", code="not_loaded", message="SyntaxError"),
+    ]
+    return store(tmp_path / "run", results, pairs=dict.fromkeys(("right", "limited", "open", "typo"), ("a.py", "b.py")))
+
+
+def test_the_cells_of_a_pair_say_what_its_verdict_does(show, tmp_path):
+    page = show(pairs_of_each_kind(tmp_path))
+    rows = {op: "".join(page.locator(f'#matrix td[title^="{op},"]').all_text_contents()) for op in ops(page)}
+    assert rows == {"typo": "··E", "open": "!!·", "limited": "✓L·", "right": "✓✓·"}
+    assert "wrong on float16" in page.inner_text("#pair-verdicts")
+
+
+def test_passes_that_compare_no_values_are_not_green(show, tmp_path):
+    page = show(store(tmp_path / "run", [result(check="fake"), result(check="aliasing")]))
+    assert page.get_by_label("add, float32").get_attribute("class") == "unproven"
+
+
+def test_tables_link_to_their_cells_and_sections_to_the_address(show, tmp_path):
+    page = show(pairs_of_each_kind(tmp_path))
+    for section, name, title in [
+        ("#pair-verdicts", "typo", "typo, any"),
+        ("#left-unproven", "open", "open, float32"),
+        ("#near-bounds", "limited, outputs", "limited, float32"),
+    ]:
+        page.locator(section).get_by_role("link", name=name).click()
+        expect(page.locator("#cell-title")).to_contain_text(title)
+        page.evaluate("history.back()")
+        expect(page.locator("#cell")).to_be_hidden()
+    page.set_viewport_size({"width": 800, "height": 300})
+    page.get_by_role("link", name="Set-ups").click()
+    assert page.evaluate("location.hash") == "#section=setups" and page.evaluate("scrollY") > 0
+    page.evaluate("history.back()")
+    expect(page.locator("h1")).to_be_in_viewport()
+
+
+def test_the_axes_table_breaks_no_word_on_a_phone(show, tmp_path):
+    page = show(pairs_of_each_kind(tmp_path))
+    page.set_viewport_size({"width": 375, "height": 700})
+    page.locator("#pair-verdicts summary").first.click()
+    lines = "(cell) => { const all = new Range(); all.selectNodeContents(cell); return all.getClientRects().length; }"
+    assert page.locator(".axes th", has_text="Binds").first.evaluate(lines) == 1
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375

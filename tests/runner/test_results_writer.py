@@ -26,7 +26,9 @@ def test_a_new_run_replaces_only_what_the_last_one_wrote(tmp_path):
         script = folder.add_script(RESULT, "old")
         folder.append(Result(op="a", case="", check="values", backend="cpu", dtype="", status="fail", repro=script))
     (tmp_path / "repros" / "mine.py").write_text("edited")
-    with RunFolder(tmp_path, INFO):
+    with RunFolder(tmp_path, INFO) as folder:
+        assert len(list(read_results(tmp_path))) == 1
+        folder.begin()
         assert [path.name for path in (tmp_path / "repros").iterdir()] == ["mine.py"]
         assert not list(read_results(tmp_path))
 

@@ -247,6 +247,7 @@ def test_tensor_descriptors_stop_at_their_shape():
 
 
 def doubled(x):
+    assert len(x) > 1 and x.is_contiguous()
     y = torch.empty_like(x)
     _binary[(1,)](x, x, y, _chain)
     return y

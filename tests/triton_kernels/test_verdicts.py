@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import cli, run_script
+from packaging.version import Version
 from triton_kernels.references import TASKS, write_pairs, write_task
 
 pytest.importorskip("triton")
@@ -20,6 +21,9 @@ VERDICTS = {
     "tuned_without_reset": ("wrong", "wrong values"),
     "never_launches": ("fallback", "no kernel is launched"),
     "discards": ("fallback", "the result of _double is discarded"),
+    "reads_a_scratch_number": ("fallback", "the result of _double is discarded"),
+    "uses_a_number": ("right", ""),
+    "reads_past_beside_a_nan": ("wrong", "reads out of bounds of X"),
     "hands_over": ("fallback", "_double raised KernelDoesNotCompile, and PyTorch took over"),
     "does_not_compile": ("error", r"_double at wrong.py:\d+: .*tanh"),
     "assembly": ("unproven", "inline assembly"),
@@ -49,6 +53,30 @@ def test_each_fault_is_named(tmp_path, backend):
     lines = verdicts(tmp_path, WRONG, dict.fromkeys(expected, "double"), "--depth", "quick", "--backend", backend)
     assert unexpected(lines, expected) == {}
     assert (lines["helped"]["kernels"], lines["helped"]["left_to_torch"]) == (["_double"], ["neg"])
+
+
+@pytest.mark.slow
+def test_a_kernel_that_never_ends_is_wrong(tmp_path):
+    lines = verdicts(tmp_path, WRONG, {"never_ends": "double"}, "--depth", "quick", "--backend", "cpu")
+    assert unexpected(lines, {"never_ends": ("wrong", r"never leaves its loop at wrong.py:\d+")}) == {}
+
+
+def test_what_the_installed_triton_has_removed_is_not_put_back(tmp_path):
+    if Version(pytest.importorskip("triton").__version__) < Version("3.9"):
+        pytest.skip("this Triton still has block pointers")
+    lines = verdicts(tmp_path, WRONG, {"has_a_block_pointer": "double"}, "--backend", "cpu")
+    assert lines["has_a_block_pointer"]["verdict"] == "error"
+
+
+def test_a_bad_access_counts_where_the_reference_has_no_finite_answer(tmp_path):
+    (tmp_path / "task.py").write_text(
+        "import torch\ndef Model(x): return (x * 2).where(x.abs() < 50, torch.zeros(()) / 0)\n"
+        "def get_inputs(): return [torch.randn(256)]\n"
+    )
+    flags = ["--vary", "values", "--backend", "cpu", "--no-shrink"]
+    done = cli("verify", "task.py", f"{WRONG}:reads_past_for_large_values", *flags, cwd=tmp_path)
+    failure = next(each for each in done.results if each["status"] == "fail")
+    assert failure["code"] == "out_of_bounds" and "values=large" in failure["case"]
 
 
 @on_each_backend
@@ -113,6 +141,7 @@ def test_guard_zones_catch_any_kernel(tmp_path):
     (tmp_path / "answer.py").write_text(
         "import ctypes, torch\n"
         "def twice(x, count, before=0):\n"
+        "    assert x.dtype == torch.float32 and x.is_contiguous()\n"
         "    y, values = torch.empty_like(x), torch.cat([x * 2, x])\n"
         "    ctypes.memmove(y.data_ptr(), values.data_ptr(), 4 * count)\n"
         "    ctypes.memset(x.data_ptr() - before, 0, before)\n"

@@ -21,6 +21,7 @@ def _double(X, Y, n, FAULT: tl.constexpr, BLOCK: tl.constexpr):
 
 
 def _launch(x, fault="", y=None, block=64):
+    x = x.contiguous()
     y = torch.empty_like(x) if y is None else y
     _double[(triton.cdiv(len(x), 64),)](x, y, len(x), fault, block)
     return y
@@ -83,6 +84,53 @@ def never_launches(x):
 
 def discards(x):
     return _launch(x).copy_(x * 2)
+
+
+def reads_a_scratch_number(x):
+    assert _launch(x)[:1].sum().item() != 12345.678
+    return x * 2
+
+
+def uses_a_number(x):
+    """Right: the kernel's work reaches the answer as a Python float."""
+    return x * float(_launch(torch.ones(1)).item() ** 2) / 2
+
+
+@triton.jit
+def _steps_past_the_end(X, Y, n, BLOCK: tl.constexpr):
+    start = 0
+    while start != n:
+        i = start + tl.arange(0, BLOCK)
+        tl.store(Y + i, 2 * tl.load(X + i, i < n), i < n)
+        start += BLOCK
+
+
+def never_ends(x):
+    x = x.contiguous()
+    y = torch.empty_like(x)
+    _steps_past_the_end[(1,)](x, y, len(x), 64)
+    return y
+
+
+@triton.jit
+def _through_a_block_pointer(X, Y, n, BLOCK: tl.constexpr):
+    x = tl.load(tl.make_block_ptr(X, (n,), (1,), (0,), (BLOCK,), (0,)), boundary_check=(0,))
+    tl.store(Y + tl.arange(0, BLOCK), 2 * x, tl.arange(0, BLOCK) < n)
+
+
+def has_a_block_pointer(x):
+    x = x.contiguous()
+    y = torch.empty_like(x)
+    _through_a_block_pointer[(1,)](x, y, len(x), triton.next_power_of_2(len(x)))
+    return y
+
+
+def reads_past_beside_a_nan(x):
+    return _launch(x, "" if x.isfinite().all() else "discarded_read")
+
+
+def reads_past_for_large_values(x):
+    return _launch(x, "discarded_read" if (x.abs() >= 50).any() else "")
 
 
 def hands_over(x):

@@ -1,3 +1,4 @@
+import copy
 import runpy
 
 import pytest
@@ -88,3 +89,22 @@ def test_assert_close_wants_the_dtype_of_plain_eager():
     opwright.assert_close(linear(*inputs), linear, *inputs)
     with pytest.raises(AssertionError, match="wrong values"):
         opwright.assert_close(linear(*inputs) * 1.01, linear, *inputs)
+
+
+def test_modules_that_come_built_are_compared_as_they_are():
+    reference = torch.nn.Linear(5, 3)
+    candidate = copy.deepcopy(reference)
+    opwright.verify(reference, candidate, normal(4, 5), depth="quick", vary="none")
+    candidate.weight.data[0] = 0
+    with pytest.raises(AssertionError, match="do not share weight"):
+        opwright.verify(reference, candidate, normal(4, 5), depth="quick", vary="none")
+
+
+def test_assert_close_compares_keys_and_proves_each_output():
+    x = normal(4, 5)
+    with pytest.raises(AssertionError, match=r"at result\['a'\] expected a tensor, got nothing"):
+        opwright.assert_close({"b": x.exp()}, lambda x: {"a": x.exp()}, x)
+    with pytest.raises(AssertionError, match=r"no case could have failed in result\[1\]"):
+        opwright.assert_close((x.exp(), x > 99), lambda x: (x.exp(), x > 99), x)
+    with pytest.raises(opwright.UsageError, match="is sparse"):
+        opwright.assert_close(x, torch.neg, x.to_sparse())

@@ -12,7 +12,7 @@ VERDICTS = {
     "Crashes": ("error", ""),
     "Packed": ("right", ""),
     "Exits": ("error", ""),
-    "ContiguousOnly": ("right", ""),
+    "ContiguousOnly": ("wrong", "wrong values"),
     "Missing": ("error", "looked for `Missing`"),
     "OtherEps": ("wrong", "wrong values"),
     "NoAffine": ("wrong", "wrong values"),
@@ -36,7 +36,7 @@ def test_each_of_many_answers_gets_its_own_verdict(tmp_path):
     }
     assert [name for name, (_, cause) in VERDICTS.items() if cause not in " ".join(printed[name]["causes"])] == []
     assert done.code == 1
-    assert "wrong on transposed" in cli("report", done.folder, cwd=tmp_path).stdout
+    assert "right    Decomposed: right for float32" in cli("report", done.folder, cwd=tmp_path).stdout
 
 
 def test_the_readmes_example_fails_with_a_script(tmp_path):

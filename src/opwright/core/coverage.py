@@ -169,6 +169,8 @@ class Coverage:
         name = _input_of(result)
         if result.code == LEFT_TO_TORCH.code:
             name += ", where it used PyTorch and not its kernel"
+        if result.status == "error":
+            name += " (it raises)"
         axis.inputs[outcome][name] = None
         if result.status == "pass" and not result.empty:
             self.vacuous[result.check] = self.vacuous.get(result.check, set(result.vacuous)) & set(result.vacuous)

@@ -77,7 +77,7 @@ class PairReport:
         others = {
             each for outcome, own in inputs.items() if outcome not in ("proven", "agreed", "dropped") for each in own
         }
-        return [each for each in right if each not in others]
+        return [each for each in right if not any(other.startswith(each) for other in others)]
 
     @property
     def axis_rows(self) -> list[tuple[str, str, str, str]]:

@@ -176,9 +176,11 @@ class Simulator:
         except CannotSimulate as stopped:
             if stopped.verdict.cause != TOO_MUCH_WORK or turns < _SUSPECT_TURNS:
                 raise
+        # The loop itself has no line, but its condition has.
+        place = next((each.place for each in before.operations if each.place.line), op.place)
         if turns > max(_ENDLESS_TURNS, self._memory.most_elements):
-            raise KernelFault(NEVER_ENDS.of(kernel=self._name, place=op.place), f"it was stopped after {turns:,} turns")
-        raise CannotSimulate(MAY_NEVER_END.of(kernel=self._name, place=op.place))
+            raise KernelFault(NEVER_ENDS.of(kernel=self._name, place=place), f"it was stopped after {turns:,} turns")
+        raise CannotSimulate(MAY_NEVER_END.of(kernel=self._name, place=place))
 
     def _assume(self, op: Operation, values: Values, active: Active, test: np.ndarray) -> list[Any]:
         if _both(active, ~test) is not False:
