@@ -34,6 +34,7 @@ bench: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/batching.py
 	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/rejection.py
 	$(BIN)/python benchmarks/reports.py
 	$(BIN)/python benchmarks/masked.py
 	$(PIP) scikit-image

@@ -14,7 +14,7 @@ from opwright.core.result import ErrorMap, Inventory, Result, RunInfo
 from opwright.expectations.matching import shipped
 from opwright.expectations.reading import parse
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 GUIDES = [page for page in PAGES if page.parent.name == "guides"]
 
 
