@@ -294,3 +294,13 @@ def test_a_tie_may_break_either_way_but_only_among_the_tied(tmp_path):
         ),
     }
     assert surprises(tmp_path, tasks) == ""
+
+
+def test_a_layout_is_tried_again_with_values_that_do_not_saturate(tmp_path):
+    reference = "def Model(x): return torch.where(x.abs().max() < 0.05, x.roll(1, 1), 0.0)\n"
+    by_storage = "def ModelNew(x): return Model(x.as_strided(x.shape, (x.shape[1], 1)))"
+    tasks = {
+        "same": Task("right", "", f"{reference}def ModelNew(x): return Model(x.contiguous())"),
+        "ignores_strides": Task("wrong", "wrong values", reference + by_storage),
+    }
+    assert not surprises(tmp_path, tasks, "--vary", "values,layouts")

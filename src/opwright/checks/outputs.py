@@ -7,11 +7,14 @@ from opwright.checks._check import Check
 from opwright.checks._comparison import Observation, compare, protected
 from opwright.checks._models import Models, subject_of
 from opwright.checks._trial import Trial
-from opwright.core.cause import AGREEING, FORWARD_WRONG
+from opwright.core.cause import AGREEING, FORWARD_WRONG, INSENSITIVE
 from opwright.core.check_spec import CheckSpec
 from opwright.core.verdict import Verdict, not_applicable
 from opwright.execution.program import tuple_of
-from opwright.subjects.cases import CasePlanner, Params
+from opwright.inputs.choices import Replay, Scope
+from opwright.inputs.recipe import draw_recipe
+from opwright.inputs.sample import make_sample
+from opwright.subjects.cases import CasePlanner, Params, livelier_values
 from opwright.subjects.subject import Subject
 
 
@@ -46,7 +49,16 @@ def obstacle(trial: Trial) -> Verdict | None:
 
 
 def run(trial: Trial) -> Verdict:
-    return compare(trial, observe)
+    verdict, subject = compare(trial, observe), subject_of(trial)
+    if verdict.cause.code != INSENSITIVE.code or subject.axis(trial.recipe) not in ("layouts", "modes"):
+        return verdict
+    # The values saturated the reference, so the layout or the mode is still untried.
+    for values in livelier_values(subject.space) if "values" in subject.binding else ():
+        recipe = draw_recipe(subject, Replay({**trial.recipe.case.params, **values}), Scope())
+        again = compare(Trial(make_sample(recipe, trial.sample.seed), trial.executor), observe)
+        if again.status in ("pass", "fail"):
+            return again
+    return verdict
 
 
 def variations(subject: Subject, planner: CasePlanner) -> Iterator[Params]:

@@ -41,6 +41,16 @@ def axis_of(space: InputSpace, params: Mapping[str, str], dtypes: Sequence[str])
     return "sizes" if any(name in params for name in space.extents) else "values"
 
 
+def _other_state(space: InputSpace) -> Params:
+    return {STATE: "random"} if space.has_constant_state and space.can_vary_state else {}
+
+
+def livelier_values(space: InputSpace) -> list[Params]:
+    """What to try when the reference's output did not depend on a case's values."""
+    kinds = ("signed", "tiny", REDRAWN) if space.accepts_other_values else (NEARBY,)
+    return [{VALUES: kind, **_other_state(space), DRAW: "1"} for kind in kinds]
+
+
 class CasePlanner:
     def __init__(self, space: InputSpace, depth: Depth, compiles: bool, binding: Sequence[str]) -> None:
         self._space, self._level, self._binding = space, DEPTHS.index(depth), binding
@@ -103,7 +113,7 @@ class CasePlanner:
 
     @cached_property
     def _state(self) -> Params:
-        return {STATE: "random"} if self._space.has_constant_state and self._space.can_vary_state else {}
+        return _other_state(self._space)
 
     def values(self, *, smooth: bool = False) -> Iterator[Params]:
         space, state = self._space, self._state
