@@ -104,6 +104,25 @@ def test_in_a_half_type(tmp_path):
             """,
             "torch.randn(6, 20).half()",
         ),
+        "rounds_by_adding": Task(
+            "right",
+            "",
+            """
+            def Model(x): return x.clamp(0, 100).round()
+            def ModelNew(x): return x.clamp(0, 100) + 1024 - 1024
+            """,
+            "torch.randn(6, 20).half()",
+        ),
+        "copies_a_storage": Task(
+            "right",
+            "",
+            """
+            import copy
+            def Model(x): return x.exp()
+            def ModelNew(x): return copy.deepcopy(x).exp_()
+            """,
+            "torch.randn(6, 20).half()",
+        ),
         "cancels_to_zero": Task(
             "right",
             "",

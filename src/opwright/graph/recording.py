@@ -89,6 +89,9 @@ class _Recorder(TorchDispatchMode):
         if self.graph.gap or any(tensor.layout != torch.strided for tensor in tensors_in(args)):
             self.graph.gap = self.graph.gap or "it uses sparse tensors"
             return given.apply(func)
+        if any(isinstance(each, torch.UntypedStorage) for each in args):
+            self.graph.gap = "it handles a tensor's storage, as `copy.deepcopy` does"
+            return given.apply(func)
         if func in _ANNOUNCING or any(tensor.is_meta for tensor in tensors_in(args)):
             return given.apply(func)
         with without_function_modes():

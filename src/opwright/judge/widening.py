@@ -27,6 +27,8 @@ _WIDE_ERROR, _WIDE_FLOOR = 2.0**-30, 2.0**-40
 #: A kernel for a half type may spell its constants with six digits, so it gets this many times float32's bound.
 _SLACK_FOR_CONSTANTS = 16.0
 _CONSTANT_RUNS = 4
+#: Rounding hides no difference of more bounds than this. Code that moves further when widened relies on its dtype.
+_MOST_HIDDEN = 8.0
 _DIFFERS_WIDENED = "it is another function, since it differs in float64 too"
 
 
@@ -141,6 +143,8 @@ class Widened:
             return None
         output = self.oracle.outputs[k]
         wide, error = to_array(self._wide[k]), output.error(to_array(self._wide[k]))
+        if self.oracle.nearness({k: wide}, _MOST_HIDDEN)[k] > _MOST_HIDDEN:
+            return None
         index = tuple(map(int, np.unravel_index(np.argmax(error), error.shape)))
         detail = f"in float64, at {list(index)} expected {output.truth[index]:.9g}, got {wide[index]:.9g}"
         cause = ANOTHER_FUNCTION.of(dtype=dtype_label(self._dtype)).in_output(self.labels[k])
