@@ -79,6 +79,20 @@ def test_a_bad_access_counts_where_the_reference_has_no_finite_answer(tmp_path):
     assert failure["code"] == "out_of_bounds" and "values=large" in failure["case"]
 
 
+@pytest.mark.parametrize(("axes", "verdict"), [("values", "right"), ("values,layouts", "wrong")])
+def test_a_read_between_elements_is_wrong_only_where_layouts_bind(tmp_path, axes, verdict):
+    (tmp_path / "task.py").write_text(
+        "import torch, triton, triton.language as tl\n"
+        "@triton.jit\ndef twice(x, out): tl.store(out + tl.arange(0, 8), 2 * tl.load(x + tl.arange(0, 8)))\n"
+        "def Model(x): return x * 2\n"
+        "def ModelNew(x):\n    assert len(x) == 8\n    twice[(1,)](x, out := x.new_empty(8))\n    return out\n"
+        "def get_inputs(): return [torch.randn(8)]\n"
+    )
+    flags = ["--vary", axes, "--backend", "cpu", "--no-shrink", "--json"]
+    done = cli("verify", "task.py", "task.py:ModelNew", *flags, cwd=tmp_path)
+    assert done.pairs[0]["verdict"] == verdict and any(each["code"] == "gap_read" for each in done.results)
+
+
 @on_each_backend
 def test_right_kernels_are_not_accused(tmp_path, backend):
     names = [name for name in TASKS if name != "double"]

@@ -3,7 +3,10 @@
 from opwright.core.cause import NOT_SIMULATED, Cause
 from opwright.core.verdict import Verdict
 
-OUT_OF_BOUNDS = Cause("out_of_bounds", "{kernel} {verb} out of bounds of {argument} at {place}")
+_OUTSIDE = "{kernel} {verb} out of bounds of {argument} at {place}"
+OUT_OF_BOUNDS = Cause("out_of_bounds", _OUTSIDE)
+#: A read between the elements of a strided tensor stays inside its memory, and spoils only the answer.
+GAP_READ = Cause("gap_read", _OUTSIDE)
 UNWRITTEN_READ = Cause("unwritten_read", "{kernel} reads memory that nothing wrote through {argument} at {place}")
 RACE = Cause("race", "{kernel} has a race between programs on {argument} at {place}")
 DEVICE_ASSERT = Cause("device_assert", "{kernel} breaks its own assumption at {place}")

@@ -14,7 +14,7 @@ import torch
 
 from opwright.core.cause import Cause
 from opwright.execution.guards import Allocations
-from opwright.execution.kernel_faults import OUT_OF_BOUNDS, RACE, UNWRITTEN_READ, CannotSimulate, KernelFault
+from opwright.execution.kernel_faults import GAP_READ, OUT_OF_BOUNDS, RACE, UNWRITTEN_READ, CannotSimulate, KernelFault
 from opwright.execution.triton.arithmetic import unsigned
 from opwright.execution.triton.ir import Operation
 from opwright.execution.triton.races import Accesses, Conflict, Order
@@ -180,7 +180,8 @@ class Memory:
         if size != tensor.itemsize and (misaligned := offsets % size != 0).any():
             self._fail(OUT_OF_BOUNDS, access, int(misaligned.argmax()), f"that is not aligned to {size} bytes")
         if argument.gaps is not None and (between := access.bits(argument.gaps)[access.index] != 0).any():
-            self._fail(OUT_OF_BOUNDS, access, int(between.argmax()), f"that is between its elements. {has}")
+            cause = GAP_READ if access.verb == "reads" else OUT_OF_BOUNDS
+            self._fail(cause, access, int(between.argmax()), f"that is between its elements. {has}")
 
     def _name_of(self, segment: int) -> str:
         number = self.order.program_of(segment)
