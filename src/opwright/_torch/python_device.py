@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 _C: Any = torch._C
 _AS_ON_CPU = _C.DispatchKeySet(_C.DispatchKey.CPU)
@@ -27,7 +29,7 @@ def owner() -> str | None:
     return None if name == "privateuseone" and not hasattr(torch, name) else name
 
 
-def claim(name: str, module: Any, new_storage: Callable[[Any], Any]) -> None:
+def claim(name: str, module: Any, new_storage: Callable[[Any], Any], generator: type[torch.Generator]) -> None:
     """`new_storage` copies any storage to the device. torch cannot, since it has no allocator there."""
     from torch import _tensor_str
     from torch.utils import backend_registration
@@ -42,6 +44,63 @@ def claim(name: str, module: Any, new_storage: Callable[[Any], Any]) -> None:
         lambda storage: f"{name}:0" if storage.device.type == name else None,
         lambda storage, place: new_storage(storage) if place.partition(":")[0] == name else None,
     )
+    _answer_for_generators(name, generator)
+
+
+def _answer_for_generators(name: str, generator: type[torch.Generator]) -> None:
+    """torch has no hook by which a device in Python could make one, and its own class cannot be changed."""
+
+    class AnyGenerator(type(_C.Generator)):  # type: ignore[misc]
+        def __instancecheck__(cls, instance: Any) -> bool:
+            return isinstance(instance, _C.Generator)
+
+    class Generator(_C.Generator, metaclass=AnyGenerator):
+        def __new__(cls, device: Any = "cpu") -> Any:
+            if cls is not Generator:
+                return super().__new__(cls, device)
+            return generator() if torch.device(device).type == name else _C.Generator(device)
+
+    # A generator of the host is pickled by this name.
+    Generator.__module__, Generator.__qualname__ = "torch", "Generator"
+    torch.Generator = Generator  # type: ignore[misc]
+
+
+def generator_identity(generator: Any) -> int:
+    return generator._cdata
+
+
+def autocast_on_cpu() -> Iterator[Any]:
+    """The operators whose arguments autocast casts on the CPU."""
+    for name in _C._dispatch_get_registrations_for_dispatch_key("AutocastCPU"):
+        yield torch._library.utils.lookup_op(name)
+
+
+def casts_on_cpu(op: Any, dtype: torch.dtype, args: Any, kwargs: Any) -> list[torch.dtype]:
+    """The dtypes in which a call's tensors would reach `op` under the CPU's autocast. The call is not made."""
+
+    class ReachedError(Exception):
+        pass
+
+    class Stopping(TorchDispatchMode):
+        def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if func is op:
+                raise ReachedError([each.dtype for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor)])
+            return func(*args, **(kwargs or {}))
+
+    # With autograd on, a composite operator would be taken apart before any mode saw it.
+    with torch.inference_mode(), torch.autocast("cpu", dtype, cache_enabled=False):
+        args, kwargs = tree_map_only(Tensor, lambda each: torch.empty(1, dtype=each.dtype), (args, kwargs))
+        args, kwargs = tree_map_only(torch.SymInt, lambda _: 1, (args, kwargs))
+        try:
+            with Stopping():
+                op(*args, **kwargs)
+        except ReachedError as reached:
+            return reached.args[0]
+    raise NotImplementedError(f"autocast on the CPU turns {op} into other operators, so its casts are not known")
+
+
+def without_autocast() -> Any:
+    return _C._ExcludeDispatchKeyGuard(_C.DispatchKeySet(_C.DispatchKey.AutocastPrivateUse1))
 
 
 def bare_storage(device: torch.device, size: int) -> Any:

@@ -2,13 +2,13 @@
 
 import importlib
 import itertools
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 
+from opwright.backends._jax import prepare_environment
 from opwright.backends.dynamo import Compile
 from opwright.backends.eager import Eager
 from opwright.core.backend import Arithmetic, Compiled, Evidence, TensorFunction, stage
@@ -19,8 +19,7 @@ _FALLBACKS = '[name for name in opwright.xla.counters() if name.startswith("aten
 
 
 def _library() -> Any:
-    # Else JAX may look for a TPU by asking a cloud metadata server.
-    os.environ.setdefault("JAX_PLATFORMS", "cpu")
+    prepare_environment()
     try:
         return importlib.import_module("opwright.xla")
     except ImportError as error:

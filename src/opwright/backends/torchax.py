@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from opwright.backends._jax import prepare_environment
 from opwright.backends._standalone import dense_copies, needing_extra
 from opwright.core.backend import Arithmetic, Backend, Compiled, Evidence, TensorFunction, stage
 from opwright.core.quoting import quoted
@@ -15,7 +16,7 @@ _RESET_AFTER = 100
 def import_torchax() -> Any:
     import os
 
-    os.environ.setdefault("JAX_PLATFORMS", "cpu")  # Else JAX may look for a TPU by asking a cloud metadata server.
+    prepare_environment()
     os.environ.setdefault("ENABLE_RUNTIME_UPTIME_TELEMETRY", "0")
     import torchax
 

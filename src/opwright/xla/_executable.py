@@ -11,8 +11,9 @@ from torch import Tensor, fx
 
 from opwright.xla import _metrics as metrics
 from opwright.xla._device.calls import on_device
-from opwright.xla._device.memory import NAME
+from opwright.xla._device.memory import NAME, is_on_device
 from opwright.xla._device.recording import forget_recorded_programs, sync
+from opwright.xla._device.runtime import REPEATING_DRAWS
 from opwright.xla._nodes import aten, base_name, is_bookkeeping, is_view, resolved, user_line, user_op
 from opwright.xla._notices import MOST_COMPILES, announce_fallback, announce_recompiles, fallback_policy
 from opwright.xla._program import Plan, Program, plan
@@ -161,4 +162,7 @@ def forget_programs() -> None:
 
 def _call(node: fx.Node, values: Values) -> Any:
     args, kwargs = resolved(node, values)
+    repeating = REPEATING_DRAWS.get(getattr(node.target, "__name__", ""))
+    if repeating and (any(map(is_on_device, tensors_in(args))) or str(kwargs.get("device")).startswith(NAME)):
+        return repeating(*args, **kwargs)
     return node.target(*args, **kwargs)  # type: ignore[operator]

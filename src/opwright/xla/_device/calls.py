@@ -20,12 +20,13 @@ from opwright.xla import _lowerings
 from opwright.xla import _metrics as metrics
 from opwright.xla._device import numbers as changing
 from opwright.xla._device.memory import NAME, Function, allocate, is_on_device, span
-from opwright.xla._device.recording import record
+from opwright.xla._device.recording import GENERATOR, record
+from opwright.xla._device.runtime import is_own_generator
 from opwright.xla._device.transfers import on_cpu, uploaded
 from opwright.xla._nodes import base_name, counted_name
 from opwright.xla._notices import announce_fallback
 from opwright.xla._segment import DeclinedError, Segment, Values, examples_of, tensors_in, with_tensors
-from opwright.xla._table import jax_dtype
+from opwright.xla._table import LOWERINGS, jax_dtype
 
 _LIBRARIES = (str(Path(torch.__file__).parent), str(Path(__file__).parents[2]))
 _TRACING = threading.Lock()
@@ -221,11 +222,15 @@ def _traced(op: Any, args: Any, names: tuple[str, ...], default_dtype: torch.dty
         except DeclinedError as declined:
             return declined.reason
         except Exception as error:
-            is_dynamic = compilers.is_data_dependent(error)
-            return "the shape of its result depends on data" if is_dynamic else f"{_INVALID}{error}".partition("\n")[0]
+            if compilers.is_data_dependent(error):
+                return "the shape of its result depends on data"
+            if op in LOWERINGS or op in _lowerings.decompositions():
+                return f"{_INVALID}{error}".partition("\n")[0]
+            return _UNKNOWN
 
 
-_INVALID = "it cannot be traced: "
+#: With these reasons the call itself may be at fault. torch's words about tracing an unknown operator help nobody.
+_INVALID, _UNKNOWN = "it cannot be traced: ", "it has no lowering that fits"
 
 
 def forget_traces() -> None:
@@ -239,12 +244,12 @@ def _user_line() -> str:
 
 def _fall_back(op: Any, reason: str, args: Any, kwargs: Any) -> Any:
     name = counted_name(op)
-    if not reason.startswith(_INVALID):
+    if not reason.startswith((_INVALID, _UNKNOWN)):
         announce_fallback(name, f": {reason}{_user_line()}")
     with metrics.timed("CPU fallbacks"):
         # If the call is invalid, this raises eager's own error.
         result = on_cpu(op, args, kwargs)
-    if reason.startswith(_INVALID):
+    if reason.startswith((_INVALID, _UNKNOWN)):
         announce_fallback(name, f": {reason}{_user_line()}")
     metrics.count_ops({name: 1})
     return result
@@ -270,6 +275,11 @@ def dispatch(op: Any, *args: Any, **kwargs: Any) -> Any:
     tensors: list[Tensor] = []
     floats: list[float] = []
     given, names, with_offset = (*args, *kwargs.values()), tuple(kwargs), op.__name__.startswith("as_strided")
+    # The device's own generators only give the seed, so the call is traced as one without any.
+    generator = GENERATOR
+    if is_own_generator(kwargs.get("generator")):
+        generator = kwargs["generator"]
+        given = tuple(None if each is generator else each for each in given)
     key = _frozen(given, tensors, floats, with_offset)
     if floats and not (changing.has_form(op, tensors, kwargs) and changing.have_changed((op, key), tuple(floats))):
         key = _frozen(given, [], None, with_offset)
@@ -291,7 +301,7 @@ def dispatch(op: Any, *args: Any, **kwargs: Any) -> Any:
             "unsupported operation: more than one element of the written-to tensor refers to a single memory location"
         )
     results = changed + [allocate(*form[:3]) for form in traced.made]
-    record(traced.function, [placed[k] for k in traced.reads], results, [floats[k] for k in traced.numbers])
+    record(traced.function, [placed[k] for k in traced.reads], results, [floats[k] for k in traced.numbers], generator)
     return _with_results(traced.returned, results)
 
 

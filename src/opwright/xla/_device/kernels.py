@@ -113,5 +113,15 @@ def _gru_cell(inputs: Tensor, hidden: Tensor, state: Tensor, input_bias: Any = N
     return candidate + (new[1] + old[1]).sigmoid() * (state - candidate), candidate
 
 
-#: torch calls these on any device but the CPU. Written in other operators, they need no derivative of their own.
-COMPOSITES: dict[str, Callable[..., Any]] = {"_thnn_fused_lstm_cell": _lstm_cell, "_thnn_fused_gru_cell": _gru_cell}
+def _can_take_data(tensor: Tensor, data: Tensor) -> bool:
+    """If so, `Module.to` moves a parameter in place, so that ties, hooks and optimizers still hold it."""
+    return all(each.layout == torch.strided and not (each.is_meta or each.is_quantized) for each in (tensor, data))
+
+
+#: These stand above autograd.
+COMPOSITES: dict[str, Callable[..., Any]] = {
+    "_has_compatible_shallow_copy_type": _can_take_data,
+    # torch calls these on any device but the CPU. Written in other operators, they need no derivative of their own.
+    "_thnn_fused_lstm_cell": _lstm_cell,
+    "_thnn_fused_gru_cell": _gru_cell,
+}

@@ -142,7 +142,11 @@ def _difference(old: _Key, new: _Key) -> str:
 
 
 def record(
-    function: Function, inputs: Sequence[Tensor], outputs: Sequence[Tensor], numbers: Sequence[float] = ()
+    function: Function,
+    inputs: Sequence[Tensor],
+    outputs: Sequence[Tensor],
+    numbers: Sequence[float] = (),
+    generator: torch.Generator = GENERATOR,
 ) -> None:
     """`outputs` will hold the function's results. Any of them may also be an input."""
     with _LOCK:
@@ -153,7 +157,7 @@ def record(
         writes = [
             Write(None if place.fills(memory.size) else memory.value, memory.size, place) for memory, place in targets
         ]
-        seed = torch.randint(2**32, (2,), generator=GENERATOR, device="cpu").tolist() if function.is_random else (0, 0)
+        seed = torch.randint(2**32, (2,), generator=generator, device="cpu").tolist() if function.is_random else (0, 0)
         call = Call(function, reads, writes, numbers, seed)
         for index, (memory, place) in enumerate(targets):
             if 0 not in place.shape:

@@ -2,17 +2,20 @@
 
 import threading
 from functools import partial
-from types import ModuleType
 from typing import Any
 
 import torch
 
 from opwright._torch import python_device
 from opwright.xla import _lowerings
+from opwright.xla._device import hub_kernels
+from opwright.xla._device.autocast import with_casts
 from opwright.xla._device.calls import dispatch, forget_traces
 from opwright.xla._device.kernels import COMPOSITES, KERNELS, overload
 from opwright.xla._device.memory import NAME
-from opwright.xla._device.recording import GENERATOR, sync
+from opwright.xla._device.optimizers import OPTIMIZER_KERNELS
+from opwright.xla._device.recording import GENERATOR
+from opwright.xla._device.runtime import DeviceGenerator, Runtime
 from opwright.xla._device.transfers import copied_storage
 from opwright.xla._nodes import base_name
 from opwright.xla._table import LISTENERS, LOWERINGS
@@ -21,6 +24,7 @@ _LOCK = threading.Lock()
 #: A registration ends with its library.
 _LIBRARIES: dict[str, torch.library.Library] = {}
 _REGISTERED: set[Any] = set()
+_AUTOCAST: set[Any] = set()
 #: torch's own kernels for these allocate, copy between devices, or loop over a list.
 _LEFT_TO_TORCH = (
     "_to_copy",
@@ -33,21 +37,6 @@ _LEFT_TO_TORCH = (
     "_unsafe_view",
     "detach",
 )
-
-
-class _Runtime(ModuleType):
-    """What `torch.opwright_xla` is, as `torch.cuda` is for CUDA."""
-
-    def __init__(self) -> None:
-        super().__init__(f"torch.{NAME}")
-        self.is_available = self.is_initialized = lambda: True
-        self._is_in_bad_fork = lambda: False
-        self.current_device, self.device_count = lambda: 0, lambda: 1
-        self.synchronize = lambda device=None: sync()
-        self.get_amp_supported_dtype = list
-        self.get_rng_state = lambda device=None: GENERATOR.get_state()
-        self.set_rng_state = lambda state, device=None: GENERATOR.set_state(state)
-        self.manual_seed_all = self.manual_seed = GENERATOR.manual_seed
 
 
 def _library(namespace: str) -> torch.library.Library:
@@ -65,18 +54,25 @@ def _record_whole(op: Any) -> None:
             _library(each.namespace).impl(each, partial(dispatch, each), python_device.KEY)
 
 
+def _follow_cpu_autocast() -> None:
+    for op in set(python_device.autocast_on_cpu()) - _AUTOCAST:
+        _AUTOCAST.add(op)
+        _library(op.namespace).impl(op, partial(with_casts, op), f"Autocast{python_device.KEY}")
+
+
 def _on_new_lowering(op: Any) -> None:
+    _follow_cpu_autocast()
     _record_whole(op)
     forget_traces()
 
 
 def _register() -> None:
-    python_device.claim(NAME, _Runtime(), copied_storage)
+    python_device.claim(NAME, Runtime(), copied_storage, DeviceGenerator)
     # Autograd starts a thread for each device at its first backward pass, and has none for a device that comes later.
     torch.autograd.set_multithreading_enabled(False)
     GENERATOR.manual_seed(torch.initial_seed())
     _library("_").fallback(dispatch, python_device.KEY)
-    for name, kernel in KERNELS.items():
+    for name, kernel in (KERNELS | OPTIMIZER_KERNELS).items():
         _REGISTERED.add(overload(name))
         _library("aten").impl(name, kernel, python_device.KEY)
     for name, kernel in COMPOSITES.items():
@@ -87,6 +83,10 @@ def _register() -> None:
         _library("aten").impl("_copy_from", torch.library.fallthrough_kernel, key)
     for op in (*LOWERINGS, *_lowerings.decompositions()):
         _record_whole(op)
+    _library("_").fallback(torch.library.fallthrough_kernel, f"Autocast{python_device.KEY}")
+    _follow_cpu_autocast()
+    torch.set_autocast_dtype(NAME, torch.get_autocast_dtype("cpu"))
+    hub_kernels.admit_device()
     LISTENERS.append(_on_new_lowering)
 
 
