@@ -166,3 +166,31 @@ def test_a_model_without_gradients_is_ranked_by_each_layers_own_error():
 def test_a_bad_metric_is_named(options, words):
     with pytest.raises(quant.QuantizationError, match=words):
         quant.quantize(with_wide_channel(), BATCHES, **options)
+
+
+def test_layers_that_are_each_good_enough_are_remedied_for_their_sum():
+    gains = torch.ones(24).index_fill(0, torch.tensor(5), 30)
+
+    def forward(m, x):
+        return sum(layer((x + k).sin() * gains) for k, layer in enumerate(m.layers))
+
+    model = Net(forward, layers=nn.ModuleList(nn.Linear(24, 24) for _ in range(24)))
+    for layer in model.layers:
+        layer.weight.data /= gains
+    plain, kept = (quant.quantize(model, BATCHES, keep_accuracy=keep) for keep in (False, True))
+    assert min(layer.effect for layer in quant.report(plain).layers if layer.effect) > 30
+    assert decibels(kept(X), model(X)) > decibels(plain(X), model(X)) + 5
+
+
+@pytest.mark.filterwarnings("ignore:the quantized model")
+def test_layers_that_are_each_bearable_are_left_in_float_for_their_sum():
+    """The sine makes much of each layer's rounding."""
+    model = Net(
+        lambda m, x: sum((50 * conv(x)).sin() for conv in m.convs),
+        convs=nn.ModuleList(nn.Conv1d(4, 4, 1) for _ in range(8)),
+    )
+    batches, x = [each.view(-1, 4, 6) for each in BATCHES], X.view(-1, 4, 6)
+    plain, kept = (quant.quantize(model, batches, keep_accuracy=keep) for keep in (False, True))
+    assert min(layer.effect for layer in quant.report(plain).layers if layer.effect) > 15
+    assert decibels(plain(x), model(x)) < 13 and decibels(kept(x), model(x)) > 14
+    assert any(layer.int8 for layer in quant.report(kept).layers)

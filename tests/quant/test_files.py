@@ -97,7 +97,7 @@ def rewritten(saved, path, change):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ('"version": "2"', '"version": "3"', "version '3'.*Upgrade"),
+        ('"version": "3"', '"version": "4"', "version '4'.*Upgrade"),
         ('"format": "opwright.quant"', '"format": "pt"', "not written by"),
         ("opwright.quantize.default", "builtins.eval.default", "not a known operator"),
         ("opwright.quantize.default", "aten.save.default", "not a known operator"),

@@ -185,3 +185,19 @@ def test_a_constant_activation_and_a_channel_with_no_variance():
     assert decibels(quant.quantize(model, [x])(x), model(x)) > 25
     zeros = torch.zeros(IMAGE)
     assert decibels(quant.quantize(model, [zeros])(zeros), model(zeros)) > 25
+
+
+@pytest.mark.parametrize(("order", "is_shared"), [(2, True), (1, False)])
+def test_repeated_heads_are_shared_only_if_each_is_repeated_in_place(order, is_shared):
+    def forward(m, x):
+        keys = x[:, :2].unsqueeze(order).expand(-1, 2, 2, -1, -1).reshape(x.shape)
+        return m.head(F.scaled_dot_product_attention(x, keys, keys))
+
+    q, _ = quantized(Net(forward, head=nn.Linear(8, 8)), *IMAGE)
+    assert ("aten::expand" not in repr(q)) == is_shared
+
+
+@pytest.mark.parametrize(("dim", "is_merged"), [(-1, True), (1, False)])
+def test_an_rms_norm_is_one_call(dim, is_merged):
+    model = Net(lambda m, x: m.head(x * (x.pow(2).mean(dim, keepdim=True) + 0.1).rsqrt()), head=nn.Linear(8, 8))
+    assert ("aten::rms_norm" in repr(quantized(model, *IMAGE)[0])) == is_merged

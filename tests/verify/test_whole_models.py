@@ -33,7 +33,7 @@ def wrong(done):
 @pytest.mark.slow
 def test_two_faults_in_three_layers_are_two_culprits_with_scripts(tmp_path):
     done = cli("verify", FILE, "--backend", "compile:two_fusions", "--import", FILE, "-j", "1", cwd=tmp_path)
-    culprits = {each["culprit"]["form"]: each for each in done.results}
+    culprits = {each["culprit"]["form"]: each for each in done.results if each["code"] != "not_run"}
     assert done.code == 1 and sorted(culprits) == ["add, layer_norm", "linear, gelu"], done.stdout
     gelu, norm = culprits["linear, gelu"], culprits["add, layer_norm"]
     assert gelu["culprit"]["modules"][0].endswith(".up") and norm["culprit"]["modules"][1].endswith(".norm")

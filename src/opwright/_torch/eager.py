@@ -1,5 +1,7 @@
 """Whether a call may leave PyTorch for a kernel that reads raw memory."""
 
+from contextlib import AbstractContextManager
+
 import torch
 from torch.autograd import forward_ad
 
@@ -14,6 +16,11 @@ def in_forward_mode() -> bool:
 
 def is_profiling() -> bool:
     return _C._autograd._profiler_enabled()
+
+
+def below_autograd() -> AbstractContextManager[None]:
+    """Calls skip autograd's record of views and writes, as in inference mode, and still give ordinary tensors."""
+    return _C._AutoDispatchBelowADInplaceOrView()
 
 
 def is_plain_eager(*tensors: torch.Tensor) -> bool:

@@ -1,7 +1,7 @@
 """What `opwright.quant` needs of torch.export and the dispatcher."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -34,6 +34,32 @@ def export_functional(model: torch.nn.Module, args: Any, kwargs: Any, dynamic_sh
             model, args, kwargs, dynamic_shapes=dynamic_shapes, prefer_deferred_runtime_asserts_over_guards=True
         )
         return exported.run_decompositions({})
+
+
+def pinned_dims(exported: Any) -> list[set[int]]:
+    """For each input tensor, the dimensions that look free, but that a check at run time holds to one size."""
+    checks = exported.graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default)
+    values = (getattr(check.args[0], "meta", {}).get("val") for check in checks)
+    conditions = [value.node.expr for value in values if isinstance(value, torch.SymBool)]
+
+    def is_pinned(size: Any) -> bool:
+        if not isinstance(size, torch.SymInt):
+            return False
+        symbol, seen = size.node.expr, size.node.hint
+        own = (each for each in conditions if each.free_symbols == {symbol})
+        return any(not any(each.subs(symbol, other) for other in (seen - 1, seen + 1, 2 * seen)) for each in own)
+
+    names = exported.graph_signature.user_inputs
+    inputs = (node.meta.get("val") for node in exported.graph.find_nodes(op="placeholder") if node.name in names)
+    tensors = (each for each in inputs if isinstance(each, torch.Tensor))
+    return [{dim for dim, size in enumerate(tensor.shape) if is_pinned(size)} for tensor in tensors]
+
+
+def assume_equal(sizes: Iterable[Any]) -> None:
+    """While exporting, this gives them all one symbol."""
+    first, *others = sizes
+    for size in others:
+        torch._check(size == first)
 
 
 def named_arguments(node: torch.fx.Node) -> dict[str, Any]:

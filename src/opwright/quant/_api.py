@@ -19,6 +19,7 @@ from opwright.quant._errors import QuantizationError
 from opwright.quant._passes.fold import fold
 from opwright.quant._passes.observe import OBSERVERS
 from opwright.quant._passes.place import place
+from opwright.quant._passes.shorten import shorten
 from opwright.quant._passes.simplify import simplify
 from opwright.quant._prepared import Prepared
 
@@ -43,15 +44,16 @@ def quantize(
     """An int8 version of `model` for the CPU. `model` is left as it is.
 
     Args:
-        model: A float32 module in eval mode that `torch.export` can capture.
+        model: A module in eval mode that `torch.export` can capture. Half-precision weights are read as float32.
         batches: Typical inputs. Each is a tensor, a tuple of arguments or a dict of keyword arguments.
         observer: "minmax" covers every value seen. "percentile" ignores rare values far from the rest.
         exclude: Modules that stay float, with all inside them, as `named_modules` names them. Globs work.
         dynamic_shapes: Dimensions to leave free, as `torch.export` takes them, or `{dim: Dim.AUTO}` for every input.
-            The batch size is always free, and so is a dimension in which the first batches differ.
+            The batch size is always free, and so is a dimension in which the first batches differ. Without this, so is
+            a sequence's length.
         embeddings: Whether embedding tables are stored in int8 too. That saves space, not time.
         progress: Whether to show a progress bar. By default it shows on a terminal.
-        keep_accuracy: Whether a layer that costs too much accuracy is remedied, or at the worst left in float.
+        keep_accuracy: Whether layers are remedied, or at the worst left in float, until the model is accurate enough.
         metric: Scores a model, and higher is better. It is called on the float model, and on each one that is tried.
         budget: How far the score may fall below the float model's. Layers are remedied until it is met.
     """
@@ -115,6 +117,7 @@ def _prepare(
     is_excluded = _exclusion(model, [exclude] if isinstance(exclude, str) else list(exclude))
     captured = capture(model, batches[0], batches[1:], dynamic_shapes)
     simplify(captured.graph)
+    shorten(captured.graph)
     fold(captured.graph, is_excluded)
     return Prepared(captured, partial(place, captured.graph, is_excluded, embeddings), OBSERVERS[observer])
 

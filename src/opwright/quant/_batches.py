@@ -11,6 +11,9 @@ from opwright._torch import tree_leaves, tree_map_only
 from opwright._torch.export import marked_dynamic
 from opwright.quant._errors import QuantizationError
 
+#: Some dimensions of each tensor in a batch.
+Dims = list[set[int]]
+
 
 class Batch(NamedTuple):
     args: tuple[Any, ...]
@@ -47,7 +50,7 @@ def positional_names(model: torch.nn.Module, batch: Batch) -> list[str]:
     return names + [f"args[{position}]" for position in range(len(names), len(batch.args))]
 
 
-def marked_dims(batch: Batch, names: Sequence[str], dynamic_shapes: Any) -> list[set[int]]:
+def marked_dims(batch: Batch, names: Sequence[str], dynamic_shapes: Any) -> Dims:
     """For each tensor, the dimensions that the user wants free."""
     marks = {id(tensor): marked_dynamic(tensor) for tensor in batch.tensors}
 
@@ -73,7 +76,13 @@ def marked_dims(batch: Batch, names: Sequence[str], dynamic_shapes: Any) -> list
     return [marks[id(tensor)] for tensor in batch.tensors]
 
 
-def varying_dims(batch: Batch, others: Sequence[Batch]) -> list[set[int]]:
+def sequence_dims(batch: Batch) -> Dims:
+    """Those that may be a sequence's length: the second of two or three, and any other as long, such as a mask's."""
+    lengths = {tensor.shape[1] for tensor in batch.tensors if tensor.ndim in (2, 3)} - {0, 1}
+    return [{dim for dim, size in enumerate(tensor.shape) if size in lengths} for tensor in batch.tensors]
+
+
+def varying_dims(batch: Batch, others: Sequence[Batch]) -> Dims:
     """For each tensor, its batch dimension and those in which the other batches differ."""
     tensors = batch.tensors
     size = next((len(tensor) for tensor in tensors if tensor.ndim), None)

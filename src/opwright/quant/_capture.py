@@ -1,7 +1,11 @@
 """From a module to a functional ATen graph that owns copies of the module's tensors."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import copy
+import inspect
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,13 +14,14 @@ from torch.export import Dim
 from torch.export.graph_signature import InputKind, OutputKind
 
 from opwright._torch import tree_unflatten
-from opwright._torch.export import export_functional
-from opwright.quant._batches import Batch, marked_dims, positional_names, varying_dims
+from opwright._torch.export import export_functional, pinned_dims
+from opwright.quant._batches import Batch, Dims, marked_dims, positional_names, sequence_dims, varying_dims
+from opwright.quant._caching import WithCache, with_cache, with_decoder_inputs
 from opwright.quant._errors import QuantizationError
 from opwright.quant._graph import STATE, add_constant
 from opwright.quant._program import Ref
 from opwright.quant._signature import Signature
-from opwright.quant._source import Source, WithCache, with_cache
+from opwright.quant._source import Source, cast
 from opwright.quant._structure import map_leaves, plain
 
 
@@ -25,6 +30,8 @@ class Captured:
     graph: fx.Graph
     signature: Signature
     source: Source
+    #: Adds what a calibration batch may leave out.
+    completed: Callable[[Batch], Batch] | None = None
 
     @property
     def judged(self) -> slice:
@@ -40,31 +47,54 @@ class _Call(torch.nn.Module):
         self.model = model
 
     def forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return self.model(*args, **kwargs)
+        # A cache is no tensor, and so cannot be a result.
+        makes_cache = getattr(getattr(self.model, "config", None), "use_cache", False)
+        parameters = inspect.signature(self.model.forward).parameters if makes_cache else {}
+        return self.model(*args, **({"use_cache": False} | kwargs if "use_cache" in parameters else kwargs))
 
 
 def capture(model: torch.nn.Module, batch: Batch, others: Sequence[Batch], dynamic_shapes: Any) -> Captured:
     _check(model, batch)
     positional_names(model, batch)
     source = Source.of(model)
+    if half := next((each.dtype for each in model.parameters() if each.dtype in (torch.float16, torch.bfloat16)), None):
+        # A model that casts to a half type itself needs its half weights, and those layers then stay float.
+        with suppress(RuntimeError, QuantizationError):
+            widened = Batch(*cast(tuple(batch), half, torch.float32))
+            return _capture(copy.deepcopy(model).float(), replace(source, half=half), widened, others, dynamic_shapes)
+    return _capture(model, source, batch, others, dynamic_shapes)
+
+
+def _capture(
+    model: torch.nn.Module, source: Source, batch: Batch, others: Sequence[Batch], dynamic_shapes: Any
+) -> Captured:
     try:
         cached, example = with_cache(model, source, batch)
         free = {1: Dim.AUTO}
         shapes = free, free, free, [{2: Dim.AUTO}] * len(cached.cache)
-        return Captured(*_graph_of(WithCache(model), example, (), shapes, depth=2), cached)
+        completed = partial(with_decoder_inputs, model, cached) if cached.encoder_inputs else None
+        lengths: Dims = [set() for _ in example.tensors]
+        if "attention_mask" in cached.encoder_inputs:
+            lengths[-2:] = {1}, {1}
+        graph, signature = _graph_of(WithCache(model, cached), example, (), shapes, lengths, depth=2)
+        # Export takes the cache and the tokens to have two or more each, and so the mask to have four.
+        length = signature.shapes[signature.arguments["attention_mask"].name][1]
+        signature.ranges[str(length)] = 0, signature.ranges[str(length)][1]
+        return Captured(graph, signature, cached, completed)
     except Exception as error:
         source.obstacle = str(error) if isinstance(error, QuantizationError) else f"its cache is unusual: {error!r}"
-    return Captured(*_graph_of(model, batch, others, dynamic_shapes, depth=1), source)
+    lengths = sequence_dims(batch) if dynamic_shapes is None else [set() for _ in batch.tensors]
+    return Captured(*_graph_of(model, batch, others, dynamic_shapes, lengths, depth=1), source)
 
 
 def _graph_of(
-    model: torch.nn.Module, batch: Batch, others: Sequence[Batch], dynamic_shapes: Any, depth: int
+    model: torch.nn.Module, batch: Batch, others: Sequence[Batch], dynamic_shapes: Any, lengths: Dims, depth: int
 ) -> tuple[fx.Graph, Signature]:
-    """The user's model lies `depth` wrappers deep in what is exported."""
+    """The user's model lies `depth` wrappers deep in what is exported. `lengths` are free if the model allows."""
     names = positional_names(model, batch)
     marked, varying = marked_dims(batch, names, dynamic_shapes), varying_dims(batch, others)
     try:
-        exported = _export(model, batch, marked, varying)
+        exported = _export(model, batch, marked, varying, lengths)
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
         raise QuantizationError(
@@ -89,28 +119,35 @@ def _check(model: torch.nn.Module, batch: Batch) -> None:
             raise QuantizationError(f"int8 models run on the CPU, and a weight or an input is on {tensor.device}")
 
 
-def _export(model: torch.nn.Module, batch: Batch, marked: list[set[int]], varying: list[set[int]]) -> Any:
-    def attempt(doubles: bool) -> Any:
-        shapes, choices = torch.export.ShapesCollection(), zip(marked, varying, strict=True)
+def _export(model: torch.nn.Module, batch: Batch, marked: Dims, varying: Dims, lengths: Dims) -> Any:
+    def attempt(free: Dims, doubles: bool) -> Any:
+        shapes, choices = torch.export.ShapesCollection(), zip(marked, free, strict=True)
 
         def example(tensor: Tensor) -> Tensor:
             must, may = next(choices)
             # Export takes an extent of 1 to be fixed.
             repeats = [1 + (doubles and dim in must | may and extent == 1) for dim, extent in enumerate(tensor.shape)]
-            copy = tensor.detach().repeat(repeats)
-            shapes[copy] = dict.fromkeys(may, Dim.AUTO) | dict.fromkeys(must, Dim.DYNAMIC)
-            return copy
+            repeated = tensor.detach().repeat(repeats)
+            shapes[repeated] = dict.fromkeys(may, Dim.AUTO) | dict.fromkeys(must, Dim.DYNAMIC)
+            return repeated
 
         with torch.no_grad():
             return export_functional(_Call(model), tuple(batch.mapped(example)), {}, shapes)
 
+    # Not every model can be traced for any length.
+    with suppress(Exception):
+        while any(map(set.difference, lengths, varying)):
+            exported = attempt(list(map(set.union, varying, lengths)), doubles=True)
+            if (free := list(map(set.difference, lengths, pinned_dims(exported)))) == lengths:
+                return exported
+            lengths = free
     try:
-        return attempt(doubles=True)
+        return attempt(varying, doubles=True)
     except Exception:
         # The model may take no other extent than 1.
         if not any(tensor.shape[dim] == 1 for tensor, dims in zip(batch.tensors, varying, strict=True) for dim in dims):
             raise
-        return attempt(doubles=False)
+        return attempt(varying, doubles=False)
 
 
 def _own_graph(exported: Any) -> fx.Graph:
@@ -127,8 +164,8 @@ def _own_graph(exported: Any) -> fx.Graph:
             copies[node] = by_target[node.name] = graph.node_copy(node) if is_tensor else spec.arg.value
         elif isinstance(tensor := tensors.get(spec.target), Tensor):
             if id(tensor) not in tied:
-                copy = tensor.detach().clone(memory_format=torch.contiguous_format).resolve_conj()
-                tied[id(tensor)] = add_constant(graph, node.name.replace("_model_", "_", 1), copy)
+                own = tensor.detach().clone(memory_format=torch.contiguous_format).resolve_conj()
+                tied[id(tensor)] = add_constant(graph, node.name.replace("_model_", "_", 1), own)
             copies[node] = by_target[spec.target] = tied[id(tensor)]
             copies[node].meta[STATE] = copies[node].meta.get(STATE) or spec.target in written
         else:

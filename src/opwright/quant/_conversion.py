@@ -8,13 +8,14 @@ from dataclasses import replace
 import torch
 from torch import Tensor, fx
 
-from opwright.quant._accuracy import Remedies, Search
+from opwright.quant._accuracy import Remedies, Search, is_bearable
 from opwright.quant._errors import QuantizationError
-from opwright.quant._graph import constants_of, example, layer_of, op_name, program_of
+from opwright.quant._graph import constants_of, example, layer_of, looks_up_tokens, op_name, program_of
 from opwright.quant._module import Agreement, Layer, QuantizedModule
 from opwright.quant._passes import convert as converting
 from opwright.quant._passes.fold import FOLDED
-from opwright.quant._passes.measure import Cost, Meter, agreement
+from opwright.quant._passes.measure import Closeness, Cost, Meter, closeness
+from opwright.quant._passes.observe import Observations
 from opwright.quant._passes.place import Placement
 from opwright.quant._prepared import Prepared
 
@@ -45,11 +46,16 @@ def convert(
         raise QuantizationError("the prepared model has seen no batches. Call it on typical inputs first")
     check_metric(keep_accuracy, metric, budget)
     with torch.inference_mode(False), torch.no_grad():
-        search = _search(prepared)
+        search = _search(prepared, keep_accuracy)
         scores = _meet_budget(prepared, search, metric, budget or 0) if metric else Agreement()
         if keep_accuracy and not metric:
             search.keep_accuracy()
-        found = replace(scores, snr=_agreement(prepared, search), held_out=prepared.batches > 1)
+            # Costs only estimate what the layers do together, so the model itself has the last word.
+            while not is_bearable(_closeness(prepared, search, prepared.seen)) and search.step_up(1 / 4):
+                pass
+        held_out = prepared.batches > 1
+        measured = _closeness(prepared, search, prepared.seen_before if held_out else prepared.seen)
+        found = replace(scores, **measured._asdict(), held_out=held_out)
         module = _module(prepared, search, found)
     if not metric and found.snr is not None and found.snr < _ALARMING:
         warnings.warn(
@@ -61,7 +67,7 @@ def convert(
     return module
 
 
-def _search(prepared: Prepared) -> Search:
+def _search(prepared: Prepared, keep_accuracy: bool) -> Search:
     captured, seen = prepared.captured, prepared.seen
     meter = Meter(captured.graph, prepared.sample_of(prepared.first), captured.judged)
 
@@ -69,7 +75,12 @@ def _search(prepared: Prepared) -> Search:
         placement = prepared.place(remedies)
         return meter.costs(placement, converting.convert(captured.graph, placement, seen))
 
-    return Search(costs, lambda node: node in seen.channels and seen.channels[node].seen > 0)
+    # A vocabulary is too large for calibration to cover, and one rare token can be a hundred times the others.
+    by_rows = [node for node in seen.channels if op_name(node) == "linear"]
+    is_open = keep_accuracy and looks_up_tokens(captured.graph)
+    return Search(
+        costs, lambda node: node in seen.channels and seen.channels[node].seen > 0, by_rows if is_open else ()
+    )
 
 
 def _score(metric: Metric, model: torch.nn.Module) -> float:
@@ -88,17 +99,19 @@ def _meet_budget(prepared: Prepared, search: Search, metric: Metric, budget: flo
     if not math.isfinite(best := _score(metric, unquantized)):
         raise QuantizationError(f"`metric` gives {best} for the float model")
     # NaN is below any budget.
-    while not (score := _score(metric, _module(prepared, search, Agreement()))) >= best - budget and search.step_up():
-        pass
+    while not (score := _score(metric, _module(prepared, search, Agreement()))) >= best - budget:
+        if not search.step_up(1 / 2):
+            break
     return Agreement(float_score=best, score=score)
 
 
-def _agreement(prepared: Prepared, search: Search) -> float | None:
-    """On the latest batch, with the grids that the batches before it set, if there were any."""
-    captured, seen = prepared.captured, prepared.seen_before if prepared.batches > 1 else prepared.seen
+def _closeness(prepared: Prepared, search: Search, seen: Observations) -> Closeness:
+    """On the latest batch, with the grids that `seen` sets."""
+    captured, sample = prepared.captured, prepared.sample_of(prepared.latest)
     remedies = {node: each for node, each in search.remedies.items() if each == "float" or seen.channels[node].seen}
     converted = converting.convert(captured.graph, prepared.place(remedies), seen)
-    return agreement(captured.graph, converted, prepared.sample_of(prepared.latest), captured.judged)
+    mask = sample[captured.signature.arguments["attention_mask"].name] if captured.source.cache else None
+    return closeness(captured.graph, converted, sample, captured.judged, mask)
 
 
 def _module(prepared: Prepared, search: Search, found: Agreement) -> QuantizedModule:

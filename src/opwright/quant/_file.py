@@ -17,7 +17,7 @@ from opwright.quant._errors import QuantizationError
 from opwright.quant._module import QuantizedModule
 from opwright.quant._program import Program, function_called, refs_in
 
-_FORMAT, _VERSION = "opwright.quant", 2
+_FORMAT, _VERSION = "opwright.quant", 3
 
 
 def _digest(model: str, tensors: Mapping[str, Tensor]) -> str:
@@ -61,7 +61,7 @@ def load(path: str | os.PathLike[str]) -> torch.nn.Module:
     if _digest(metadata.get("model", ""), tensors) != metadata.get("sha256"):
         raise QuantizationError(f"{path} is damaged: its checksum does not match")
     try:
-        # Version 1 ends after the layers.
+        # Version 1 ends after the layers, and the records of version 2 lack their last fields.
         program, *parts = decode(json.loads(metadata["model"]))
         _check_program(program, set(tensors))
         return QuantizedModule(program, tensors, *parts)

@@ -68,6 +68,17 @@ def op_name(node: fx.Node) -> str:
     return rest.partition(".")[0] if namespace == "aten" else ""
 
 
+def looks_up_tokens(graph: fx.Graph) -> bool:
+    """Whether an input's values choose the rows of a table. A table of positions is read by an input's size alone."""
+    from_values = set(graph.find_nodes(op="placeholder"))
+    for node in graph.nodes:
+        if op_name(node) == "embedding" and node.args[1] in from_values:
+            return True
+        if op_name(node) != "sym_size" and from_values.intersection(node.all_input_nodes):
+            from_values.add(node)
+    return False
+
+
 def layer_of(node: fx.Node) -> str:
     """The name of the innermost module that made the call."""
     return [("", ""), *node.meta.get("nn_module_stack", {}).values()][-1][0]

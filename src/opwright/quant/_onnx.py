@@ -84,13 +84,18 @@ def _linear(
 def _row_linear(
     x: Tensor, weight: Tensor, scales: Tensor, bias: Tensor | None, factors: Tensor, offsets: Tensor
 ) -> Tensor:
-    """QuantizeLinear has no grid for each row of a tensor of any rank, so this takes the integer product itself."""
+    """No runtime fuses a product whose input has a grid for each row, so this takes the integer product itself."""
     with without_modes():
-        transposed, weight_sums = weight.T.contiguous(), weight.sum(1, dtype=torch.float32)
-    q, row_scales, zero_points = row_linear.rounded_rows(x * factors + offsets)
-    sums = _node("MatMulInteger", [q, transposed], q, torch.int32, [*q.shape[:-1], len(weight)])
-    y = (sums.float() - zero_points * weight_sums) * scales * row_scales
-    return y if bias is None else y + bias
+        transposed, weight_sums, is_shifted = weight.T.contiguous(), weight.sum(1) * scales, bool(offsets.any())
+        row_terms = torch.stack([-weight_sums, torch.zeros_like(scales) if bias is None else bias])
+    rows = (x * factors + offsets if is_shifted else x * factors).reshape(-1, x.shape[-1])
+    row_scales, zero_points = row_linear.row_grids(rows)
+    grids = row_scales[:, 0], zero_points[:, 0].to(torch.uint8)
+    q = _node("QuantizeLinear", [rows, *grids], rows, torch.uint8, axis=0)
+    sums = _node("MatMulInteger", [q, transposed], q, torch.int32, [q.shape[0], len(weight)])
+    # One small product gives what the zero points take away and what the bias adds, in one pass.
+    shifts = torch.cat([zero_points * row_scales, torch.ones_like(row_scales)], 1) @ row_terms
+    return (sums.float() * scales * row_scales + shifts).reshape(*x.shape[:-1], len(weight))
 
 
 def _batch_norm(q: Tensor, scale: float, zero_point: int, *arguments: Any) -> Tensor:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
+from opwright.quant._batches import Batch
 from opwright.quant._capture import Captured
 from opwright.quant._errors import QuantizationError
 from opwright.quant._graph import constants_of, layer_of, op_name, program_of, value_of
@@ -40,6 +41,8 @@ class Prepared(torch.nn.Module):
         self._run = lower(self._program, constants_of(captured.graph))
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if self.captured.completed:
+            args, kwargs = self.captured.completed(Batch(args, kwargs))
         return self.captured.source.call(self._observe, args, kwargs)
 
     def _observe(self, *args: Any, **kwargs: Any) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 import torch
 
 from opwright import kernels
+from opwright.quant._accuracy import FOR_UNSEEN_TOKENS
 from opwright.quant._errors import QuantizationError
 from opwright.quant._module import Agreement, Layer, QuantizedModule
 from opwright.quant._ops.products import uses_kernel, uses_onednn
@@ -13,11 +14,14 @@ from opwright.quant._ops.products import uses_kernel, uses_onednn
 
 class Report(str):
     """Text to print. `layers` has the same as data: each has a `name`, `op`, `int8`, `reason`, `snr` and
-    `effect`. `agreement` is the signal-to-noise ratio of the whole model's outputs, in decibels.
+    `effect`. `agreement` is the signal-to-noise ratio of the whole model's outputs, in decibels. For a language
+    model, `same_token` and `perplexity_ratio` compare its predictions with float32's.
     """
 
     layers: tuple[Layer, ...]
     agreement: float | None
+    same_token: float | None
+    perplexity_ratio: float | None
 
     def __repr__(self) -> str:
         return str(self)
@@ -41,9 +45,21 @@ def _table(title: str, rows: Sequence[tuple[str, ...]]) -> list[str]:
 def _agreement_lines(found: Agreement) -> list[str]:
     where = "a batch that did not set the grids" if found.held_out else "the only batch, which also set the grids"
     lines = [] if found.snr is None else [f"The outputs agree with float32's to {found.snr:.1f} dB on {where}."]
+    if found.same_token is not None and found.perplexity_ratio is not None:
+        lines.append(
+            f"There the next token is float32's {found.same_token:.1%} of the time, and on text that float32 would"
+            f" write the perplexity is {found.perplexity_ratio:.3f} times float32's."
+        )
     if found.score is not None and found.float_score is not None:
         lines.append(f"The metric is {found.score:.6g}, and {found.float_score:.6g} in float32.")
     return lines
+
+
+def _changes(layers: Sequence[Layer]) -> list[tuple[str, ...]]:
+    rows: list[tuple[str, ...]] = []
+    if count := sum(each.reason == FOR_UNSEEN_TOKENS for each in layers):
+        rows.append((f"{count} in all", "linear", FOR_UNSEEN_TOKENS))
+    return rows + [(_name(each), each.op, each.reason) for each in layers if each.reason not in ("", FOR_UNSEEN_TOKENS)]
 
 
 def _products() -> str:
@@ -74,11 +90,12 @@ def report(module: torch.nn.Module) -> Report:
         f"float: {_counted(floats)}",
         f"Convolution and linear run on {_products()}.",
         *["The other int8 operators run on the slow path, without the C++ kernels."] * (kernels.load() is None),
-        *_table("Changed to keep accuracy", [(_name(each), each.op, each.reason) for each in measured if each.reason]),
+        *_table("Changed to keep accuracy", _changes(measured)),
         *_table("Signal to noise, worst first", [("outputs", "own", "layer", "")] * bool(ranking) + ranking),
         *_table("Stayed float", [(_name(layer), layer.op, layer.reason) for layer in floats]),
         *_table("Also int8", [(_name(layer), layer.op, layer.reason) for layer in exact]),
     ]
     text = Report("\n".join(lines))
     text.layers, text.agreement = (*measured, *exact, *floats), module._agreement.snr
+    text.same_token, text.perplexity_ratio = module._agreement.same_token, module._agreement.perplexity_ratio
     return text

@@ -162,7 +162,8 @@ def forget_programs() -> None:
 
 def _call(node: fx.Node, values: Values) -> Any:
     args, kwargs = resolved(node, values)
-    repeating = REPEATING_DRAWS.get(getattr(node.target, "__name__", ""))
+    function: Any = node.target
+    repeating = REPEATING_DRAWS.get(getattr(function, "__name__", ""))
     if repeating and (any(map(is_on_device, tensors_in(args))) or str(kwargs.get("device")).startswith(NAME)):
-        return repeating(*args, **kwargs)
-    return node.target(*args, **kwargs)  # type: ignore[operator]
+        function = repeating
+    return function(*args, **kwargs)

@@ -17,12 +17,17 @@ from opwright.quant._ops.reuse import prepared
 _LEAST_SCALE = 2.0**-100
 
 
-def rounded_rows(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Bytes, and each row's scale and zero point. A row that is not finite gets a scale of NaN."""
+def row_grids(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's scale and zero point. A row that is not finite gets a scale of NaN."""
     low, high = x.amin(-1, keepdim=True).clamp(max=0), x.amax(-1, keepdim=True).clamp(min=0)
     scales = (high / 255 - low / 255).clamp(min=_LEAST_SCALE)
     scales = scales + scales * 0
-    zero_points = (-low / scales).round()
+    return scales, (-low / scales).round()
+
+
+def rounded_rows(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Bytes, and their grids."""
+    scales, zero_points = row_grids(x)
     return (x / scales + zero_points).nan_to_num(0).round().clamp(0, 255).to(torch.uint8), scales, zero_points
 
 
@@ -41,6 +46,10 @@ class RowProduct:
         return [padded(each.float(), 64) for each in self._inputs]
 
     @cached_property
+    def _described_inputs(self) -> list[tuple[Any, ...]]:
+        return list(map(describe, self._padded_inputs))
+
+    @cached_property
     def _unbiased(self) -> tuple[Product, Tensor]:
         product = Product(1.0, 0, self._weight, torch.ones_like(self._scales), None, None, 0)
         return product, self._weight.sum(1, dtype=torch.float32)
@@ -55,8 +64,8 @@ class RowProduct:
         if not self._whole.takes_kernel(x):
             return self.in_steps(x).contiguous()
         x, packed = x.resolve_neg().contiguous(), self._whole.packed
-        out, inputs = x.new_empty((*x.shape[:-1], packed.outputs)), map(describe, self._padded_inputs)
-        kernels.run("row_product", describe_rows(x), describe_rows(out), packed.described, *inputs)
+        out = x.new_empty((*x.shape[:-1], packed.outputs))
+        kernels.run("row_product", describe_rows(x), describe_rows(out), packed.described, *self._described_inputs)
         return out
 
 

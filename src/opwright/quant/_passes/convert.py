@@ -12,7 +12,7 @@ from opwright.quant._graph import aten, constants_of, example, is_float32, op_na
 from opwright.quant._ops import attention, batch_norm, elementwise, pooling, products, row_linear
 from opwright.quant._passes.equalize import equalize
 from opwright.quant._passes.observe import Grid, Observations
-from opwright.quant._passes.place import Placement, activations_of
+from opwright.quant._passes.place import BY_ROWS, Placement, activations_of
 from opwright.quant._passes.simplify import per_dimension
 from opwright.quant._passes.weights import Rounded, quantize_rows, rounded
 from opwright.quant._program import Program, Ref, Step, name_of, refs_in
@@ -144,7 +144,7 @@ class _Converter:
         *vectors, grid = layer.input_map
         shape, weights = (-1, *[1] * (layer.rows.ndim - 2)), self._weights(node, layer)
         factors, offsets = (self.constant(each.view(shape)) for each in vectors)
-        if self.placement.remedies[node] == "per_row":
+        if self.placement.remedies[node] in BY_ROWS:
             self._floats[node] = self.emit(row_linear.ROW_LINEAR, x, *weights, factors, offsets)
         else:
             q = self.emit(elementwise.QUANTIZE, self.emit(aten.addcmul.default, offsets, x, factors), *grid)

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.profiler import record_function
 
 from opwright import kernels
-from opwright._torch.eager import is_profiling
+from opwright._torch.eager import below_autograd, is_profiling
 from opwright.quant._ops import batch_norm, elementwise, products, row_linear
 from opwright.quant._ops._shared import DIRECT
 from opwright.quant._program import Program, Ref, Step, function_called, name_of, refs_in, spelt
@@ -29,6 +29,14 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "aten.permute.default": Tensor.permute,
     "aten.unsqueeze.default": Tensor.unsqueeze,
     "aten.cat.default": torch.cat,
+    "aten.expand.default": Tensor.expand,
+    "aten.contiguous.default": Tensor.contiguous,
+    "aten.sym_size.int": Tensor.size,
+    "aten.add.Tensor": torch.add,
+    "aten.mul.Tensor": torch.mul,
+    "aten.neg.default": torch.neg,
+    "aten.rms_norm.default": torch.rms_norm,
+    "aten.scaled_dot_product_attention.default": torch.nn.functional.scaled_dot_product_attention,
     "aten.layer_norm.default": torch.layer_norm,
 }
 
@@ -133,4 +141,9 @@ def lower(
                 del values[used]
         return _filled(outputs, values)
 
-    return run
+    def run_untracked(*inputs: Any, watch: Watch | None = None) -> list[Any]:
+        with below_autograd():
+            return run(*inputs, watch=watch)
+
+    writes = any(step.op == "aten.copy_.default" for step in program.steps)
+    return run_untracked if rewrite is directly and not writes else run

@@ -34,6 +34,14 @@ class Cost(NamedTuple):
     effect: float
 
 
+class Closeness(NamedTuple):
+    """That of a whole model to float32, as in `Agreement`. `snr` is None if no output is a float tensor."""
+
+    snr: float | None
+    same_token: float | None = None
+    perplexity_ratio: float | None = None
+
+
 def decibels(noise_share: float) -> float:
     return -10 * math.log10(noise_share) if 0 < noise_share < math.inf else math.inf if noise_share == 0 else -math.inf
 
@@ -74,12 +82,22 @@ def _constants(graph: fx.Graph, converted: Converted) -> Inputs:
     return {name: state.get(name, tensor) for name, tensor in converted.constants.items()}
 
 
-def agreement(graph: fx.Graph, converted: Converted, inputs: Inputs, judged: slice) -> float | None:
-    """The signal-to-noise ratio of the worst of the `judged` outputs. None if none is a float tensor."""
+def closeness(
+    graph: fx.Graph, converted: Converted, inputs: Inputs, judged: slice, token_mask: Tensor | None
+) -> Closeness:
+    """On the `judged` outputs. With a `token_mask`, the first holds a language model's logits."""
     truths = _run(program_of(graph), constants_of(graph), inputs)[judged]
     answers = _run(converted.program, _constants(graph, converted), inputs)[judged]
+    if token_mask is not None and (real := token_mask[:, -truths[0].shape[1] :].bool()).any():
+        truths, answers = [truths[0][real]], [answers[0][real]]
     pairs = [(t, a) for t, a in zip(truths, answers, strict=True) if _is_judged(t) and t.shape == a.shape]
-    return min((decibels(_share(_centred(a - t, t), _centred(t, t))) for t, a in pairs), default=None)
+    snr = min((decibels(_share(_centred(a - t, t), _centred(t, t))) for t, a in pairs), default=None)
+    if token_mask is None:
+        return Closeness(snr)
+    truth, answer = truths[0].log_softmax(-1), answers[0].log_softmax(-1)
+    # The Kullback-Leibler divergence is what the mean loss rises by, on text that is drawn from the truth.
+    divergence = (truth.exp() * (truth - answer)).where(truth.isfinite(), 0).sum(-1).mean()
+    return Closeness(snr, float((truth.argmax(-1) == answer.argmax(-1)).float().mean()), float(divergence.exp()))
 
 
 def _gradients(outputs: Sequence[Tensor], values: Sequence[Tensor]) -> Iterator[Sequence[Tensor | None]]:

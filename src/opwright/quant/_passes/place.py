@@ -17,7 +17,8 @@ from opwright.quant._graph import aten, example, is_constant, is_float32, op_nam
 
 Kind = Literal["layer", "norm", "add", "cat", "max_pool", "avg_pool", "relu", "shape"]
 #: What is done about a layer that costs too much accuracy, from the cheapest to the dearest.
-Remedy = Literal["smoothed", "per_row", "float"]
+Remedy = Literal["smoothed", "per_row", "centred_rows", "float"]
+BY_ROWS = ("per_row", "centred_rows")
 _ANCHORS = ("layer", "norm")
 _SHAPE_OPS = {
     "reshape", "permute", "transpose", "t", "movedim", "swapaxes", "squeeze", "unsqueeze", "flatten", "unflatten",

@@ -49,17 +49,20 @@ def rounded(
     """
     given, kept = named_arguments(layer), layer.meta.setdefault("rounded", {})
     inward, outward = ((factors or {}).get(each) for each in (given["input"], layer))
-    kind = remedy, inward is None, outward is None
+    kind = remedy, inward is None, outward is None, channels.seen
     if kind not in kept or kept[kind][0] is not channels:
         input_map, seen, groups = None, channels if inward is None else channels.scaled(inward), given.get("groups", 1)
         weight = _equalized(value_of(given["weight"]), groups, inward, outward)
         bias = (0 if given["bias"] is None else value_of(given["bias"])) * (1 if outward is None else outward)
         if remedy:
-            # A shift would swamp a row that is small, which a grid of its own is there to keep.
-            centred = weight.ndim == 2 and remedy == "smoothed"
+            # A shift swamps a row that is small, which a grid of its own is there to keep. So rows try both ways.
+            centred = weight.ndim == 2 and remedy != "per_row"
             input_map, weight, gained, seen = smooth(weight, channels, groups, centred=centred)
             bias = bias + gained
         rows, scales = quantize_rows(weight, WEIGHT_LIMIT, seen.scatter)
         shift = (seen.mean_output(rows) * scales - seen.mean_output(weight)) * (remedy != "per_row")
+        # Calibration can go on after a conversion, and only its last two states are used.
+        for stale in [each for each in kept if each[:-1] == kind[:-1]][:-1]:
+            del kept[stale]
         kept[kind] = channels, Rounded(rows, scales, bias - shift, input_map)
     return kept[kind][1]
