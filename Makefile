@@ -39,6 +39,7 @@ bench: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/masked.py
 	$(PIP) scikit-image
 	$(BIN)/python benchmarks/quant.py
+	$(BIN)/python benchmarks/quant_generation.py chat flan
 	$(BIN)/python benchmarks/xla.py
 
 $(VENV)/.installed: $(BUILD_INPUTS)

@@ -197,6 +197,12 @@ def test_repeated_heads_are_shared_only_if_each_is_repeated_in_place(order, is_s
     assert ("aten::expand" not in repr(q)) == is_shared
 
 
+@pytest.mark.parametrize(("cut", "is_rolled"), [(4, True), (3, False)])
+def test_a_rotary_embedding_is_a_roll(cut, is_rolled):
+    model = Net(lambda m, x: m.head(torch.cat((-x[..., cut:], x[..., :cut]), -1) * x.sin()), head=nn.Linear(8, 8))
+    assert ("aten::roll" in repr(quantized(model, *IMAGE)[0])) == is_rolled
+
+
 @pytest.mark.parametrize(("dim", "is_merged"), [(-1, True), (1, False)])
 def test_an_rms_norm_is_one_call(dim, is_merged):
     model = Net(lambda m, x: m.head(x * (x.pow(2).mean(dim, keepdim=True) + 0.1).rsqrt()), head=nn.Linear(8, 8))

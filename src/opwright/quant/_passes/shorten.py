@@ -4,10 +4,20 @@ import operator
 import sys
 from typing import Any
 
+import torch
 from torch import fx
 
 from opwright._torch.export import named_arguments, statically_equal
-from opwright.quant._graph import aten, example, insert_before, is_float32, op_name, remove_unused
+from opwright.quant._graph import (
+    add_constant,
+    aten,
+    example,
+    insert_before,
+    is_constant,
+    is_float32,
+    op_name,
+    remove_unused,
+)
 
 
 def _made_by(node: Any, name: str) -> bool:
@@ -41,6 +51,43 @@ def _rms_norm(node: fx.Node) -> fx.Node | None:
     return insert_before(node, aten.rms_norm.default, x, [width], None, eps)
 
 
+def _norm_with_weight(node: fx.Node) -> fx.Node | None:
+    weight, norm = named_arguments(node).values()
+    if not (_made_by(norm, "rms_norm") and len(norm.args) == 4 and norm.args[2] is None and is_float32(weight)):
+        return None
+    x, shape, _, eps = norm.args
+    fits = is_constant(weight) and list(example(weight).shape) == shape
+    return insert_before(node, aten.rms_norm.default, x, shape, weight, eps) if fits else None
+
+
+def _rotation(node: fx.Node) -> fx.Node | None:
+    """cat([-second half, first half]) * sines, as in a rotary embedding. The signs move to the shared sines."""
+    joined, sines = named_arguments(node).values()
+    if not (_made_by(joined, "cat") and is_float32(joined) and is_float32(sines) and len(joined.args[0]) == 2):
+        return None
+    (negated, first), shape = joined.args[0], example(joined).shape
+    if not (_made_by(negated, "neg") and _made_by(first, "slice") and _made_by(second := negated.args[0], "slice")):
+        return None
+    x, last = first.args[0], len(shape) - 1
+    if not (isinstance(shape[-1], int) and joined.args[1:] in ((-1,), (last,)) and example(x).shape[-1] == shape[-1]):
+        return None
+    half = shape[-1] // 2
+    if first.args != (x, last, 0, half) or second.args != (x, last, half, sys.maxsize) or 2 * half != shape[-1]:
+        return None
+    if not statically_equal(example(sines).shape[-1:], shape[-1:]):
+        return None
+    if "signed" not in sines.meta:
+        with node.graph.inserting_before(node):
+            signs = add_constant(node.graph, f"{node.name}_signs", torch.tensor([-1.0, 1.0]).repeat_interleave(half))
+        sines.meta["signed"] = insert_before(node, aten.mul.Tensor, sines, signs, like=sines)
+    rolled = insert_before(node, aten.roll.default, x, [half], [last], like=joined)
+    return insert_before(node, aten.mul.Tensor, rolled, sines.meta["signed"])
+
+
+def _product(node: fx.Node) -> fx.Node | None:
+    return _rms_norm(node) or _norm_with_weight(node) or _rotation(node)
+
+
 def _before_repeating(node: Any) -> fx.Node | None:
     """The keys or values of which `node` repeats each head."""
     if not (_made_by(node, "reshape") and _made_by(wide := node.args[0], "expand")):
@@ -69,7 +116,7 @@ def _is_checked_at_the_call(condition: Any) -> bool:
     return are_of_inputs and len({str(example(each.args[0]).shape[each.args[1]]) for each in condition.args}) == 1
 
 
-_RULES = {aten.slice.Tensor: _whole_slice, aten.cat.default: _joined_to_nothing, aten.mul.Tensor: _rms_norm}
+_RULES = {aten.slice.Tensor: _whole_slice, aten.cat.default: _joined_to_nothing, aten.mul.Tensor: _product}
 
 
 def shorten(graph: fx.Graph) -> None:
