@@ -119,6 +119,11 @@ def test_a_length_is_free_only_where_the_model_allows():
     for fixed in (flat, quant.quantize(branching, [randn(4, 6, 8)])):
         with pytest.raises(quant.QuantizationError, match="was captured for"):
             fixed(longer[0])
+    even = Net(lambda m, x: m.head(x) if x.shape[1] % 2 == 0 else -m.head(x), head=nn.Linear(8, 3))
+    q = quant.quantize(even, [randn(4, 6, 8)])
+    assert decibels(q(longer[0][:, :10]), even(longer[0][:, :10])) > 20
+    with pytest.raises(quant.QuantizationError, match="breaks an assumption"):
+        q(longer[0])
 
 
 def test_a_model_whose_result_would_hold_a_cache():

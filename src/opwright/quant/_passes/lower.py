@@ -13,6 +13,7 @@ from torch.profiler import record_function
 
 from opwright import kernels
 from opwright._torch.eager import below_autograd, is_profiling
+from opwright.quant._errors import QuantizationError
 from opwright.quant._ops import batch_norm, elementwise, products, row_linear
 from opwright.quant._ops._shared import DIRECT
 from opwright.quant._program import Program, Ref, Step, function_called, name_of, refs_in, spelt
@@ -22,8 +23,16 @@ from opwright.quant._structure import map_leaves
 Watch = Callable[[str, Any], Any]
 #: Takes a step, its function and its arguments, and gives the function and the arguments to use in their place.
 Rewrite = Callable[[Step, Callable[..., Any], list[Any]], tuple[Callable[..., Any], list[Any]]]
+
+
+def _require(holds: bool, assumption: str) -> None:
+    if not holds:
+        raise QuantizationError(f"the input breaks an assumption that the model was captured with: {assumption}")
+
+
 #: The same calls through torch's own bindings, which parse their arguments several times as fast.
 _METHODS: dict[str, Callable[..., Any]] = {
+    "aten._assert_scalar.default": _require,
     "aten.reshape.default": Tensor.reshape,
     "aten.transpose.int": Tensor.transpose,
     "aten.permute.default": Tensor.permute,
