@@ -114,3 +114,8 @@ def test_the_exit_code_and_every_report_agree_with_the_verdict(tmp_path_factory,
         "**FAILED**" not in markdown(found),
     ]
     assert signs_of_green == [verdict == "right"] * 4 and f"{verdict.upper()} answer.py" in printed(tally)
+
+
+def test_examples_in_several_dtypes_have_tried_other_dtypes():
+    assert "other dtypes" in concluded(on("")).limits[-1]
+    assert "other dtypes" not in concluded(on(""), on("", dtype="float16")).limits[-1]

@@ -301,6 +301,14 @@ def test_tables_link_to_their_cells_and_sections_to_the_address(show, tmp_path):
     expect(page.locator("h1")).to_be_in_viewport()
 
 
+def test_a_long_name_leaves_room_for_the_causes(show, tmp_path):
+    name = "a_long_name" * 15
+    failure = result("fail", name, "draw=1", "outputs", cause="wrong values")
+    page = show(store(tmp_path / "run", [failure], pairs={name: ("a.py", "b.py")}))
+    causes = page.locator("#pair-verdicts td", has_text="wrong values").first.bounding_box()
+    assert causes["width"] >= 300 and causes["x"] + causes["width"] <= page.viewport_size["width"]
+
+
 def test_the_axes_table_breaks_no_word_on_a_phone(show, tmp_path):
     page = show(pairs_of_each_kind(tmp_path))
     page.set_viewport_size({"width": 375, "height": 700})

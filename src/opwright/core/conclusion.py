@@ -127,6 +127,9 @@ def _limits(coverage: Coverage, scope: Scope, *, is_stopped: bool) -> Iterator[s
     if scope == "shard":
         yield "these are the cases of one shard only"
     untried = [name for name in _UNTRIED if name not in tried]
+    if len(coverage.dtypes) > 1 and "dtypes" in untried:
+        # The examples themselves were run in several.
+        untried.remove("dtypes")
     if untried and scope == "whole" and not is_stopped:
         yield f"never tried on {', '.join(_UNTRIED[name] for name in untried)}"
 

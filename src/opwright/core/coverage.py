@@ -111,6 +111,7 @@ class Coverage:
     #: A check met a wrong plain call, and left it for another to report.
     has_deferred_failure: bool = False
     limits: dict[str, None] = field(default_factory=dict)
+    dtypes: set[str] = field(default_factory=set)
     #: By dtype.
     lost_bits: dict[str, int] = field(default_factory=dict)
 
@@ -164,6 +165,8 @@ class Coverage:
     def _add_to_pair(self, result: Result, outcome: Outcome) -> None:
         axis = self.axes[result.axis or EXAMPLES]
         axis.binds &= result.binding
+        if outcome != "dropped":
+            self.dtypes.add(result.dtype)
         axis.statuses[result.status] += 1
         axis.causes[outcome][result.cause] += 1
         name = _input_of(result)
