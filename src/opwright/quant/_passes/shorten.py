@@ -128,8 +128,8 @@ def shorten(graph: fx.Graph) -> None:
             _share_heads(node)
         elif node.target is aten._assert_scalar.default and _is_checked_at_the_call(node.args[0]):
             graph.erase_node(node)
-        elif node.target is aten.unsqueeze.default:
-            node.replace_all_uses_with(views.setdefault(node.args, node))
+        elif node.target is aten.unsqueeze.default and views.setdefault(node.args, node) is not node:
+            node.replace_all_uses_with(views[node.args])
         elif node.target in _RULES and (shorter := _RULES[node.target](node)):
             node.replace_all_uses_with(shorter)
     remove_unused(graph)
