@@ -10,9 +10,6 @@ from opwright.checks._models import Models, build_models, subject_of
 from opwright.checks._trial import Trial
 from opwright.core.cause import Cause
 from opwright.core.verdict import Verdict
-from opwright.inputs.choices import Replay, Scope
-from opwright.inputs.recipe import draw_recipe
-from opwright.inputs.sample import make_sample
 from opwright.judge.mismatch import has_values, is_gross
 from opwright.subjects.pairing import checkpoint_of, held_by, is_equal, match_state, state_of
 from opwright.subjects.space import STATE
@@ -84,8 +81,7 @@ def passes_the_example(trial: Trial, judge: Judge, *, copy_state: bool) -> bool:
     params = {name: label for name, label in trial.recipe.case.params.items() if name in ("dtype", STATE)}
     if params == dict(trial.recipe.case.params):
         return False
-    recipe = draw_recipe(trial.op, Replay(params), Scope())
-    example = Trial(make_sample(recipe, trial.sample.seed), trial.executor)
+    example = trial.of_case(params)
     return judge(example, build_models(example, copy_state=copy_state)).status == "pass"
 
 

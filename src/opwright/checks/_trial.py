@@ -1,6 +1,6 @@
 """What a check is given for one case."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,7 +14,9 @@ from opwright.core.verdict import EarlyVerdict, Verdict
 from opwright.execution.executor import Executor, Outcome, Tensors
 from opwright.execution.program import Program
 from opwright.execution.program_builder import ProgramBuilder
-from opwright.inputs.sample import Sample
+from opwright.inputs.choices import Replay, Scope
+from opwright.inputs.recipe import draw_recipe
+from opwright.inputs.sample import Sample, make_sample
 from opwright.judge.base import Judge
 from opwright.judge.bound import close
 from opwright.judge.nan import KeepsNan
@@ -49,6 +51,10 @@ class Trial:
     @cached_property
     def oracle(self) -> Oracle:
         return _oracle_of(self)
+
+    def of_case(self, params: Mapping[str, str]) -> "Trial":
+        """Another case of the same operator, with the same seed."""
+        return Trial(make_sample(draw_recipe(self.op, Replay(params), Scope()), self.sample.seed), self.executor)
 
     def run(self, program: Program, tensors: Tensors) -> Outcome:
         """Run a program on the backend. Raises `EarlyVerdict` if the code under test raises."""

@@ -11,9 +11,6 @@ from opwright.core.cause import AGREEING, FORWARD_WRONG, INSENSITIVE
 from opwright.core.check_spec import CheckSpec
 from opwright.core.verdict import Verdict, not_applicable
 from opwright.execution.program import tuple_of
-from opwright.inputs.choices import Replay, Scope
-from opwright.inputs.recipe import draw_recipe
-from opwright.inputs.sample import make_sample
 from opwright.subjects.cases import CasePlanner, Params, livelier_values
 from opwright.subjects.subject import Subject
 
@@ -54,8 +51,7 @@ def run(trial: Trial) -> Verdict:
         return verdict
     # The values saturated the reference, so the layout or the mode is still untried.
     for values in livelier_values(subject.space) if "values" in subject.binding else ():
-        recipe = draw_recipe(subject, Replay({**trial.recipe.case.params, **values}), Scope())
-        again = compare(Trial(make_sample(recipe, trial.sample.seed), trial.executor), observe)
+        again = compare(trial.of_case({**trial.recipe.case.params, **values}), observe)
         if again.status in ("pass", "fail"):
             return again
     return verdict
