@@ -301,6 +301,25 @@ def test_a_layout_is_tried_again_with_values_that_do_not_saturate(tmp_path):
     by_storage = "def ModelNew(x): return Model(x.as_strided(x.shape, (x.shape[1], 1)))"
     tasks = {
         "same": Task("right", "", f"{reference}def ModelNew(x): return Model(x.contiguous())"),
+        "raises_on_small_slices": Task(
+            "wrong",
+            "IndexError",
+            f"{reference}def ModelNew(x): return x[99] if x.stride(1) == 2 and Model(x).any() else Model(x)",
+        ),
         "ignores_strides": Task("wrong", "wrong values", reference + by_storage),
     }
     assert not surprises(tmp_path, tasks, "--vary", "values,layouts")
+
+
+def test_what_the_reference_cannot_run_excuses_nothing_beside_it(tmp_path):
+    picky = "def Model(x):\n    assert x.min() > -20\n    return x.exp()\n"
+    pooling, volume = "def Model(x): return F.avg_pool3d(x, 1)\n", "torch.randn(1, 2, 2, 2)"
+    tasks = {
+        "picky_same": Task("right", "", f"{picky}def ModelNew(x): return x.exp()"),
+        "picky_wrong": Task("wrong", "wrong values", f"{picky}def ModelNew(x): return x.exp() + (x.max() < 0.1)"),
+        "no_kernel_for_either": Task(
+            "unproven", "want of a kernel", f"{pooling}def ModelNew(x): return Model(x)", volume
+        ),
+        "no_kernel_wrong": Task("wrong", "wrong values", f"{pooling}def ModelNew(x): return x * 2", volume),
+    }
+    assert not surprises(tmp_path, tasks, "--vary", "values", "--dtype", "float16")

@@ -52,7 +52,7 @@ def run(trial: Trial) -> Verdict:
     # The values saturated the reference, so the layout or the mode is still untried.
     for values in livelier_values(subject.space) if "values" in subject.binding else ():
         again = compare(trial.of_case({**trial.recipe.case.params, **values}), observe)
-        if again.status in ("pass", "fail"):
+        if again.applies and again.cause.code not in AGREEING:
             return again
     return verdict
 
