@@ -18,7 +18,9 @@ from pathlib import Path
 
 import psutil
 
-from opwright.core.settings import Chunk, Selection, Setup
+from opwright.core.settings import Chunk, Selection
+from opwright.core.setup import Setup
+from opwright.sources.operators.source import Operators
 from opwright.worker.messages import ListOps, Plan, RunCases
 
 BACKENDS = ("onnxruntime", "export", "inductor")
@@ -53,7 +55,7 @@ def started(backend: str):
     from opwright.worker.startup import prepare_process
 
     prepare_process()
-    context = load_context(Setup(backend=backend))
+    context = load_context(Setup(Operators(), backend=backend))
     ask = partial(handle, context)
     list(ask(RunCases(Chunk("tanh", "values", ("dtype=float32,x=67",)))))
     return ask

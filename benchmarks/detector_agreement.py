@@ -24,7 +24,7 @@ from opwright.checks._check import load_check
 from opwright.core.query import Query
 from opwright.inputs.sample import make_sample
 from opwright.inputs.spec import TensorSpec
-from opwright.worker.plans import plan
+from opwright.sources.operators.plans import plan
 
 
 def compare(name: str, depth: str, outcomes) -> None:
@@ -60,7 +60,9 @@ def outcomes_of(name: str, depth: str) -> Counter[str]:
             found[ours.recv()] += 1
         process.kill()
     process.join()
-    return found + Counter([f"crashed {name}"] * bool(process.exitcode))
+    if process.exitcode:
+        found[f"crashed {name}"] += 1
+    return found
 
 
 OPS = catalog.load(["opwright.catalog.builtin"])

@@ -20,15 +20,17 @@ from pathlib import Path
 
 import torch
 
-from opwright.core.settings import Chunk, Setup
+from opwright.core.settings import Chunk
+from opwright.core.setup import Setup
 from opwright.report.summary import summarise
+from opwright.sources.programs.source import Programs
 from opwright.worker.context import load_context
 from opwright.worker.handlers import handle
 from opwright.worker.messages import RunCases
 
 
 def cost(options, flags):
-    context, times = load_context(Setup(fuzzes=True, seed=1)), []
+    context, times = load_context(Setup(Programs(), seed=1)), []
     for index in range(options.programs):
         started = time.perf_counter()
         list(handle(context, RunCases(Chunk("program", "outputs", (f"program={index}",)))))
@@ -64,9 +66,9 @@ def rewrites(options, flags):
         os.environ["WRONG_REWRITES"] = " ".join(left)
         groups = fuzz(options.out, *plugin, "--programs", str(count), *flags).groups
         for key, example in ((key, group.example) for key, group in groups.items() if key not in explained):
-            explained[key] = causes(options.out / example.repro, left) if example.repro else []
+            explained[key] = causes(options.out / example.explanation.repro, left) if example.explanation.repro else []
             for name in explained[key]:
-                found.setdefault(name, []).append((len(example.culprit.ops), count))
+                found.setdefault(name, []).append((len(example.explanation.culprit.ops), count))
         left = [name for name in left if name not in found or min(found[name])[0] > 5]
     for name in wrong_rewrites.REWRITES:
         print(name, "{} operators, within {} programs".format(*min(found[name])) if name in found else "missed")
@@ -90,9 +92,15 @@ def run(options, flags):
     summary = fuzz(options.out, *flags)
     kinds = Counter()
     for example in (group.example for group in summary.unexpected):
-        command = [sys.executable, options.out / (example.repro or "")]
-        is_shown = example.repro and subprocess.run(command, capture_output=True, check=False).returncode == 1
-        size = "several operators" if example.culprit and len(example.culprit.ops) > 1 else "one operator"
+        command = [sys.executable, options.out / (example.explanation.repro or "")]
+        is_shown = (
+            example.explanation.repro and subprocess.run(command, capture_output=True, check=False).returncode == 1
+        )
+        size = (
+            "several operators"
+            if example.explanation.culprit and len(example.explanation.culprit.ops) > 1
+            else "one operator"
+        )
         kinds[example.status, size, "shown by its script" if is_shown else "not shown"] += 1
     for kind, count in sorted(kinds.items()):
         print(f"{count} groups: {', '.join(kind)}")

@@ -15,7 +15,7 @@ from pathlib import Path
 import tomlkit
 
 from opwright.core.result import Result
-from opwright.core.store import read_results
+from opwright.core.store import load_results
 
 
 def find(bug: dict[str, str], flags: list[str], folder: Path) -> Result | None:
@@ -25,7 +25,7 @@ def find(bug: dict[str, str], flags: list[str], folder: Path) -> Result | None:
     if done.returncode == 2:
         print(done.stderr.strip() or done.stdout.strip().splitlines()[-1])
         return None
-    failures = (result for result in read_results(folder) if result.status in ("fail", "error"))
+    failures = (result for result in load_results(folder) if result.status in ("fail", "error"))
     return next((result for result in failures if re.search(bug["message"], result.message)), None)
 
 
@@ -40,9 +40,14 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             result = find(bug, flags, Path(folder))
             # opwright keeps a script only after seeing it exit 1.
-            lines = len(Path(folder, result.repro).read_text().splitlines()) if result and result.repro else 0
+            lines = (
+                len(Path(folder, result.explanation.repro).read_text().splitlines())
+                if result and result.explanation.repro
+                else 0
+            )
         found += result is not None
-        script_lengths += [lines] * bool(lines)
+        if lines:
+            script_lengths.append(lines)
         script = f"{lines:>2} lines" if lines else "no script"
         outcome = f"found, {script}" if result else "MISSED"
         print(f"{outcome:<17} {bug['backend']:<12} {bug['op'].partition('[')[0]}: {bug['what']}", flush=True)

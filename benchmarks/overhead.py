@@ -14,7 +14,9 @@ from collections.abc import Sequence
 import psutil
 import torch
 
-from opwright.core.settings import Selection, Setup
+from opwright.core.settings import Selection
+from opwright.core.setup import Setup
+from opwright.sources.operators.source import Operators
 from opwright.worker.context import load_context
 from opwright.worker.handlers import handle
 from opwright.worker.messages import Plan, RunCases
@@ -29,8 +31,8 @@ STRIDE = 5
 
 def our_result_times() -> list[float]:
     """One whole result: rebuilding the case from its id, its data, eager, the reference and the judge."""
-    context, times = load_context(Setup()), []
-    for op in sorted(context.ops)[::STRIDE]:
+    context, times = load_context(Setup(Operators())), []
+    for op in sorted(context.source.ops)[::STRIDE]:
         for chunk in handle(context, Plan(op, "values", Selection(depth="quick"))):
             before = time.perf_counter()
             for _ in handle(context, RunCases(chunk)):
@@ -43,7 +45,7 @@ def peer_result_times() -> list[float]:
     """PyTorch's suite on the same operators: a sample, eager in two dtypes, and assert_close."""
     from torch.testing._internal.common_methods_invocations import op_db
 
-    ours, times = set(sorted(load_context(Setup()).ops)[::STRIDE]), []
+    ours, times = set(sorted(load_context(Setup(Operators())).source.ops)[::STRIDE]), []
     for op in op_db:
         if op.name.removeprefix("nn.functional.") not in ours or not op.supports_dtype(torch.float32, "cpu"):
             continue

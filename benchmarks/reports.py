@@ -17,7 +17,8 @@ from pathlib import Path
 
 from opwright.checks import CHECKS
 from opwright.core.names import DTYPES
-from opwright.core.result import ErrorMap, Inventory, Result, RunInfo
+from opwright.core.result import ErrorMap, Inventory, RunInfo
+from opwright.core.row import Row
 from opwright.runner.results_writer import RunFolder
 
 OPS = [f"family{number % 20}.operator{number}" for number in range(700)]
@@ -39,9 +40,10 @@ def store(folder: Path, count: int, changed: float) -> None:
         for number in range(count):
             op, dtype = number * len(OPS) // count, draw.choice(DTYPES[:12])
             case = f"dtype={dtype},x={number % 67}x{number // 67 % 67},x.layout=transposed,dim=-1"
-            outcome = WRONG if draw.random() < (0.1 + changed) * (op % 20 == 0) else {"status": "pass"}
+            failure_rate = 0.1 + changed if op % 20 == 0 else 0.0
+            outcome = WRONG if draw.random() < failure_rate else {"status": "pass"}
             fields = {"op": OPS[op], "case": case, "check": draw.choice(CHECKS[3:] + CHECKS[:2]), "dtype": dtype}
-            run.append(Result(backend="cpu", native=True, **fields, **outcome))
+            run.append(Row(backend="cpu", native=True, **fields, **outcome).result())
 
 
 def measured(*words: object) -> str:

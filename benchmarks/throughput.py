@@ -27,7 +27,8 @@ def main() -> None:
         ops = names[:: int(step or 1)]
         with tempfile.TemporaryDirectory() as scratch:
             folder = (options.keep or Path(scratch)) / depth
-            command = [sys.executable, "-m", "opwright", "run", *ops * bool(step), "--depth", depth, "--no-shrink"]
+            selection = ops if step else []
+            command = [sys.executable, "-m", "opwright", "run", *selection, "--depth", depth, "--no-shrink"]
             subprocess.run([*command, "--out", folder], capture_output=True)
             seconds, counts = read_run(folder).seconds, Counter(r.status for r in read_results(folder))
         print(

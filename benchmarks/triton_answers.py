@@ -39,7 +39,7 @@ def allclose_convicts(row):
     import torch
 
     import opwright
-    from opwright.execution.kernel_faults import KernelFault
+    from opwright.gpu.faults import KernelFault
     from opwright.subjects.structure import flatten
 
     warnings.simplefilter("ignore")
@@ -97,7 +97,7 @@ def main():
     )
     print(f"the labels convict {sum(row['label'] != 'agrees' for row in rows)}")
     context = get_context("forkserver")
-    context.set_forkserver_preload(["opwright.execution.triton.launch"])
+    context.set_forkserver_preload(["opwright.gpu.triton.launch"])
     with context.Pool(1, maxtasksperchild=1) as pool:
         found = Counter(pool.map(allclose_convicts, rows, chunksize=1))
     print(f"allclose convicts {found[True]}. Another {found[None]} make a bad access, so their values are luck")

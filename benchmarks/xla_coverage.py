@@ -38,7 +38,8 @@ def main() -> None:
     print(table(header, [row for row in rows if set(row[1:]) != {"0"}]))
     print(f"\nThe last {len(runs)} columns share {len(shared):,} cases of {len(everywhere)} overloads.")
     for verdict, ops in list(columns[0].items())[1:]:
-        print(*[f"{verdict}: {' '.join(ops)}\n"] * bool(ops), end="")
+        if ops:
+            print(f"{verdict}: {' '.join(ops)}")
 
 
 if __name__ == "__main__":

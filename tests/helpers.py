@@ -23,10 +23,12 @@ from opwright.cli import main
 from opwright.core.cause import BROKEN_DECLARATION, INTERNAL_ERROR, NOT_APPLICABLE
 from opwright.core.query import Query
 from opwright.core.result import FAILURES, Result
-from opwright.core.settings import Chunk, Limits, Selection, Setup
+from opwright.core.settings import Chunk, Limits, Selection
+from opwright.core.setup import Setup
 from opwright.runner.dtype_support import summarise_probes
 from opwright.runner.pool.preload import preload_for
 from opwright.runner.pool.process import LocalWorker
+from opwright.sources.operators.source import Operators
 from opwright.worker.context import load_context
 from opwright.worker.handlers import handle
 from opwright.worker.messages import DeclaredDtypes, Plan, RunCases
@@ -44,10 +46,10 @@ def each_result(
     Cases that held nothing to judge are left out.
     """
     with warnings.catch_warnings():
-        context = load_context(Setup(backend=backend, seed=seed))
-        context.impl = impl
+        context = load_context(Setup(Operators(), backend=backend, seed=seed))
+        context.source.impl = impl
         if not isinstance(op, str):
-            context.ops, op = catalog.by_name([op]), op.name
+            context.source.ops, op = catalog.by_name([op]), op.name
         selection = Selection((Query.parse(f"{op}[{where}]"),), dtypes=tuple(dtypes), depth=depth)
         for name in CHECKS if check == "all" else check.split(","):
             for planned in handle(context, Plan(op, name, selection)):
@@ -120,8 +122,8 @@ class Finished:
 @cache
 def _start_shared_fork_server():
     """It imports all that any command may need, once, where each command would spend seconds on its own."""
-    preload_for(Setup(backend="inductor", impl="any"))
-    with LocalWorker(Setup(), Limits().bytes()) as worker:
+    preload_for(Setup(Operators(impl="any"), backend="inductor"))
+    with LocalWorker(Setup(Operators()), Limits().bytes()) as worker:
         list(worker.stream(DeclaredDtypes("neg")))
 
 
@@ -168,10 +170,10 @@ def run_script(path):
 def one_case(op, case, check="values", *, backend="cpu", impl=None, seed=0):
     """The result of one case, planned or not."""
     with warnings.catch_warnings():
-        context = load_context(Setup(backend=backend, seed=seed))
-        context.impl = impl
+        context = load_context(Setup(Operators(), backend=backend, seed=seed))
+        context.source.impl = impl
         if not isinstance(op, str):
-            context.ops, op = catalog.by_name([op]), op.name
+            context.source.ops, op = catalog.by_name([op]), op.name
         (result,) = handle(context, RunCases(Chunk(op, check, (case,))))
     assert result.code not in (BROKEN_DECLARATION.code, INTERNAL_ERROR.code), result
     return result

@@ -1,6 +1,7 @@
 """Runs written straight to folders, for tests of what reads them."""
 
-from opwright.core.result import Result, RunInfo
+from opwright.core.result import RunInfo
+from opwright.core.row import Row
 from opwright.report.runs import load_runs
 from opwright.report.tally import tally
 from opwright.runner.results_writer import RunFolder
@@ -10,7 +11,7 @@ MARKUP = '</script><img src=x onerror="document.title=1">]]> &amp; ``` | **b** [
 
 def result(status="pass", op="add", case="x=3", check="values", dtype="float32", **fields):
     fields = {"cause": "" if status == "pass" else f"it is {status}", "native": True, **fields}
-    return Result(op=op, case=case, check=check, backend="cpu", dtype=dtype, status=status, **fields)
+    return Row(op=op, case=case, check=check, backend="cpu", dtype=dtype, status=status, **fields).result()
 
 
 def store(folder, results, inventory=None, scripts=(), **fields):

@@ -10,7 +10,8 @@ import typer.main
 from helpers import ROOT, cli, run_script
 
 from opwright.cli.app import app
-from opwright.core.result import ErrorMap, Inventory, Result, RunInfo
+from opwright.core.result import ErrorMap, Inventory, RunInfo
+from opwright.core.row import Row
 from opwright.expectations.matching import shipped
 from opwright.expectations.reading import parse
 
@@ -98,7 +99,7 @@ def test_every_public_name_is_in_the_reference(module):
 
 def test_every_stored_field_is_in_the_reference():
     named = set(re.findall(r"`(\w+)`", (ROOT / "docs" / "formats.md").read_text(encoding="utf-8")))
-    assert {field for kind in (Result, RunInfo, Inventory, ErrorMap) for field in kind.__struct_fields__} <= named
+    assert {field for kind in (Row, RunInfo, Inventory, ErrorMap) for field in kind.__struct_fields__} <= named
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,9 +1,17 @@
-"""Writing files whole or not at all."""
+"""Writing files whole or not at all, and telling the user's files from installed ones."""
 
 import os
+import sysconfig
 import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+#: The folders of installed packages. A module anywhere else is the user's own.
+INSTALLED = tuple({sysconfig.get_path(name) for name in ("purelib", "platlib", "stdlib")})
+
+
+def is_users_file(file: str | None) -> bool:
+    return bool(file) and not str(file).startswith((*INSTALLED, "<"))
 
 
 def write_atomically(path: Path, data: bytes | Iterable[bytes]) -> None:

@@ -80,7 +80,7 @@ def test_batching_changes_no_verdict_on_a_real_bug(backend, op, dtypes):
 @pytest.mark.parametrize(("refuses_one_in", "most_compiles"), [(3, 120), (1000, 6)])
 def test_generated_programs_share_smaller_batches_where_many_are_refused(refuses_one_in, most_compiles):
     Counting.compiled = 0
-    compiler = Compiler(Counting(), Heartbeat(), fuzzes=True)
+    compiler = Compiler(Counting(), Heartbeat(), unrelated=True)
     for start in range(1, 97, 16):
         compiler.clear()
         members = [

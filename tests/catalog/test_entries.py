@@ -5,13 +5,15 @@ from helpers import results_of
 from opwright import OpInfo, call, catalog
 from opwright.checks._check import load_check
 from opwright.core.query import Query
-from opwright.core.settings import Selection, Setup
+from opwright.core.settings import Selection
+from opwright.core.setup import Setup
 from opwright.expectations.matching import shipped
 from opwright.inputs.sample import make_sample
+from opwright.sources.operators.plans import plan
+from opwright.sources.operators.source import Operators
 from opwright.worker.context import load_context
 from opwright.worker.handlers import handle
 from opwright.worker.messages import Describe, ListOps
-from opwright.worker.plans import plan
 
 OPS = catalog.load()
 KNOWN = [entry for file in shipped() for entry in file.entries]
@@ -30,12 +32,12 @@ def test_eager_takes_the_cases_and_agrees_with_the_reference(name):
     results = results_of(name, every=3)
     assert not rejected(results)
     assert not [result for result in results if result.status == "fail" and not is_known(result)]
-    assert sum(result.status == "pass" and not result.empty for result in results) >= len(results) / 4 > 0
+    assert sum(result.status == "pass" and not result.inputs.empty for result in results) >= len(results) / 4 > 0
 
 
 def test_a_case_that_eager_rejects_is_found():
     careless = OpInfo(torch.argmax, lambda draw: call(draw.tensor("x")))
-    assert {result.empty for result in rejected(results_of(careless))} == {True}
+    assert {result.inputs.empty for result in rejected(results_of(careless))} == {True}
 
 
 def test_the_catalog_is_broad_and_has_references():
@@ -64,7 +66,7 @@ def test_the_weights_of_cov_never_sum_to_zero(seed):
 
 
 def test_installed_operators_are_listed_but_run_only_when_selected():
-    context = load_context(Setup())
+    context = load_context(Setup(Operators()))
     everything, ours = (
         next(iter(handle(context, Describe(Selection(each))))).ops for each in ((), (Query.parse("opwright.*"),))
     )

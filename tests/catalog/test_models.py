@@ -30,7 +30,7 @@ def recorded():
 
 
 def test_each_distinct_call_is_one_case_with_its_real_strides(recorded):
-    assert [result.modules for result in results_of(recorded["aten.tanh"])] == [("first.1",), ("second.1",)]
+    assert [result.work.modules for result in results_of(recorded["aten.tanh"])] == [("first.1",), ("second.1",)]
     assert [call.strides[0] for (call,) in recorded["aten.batch_norm"].inputs.calls] == [(12, 1, 4)]
 
 
@@ -43,7 +43,7 @@ def test_indices_masks_and_running_statistics_stay_valid(recorded):
 
 
 def test_backward_calls_belong_to_their_modules(recorded):
-    assert {result.modules for result in results_of(recorded["aten.embedding_dense_backward"])} == {("embed",)}
+    assert {result.work.modules for result in results_of(recorded["aten.embedding_dense_backward"])} == {("embed",)}
 
 
 def test_the_model_is_left_as_it_was():

@@ -179,4 +179,4 @@ def test_a_backward_that_is_differentiable_once_is_unsupported():
             return slope(*ctx.saved_tensors, seed)
 
     results = results_of(SIN, "second_grad", impl=lambda x: Once.apply(x))
-    assert {result.status for result in results if not result.empty} == {"unsupported"}
+    assert {result.status for result in results if not result.inputs.empty} == {"unsupported"}

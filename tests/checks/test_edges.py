@@ -9,7 +9,9 @@ from opwright import catalog
 from opwright.checks._check import load_check
 from opwright.core.errors import UsageError
 from opwright.core.query import Query
-from opwright.core.settings import Selection, Setup
+from opwright.core.settings import Selection
+from opwright.core.setup import Setup
+from opwright.sources.operators.source import Operators
 from opwright.worker.context import load_context
 from opwright.worker.handlers import handle
 from opwright.worker.messages import Describe, Plan
@@ -83,7 +85,7 @@ def test_a_further_case_reruns_by_its_id_and_a_wrong_edge_is_named():
 
 def planned(op, check, seed=0, spare=0.0, **fields):
     request = Plan(op, check, Selection(**fields), spare)
-    return [case for chunk in handle(load_context(Setup(seed=seed)), request) for case in chunk.cases]
+    return [case for chunk in handle(load_context(Setup(Operators(), seed=seed)), request) for case in chunk.cases]
 
 
 def test_a_narrow_selection_keeps_its_cases_and_gains_many():
@@ -108,13 +110,13 @@ def test_only_explored_cases_depend_on_the_seed():
 
 
 def test_an_alias_is_a_name_that_no_glob_selects():
-    context = load_context(Setup())
+    context = load_context(Setup(Operators()))
     named, globbed = (
         next(iter(handle(context, Describe(Selection((Query.parse(each),)))))).ops
         for each in ("special.gammainc", "special.*")
     )
     assert named == ("special.gammainc",) and "special.gammainc" not in globbed
-    assert context.ops["special.gammainc"].fn is torch.special.gammainc
+    assert context.source.ops["special.gammainc"].fn is torch.special.gammainc
     assert not failures(results_of("arccos", dtypes=["float32"]))
 
 

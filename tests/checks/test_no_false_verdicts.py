@@ -7,7 +7,9 @@ from helpers import each_result, one_case, results_of
 import opwright
 from opwright import OpInfo, call
 from opwright.catalog._undeclared import _FIRST_OUTPUT, _NOT_UNIQUE, _OF_THE_DTYPE, _UNINITIALISED
-from opwright.core.settings import Chunk, Setup
+from opwright.core.settings import Chunk
+from opwright.core.setup import Setup
+from opwright.sources.operators.source import Operators
 from opwright.worker.context import load_context
 from opwright.worker.handlers import handle
 from opwright.worker.messages import RunCases
@@ -50,13 +52,13 @@ def broken_in_float64(x):
 @pytest.mark.parametrize("reference", [by_assertion, by_weights, by_refusal])
 def test_a_reference_with_no_float64_kernel_is_used_in_the_test_dtype_and_the_result_says_so(reference):
     result = one_case(declared(torch.sigmoid, reference=reference), CASE)
-    assert (result.status, result.narrow_truth) == ("pass", True)
-    assert not one_case(declared(torch.sigmoid, reference=sigmoid), CASE).narrow_truth
+    assert (result.status, result.judging.narrow_truth) == ("pass", True)
+    assert not one_case(declared(torch.sigmoid, reference=sigmoid), CASE).judging.narrow_truth
 
 
 def test_any_other_error_in_float64_is_not_passed_over():
-    context = load_context(Setup())
-    context.ops = {"mine": declared(torch.sigmoid, reference=broken_in_float64)}
+    context = load_context(Setup(Operators()))
+    context.source.ops = {"mine": declared(torch.sigmoid, reference=broken_in_float64)}
     (result,) = handle(context, RunCases(Chunk("mine", "values", (CASE,))))
     assert result.code == "broken_declaration" and "in float64, the reference raised IndexError" in result.message
     assert one_case(declared(broken_in_float64), CASE).status == "inconclusive"
@@ -103,7 +105,7 @@ def test_a_kernel_that_takes_a_pointer_is_told_that_it_needs_a_fake_kernel():
         ctypes.memmove(result.data_ptr(), source.data_ptr(), source.nbytes)
         return result
 
-    found = [each for each in results_of("clone", "fake", impl=clone) if not each.empty]
+    found = [each for each in results_of("clone", "fake", impl=clone) if not each.inputs.empty]
     assert {each.status for each in found} == {"unsupported"} and "register_fake" in found[0].cause
 
 
@@ -133,7 +135,7 @@ def test_a_compiler_compiles_a_long_case_again_for_two_threads():
 
 
 def shown(result):
-    return {line.split()[0]: line for line in result.details}
+    return {line.split()[0]: line for line in result.explanation.details}
 
 
 class WrongBackward(torch.autograd.Function):

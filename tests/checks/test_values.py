@@ -22,7 +22,7 @@ def test_a_wrong_answer_fails(kernel, words):
 
 def test_raising_on_a_valid_call_is_an_error():
     result = caught(SIN, "values", "IndexError", status="error", impl=lambda x: sine(x) + 0 * x.flatten()[0])
-    assert result.empty
+    assert result.inputs.empty
 
 
 def test_a_clean_refusal_is_unsupported():
@@ -74,4 +74,7 @@ def test_a_pass_records_the_share_of_its_bound_that_it_used():
     right, drifted = (
         one_case("exp", case, impl=lambda x, by=by: (x.double().exp() * by).float()) for by in (1, 1 + 7e-7)
     )
-    assert right.status == drifted.status == "pass" and 0 < right.nearness < 0.1 < 0.3 < drifted.nearness < 1
+    assert (
+        right.status == drifted.status == "pass"
+        and 0 < right.judging.nearness < 0.1 < 0.3 < drifted.judging.nearness < 1
+    )

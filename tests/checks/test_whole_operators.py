@@ -12,7 +12,7 @@ from opwright.checks import CHECKS
 def checks_that_pass(op, **options):
     results = results_of(op, "all", **options)
     assert not failures(results), failures(results)[0]
-    return {result.check for result in results if result.status == "pass" and not result.empty}
+    return {result.check for result in results if result.status == "pass" and not result.inputs.empty}
 
 
 def test_a_right_operator_passes_every_check():

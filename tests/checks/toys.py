@@ -45,5 +45,5 @@ def caught(op, check, words, *, status="fail", **options):
 def passes(op, check, **options):
     results = results_of(op, check, **options)
     assert not failures(results), failures(results)[0]
-    assert any(result.status == "pass" and not result.empty for result in results), results
+    assert any(result.status == "pass" and not result.inputs.empty for result in results), results
     return results

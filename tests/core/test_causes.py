@@ -2,8 +2,9 @@ import msgspec
 
 from opwright.core.cause import BROKEN_DECLARATION, Cause
 from opwright.core.result import Result
+from opwright.core.row import Row
 from opwright.core.verdict import Verdict
-from opwright.worker.cases import Attempt
+from opwright.worker.attempts import Attempt
 
 
 def test_a_cause_is_rendered_from_its_fields():
@@ -13,7 +14,7 @@ def test_a_cause_is_rendered_from_its_fields():
 
 def test_a_result_that_was_stored_without_a_code_gets_one():
     line = '{"op":"a","case":"","check":"values","backend":"cpu","dtype":"","status":"skipped","cause":"%s"}'
-    assert msgspec.json.decode(line % "broken declaration", type=Result).code == BROKEN_DECLARATION.code
+    assert msgspec.json.decode(line % "broken declaration", type=Row).result().code == BROKEN_DECLARATION.code
 
 
 def test_an_error_is_the_same_fault_whatever_number_a_compiler_gave_its_node():

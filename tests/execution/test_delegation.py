@@ -36,4 +36,4 @@ def test_an_impl_that_hands_over_only_some_cases_falls_back_on_those():
 
     results = results_of("tanh", impl=tanh, **SOME)
     assert set(statuses(results)) == {"pass", "fallback"}
-    assert all((result.status == "pass") == (result.size == 3) for result in results)
+    assert all((result.status == "pass") == (result.inputs.size == 3) for result in results)

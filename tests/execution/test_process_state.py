@@ -4,8 +4,10 @@ from execution import hostile
 from helpers import cli, one_case, results_of, run_script
 
 from opwright import OpInfo, call
-from opwright.core.settings import Chunk, Setup
+from opwright.core.settings import Chunk
+from opwright.core.setup import Setup
 from opwright.execution.process_state import read_state
+from opwright.sources.operators.source import Operators
 from opwright.worker.context import load_context
 from opwright.worker.handlers import handle
 from opwright.worker.messages import RunCases
@@ -19,13 +21,13 @@ CASES = [
 
 
 def run_in(context, impl):
-    context.impl = impl
+    context.source.impl = impl
     return [next(handle(context, RunCases(Chunk("sigmoid", check, (case,))))) for check, case in CASES]
 
 
 @pytest.mark.parametrize("name", hostile.LEAKS)
 def test_a_hostile_kernel_is_named_and_changes_no_verdict_of_a_right_one(name):
-    context = load_context(Setup())
+    context = load_context(Setup(Operators()))
     before = run_in(context, hostile.right)
     leaked = run_in(context, hostile.leaking(name))
     assert all(each.status == "fail" and hostile.LEAKS[name][0] in each.message for each in leaked), leaked
@@ -34,7 +36,7 @@ def test_a_hostile_kernel_is_named_and_changes_no_verdict_of_a_right_one(name):
 
 
 def test_warnings_turned_into_errors_do_not_reach_the_next_kernel():
-    context = load_context(Setup())
+    context = load_context(Setup(Operators()))
     before = run_in(context, hostile.warning)
     run_in(context, hostile.raising_on_warnings)
     assert run_in(context, hostile.warning) == before
@@ -60,7 +62,7 @@ def test_turning_grad_mode_off_does_not_hide_a_wrong_backward():
         torch.set_grad_enabled(False)
         return result
 
-    found = [each for each in results_of("sigmoid", "grad", impl=sigmoid) if not each.empty]
+    found = [each for each in results_of("sigmoid", "grad", impl=sigmoid) if not each.inputs.empty]
     assert {each.cause for each in found} == {"wrong values in the gradient of x"}
     assert all("grad mode" in each.message for each in found)
 

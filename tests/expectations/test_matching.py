@@ -5,9 +5,11 @@ from helpers import cli
 
 from opwright.core.query import Query
 from opwright.core.result import Result
-from opwright.core.settings import Description, Selection, Setup
+from opwright.core.settings import Description, Selection
+from opwright.core.setup import Setup
 from opwright.expectations.matching import Expectations
 from opwright.expectations.reading import parse, read_file
+from opwright.sources.operators.source import Operators
 
 MACHINE = {"platform": "linux", "cpu_capability": "AVX512", "device": "cuda", "compute_capability": "8.6"}
 FOUND = Description(("gcd",), ("gcd", "lcm"), frozenset(), "cuda", False, {"torch": "2.13.0"}, MACHINE)
@@ -20,14 +22,14 @@ def result(status, message="wrong values: expected 2, got -2"):
 
 
 def expectations(more=""):
-    return Expectations(FOUND, parse(ENTRY + more, "known.toml"), Setup())
+    return Expectations(FOUND, parse(ENTRY + more, "known.toml"), Setup(Operators()))
 
 
 def test_only_the_very_failure_is_covered():
     covered = expectations().apply(result("fail"))
-    assert (covered.status, covered.expected, covered.reason) == ("fail", True, "known")
-    assert not expectations().apply(result("crash")).expected
-    assert not expectations().apply(result("fail", "wrong shape")).expected
+    assert (covered.status, covered.is_excused, covered.excuse) == ("fail", True, "known")
+    assert not expectations().apply(result("crash")).is_excused
+    assert not expectations().apply(result("fail", "wrong shape")).is_excused
 
 
 @pytest.mark.parametrize(
@@ -44,7 +46,7 @@ def test_only_the_very_failure_is_covered():
     ],
 )
 def test_conditions(condition, holds):
-    assert expectations(f"when.{condition}\n").apply(result("fail")).expected == holds
+    assert expectations(f"when.{condition}\n").apply(result("fail")).is_excused == holds
 
 
 @pytest.mark.parametrize(
@@ -72,15 +74,19 @@ def test_shipped_entries_apply_anywhere_but_go_stale_only_where_they_were_record
     known = Expectations(
         replace(FOUND, backend="cpu", builtin=frozenset({"gcd"}), versions={"torch": torch}, machine=machine),
         None,
-        Setup(),
+        Setup(Operators()),
     )
     known.apply(result("pass"))
     assert bool(known.stale_candidates(Selection())) == stale
-    assert known.apply(result("fail")).expected
+    assert known.apply(result("fail")).is_excused
 
 
 def test_shipped_entries_excuse_no_other_backend():
-    assert not Expectations(replace(FOUND, builtin=frozenset({"gcd"})), None, Setup()).apply(result("fail")).expected
+    assert (
+        not Expectations(replace(FOUND, builtin=frozenset({"gcd"})), None, Setup(Operators()))
+        .apply(result("fail"))
+        .is_excused
+    )
 
 
 KERNEL = "import torch\ndef neg(x):\n    return x * -1 + (x.dtype == torch.int32)\n"

@@ -15,7 +15,7 @@ from opwright.fuzz.builder import Builder
 from opwright.fuzz.generator import MOST_NODES
 from opwright.fuzz.idioms import IDIOMS
 from opwright.fuzz.operators import PairWalk
-from opwright.fuzz.programs import programs
+from opwright.fuzz.programs import program_series
 from opwright.graph.edits import Keep
 from opwright.graph.nodes import Origin
 from opwright.graph.patterns import has_overlapping_write, may_contain
@@ -28,7 +28,7 @@ from opwright.repro.graph_passes import CUTTING, POLISHING, Reduced, plainer_ope
 from opwright.subjects.graphs import graph_subject
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-PROGRAMS = programs((), 3, has_constants=True)
+PROGRAMS = program_series((), 3, has_constants=True)
 
 
 def program(index, series=PROGRAMS):
@@ -55,7 +55,7 @@ def test_a_program_runs_as_source_and_is_finite_and_well_defined(index):
 
 
 def test_a_seed_and_an_index_fix_a_program_whatever_came_before():
-    again, other = (programs((), seed, has_constants=True) for seed in (3, 4))
+    again, other = (program_series((), seed, has_constants=True) for seed in (3, 4))
     firsts = [program(index) for index in range(12)]
     for index in reversed(range(12)):
         torch.manual_seed(index)

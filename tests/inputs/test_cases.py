@@ -14,7 +14,7 @@ from opwright.inputs.cover import cover
 from opwright.inputs.recipe import replay
 from opwright.inputs.sample import make_sample
 from opwright.judge.arrays import identical
-from opwright.worker.plans import plan
+from opwright.sources.operators.plans import plan
 
 
 def recipes(name, depth="quick"):
@@ -61,7 +61,7 @@ import hashlib
 from opwright import catalog
 from opwright.checks._check import load_check
 from opwright.inputs.sample import make_sample
-from opwright.worker.plans import plan
+from opwright.sources.operators.plans import plan
 planned = plan(catalog.load()["topk"], load_check("values"), "quick")
 cases = [(r.case.id, make_sample(r, 0).values["x"].flatten()[:9].tolist()) for (r,) in planned]
 print(len(cases), hashlib.sha1(repr(cases).encode()).hexdigest())

@@ -2,12 +2,13 @@ import itertools
 
 import pytest
 
-from opwright.core.result import Result, RunInfo
+from opwright.core.result import RunInfo
+from opwright.core.row import Row
 from opwright.report.summary import summarise_results
 
 
 def result(status, case="", **fields):
-    return Result(op="op", case=case, check="values", backend="cpu", dtype="float32", status=status, **fields)
+    return Row(op="op", case=case, check="values", backend="cpu", dtype="float32", status=status, **fields).result()
 
 
 def summary_of(results, **fields):

@@ -14,9 +14,10 @@ import pytest
 from helpers import cli, run_script, start_cli, wait_for
 
 from opwright.checks import result_key
-from opwright.core.settings import Setup
-from opwright.core.store import read_results
+from opwright.core.setup import Setup
+from opwright.core.store import load_results
 from opwright.runner.transport.user_files import own_files
+from opwright.sources.operators.source import Operators
 
 CATALOG = """
 import os, pathlib, time, torch
@@ -71,7 +72,9 @@ def cluster(tmp_path_factory):
 
 
 def outcomes(folder):
-    return Counter((*result_key(each), each.status, each.message, each.smallest[:1]) for each in read_results(folder))
+    return Counter(
+        (*result_key(each), each.status, each.message, each.explanation.smallest[:1]) for each in load_results(folder)
+    )
 
 
 @pytest.mark.slow
@@ -96,8 +99,8 @@ def test_a_cluster_gives_the_same_results_though_a_worker_is_killed(cluster, tmp
     (tmp_path / "away").rename(home)
     assert process.returncode == 1, printed
     assert outcomes(tmp_path / "remote") == outcomes(tmp_path / "local")
-    assert {each.status for each in read_results(tmp_path / "remote")} >= {"pass", "fail", "crash"}
-    script = next(each.repro for each in read_results(tmp_path / "remote") if each.status == "fail")
+    assert {each.status for each in load_results(tmp_path / "remote")} >= {"pass", "fail", "crash"}
+    script = next(each.explanation.repro for each in load_results(tmp_path / "remote") if each.status == "fail")
     assert "expected" in run_script(tmp_path / "remote" / script).stdout
 
     impl = cli(
@@ -130,5 +133,5 @@ def test_own_files_follow_imports_and_leave_the_rest(tmp_path, monkeypatch):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text, encoding="utf-8")
     monkeypatch.chdir(tmp_path)
-    setup = Setup(backend="backend:Npu:1", impl="kernels/main.py:f")
+    setup = Setup(Operators(impl="kernels/main.py:f"), backend="backend:Npu:1")
     assert own_files(setup) == sorted(tmp_path / name for name in files)

@@ -7,7 +7,7 @@ import psutil
 import pytest
 from helpers import cli, run_script, wait_for
 
-from opwright.core.store import read_results, read_run
+from opwright.core.store import load_results, read_run
 
 KERNELS = Path(__file__).with_name("kernels.py")
 FEW = ("tanh[dtype=float32,x=3|16|67|2x3|4x4,x.values=normal|positive]", "--check", "values", "-j", "1")
@@ -65,7 +65,7 @@ def test_after_ctrl_c_or_a_kill_results_are_readable_and_no_worker_is_left(tmp_p
         parent.send_signal(how)
         printed = parent.communicate(timeout=60)[0]
     wait_for(lambda: all(map(is_gone, children)))
-    assert {result.status for result in read_results(folder)} == {"pass"}
+    assert {result.status for result in load_results(folder)} == {"pass"}
     assert not read_run(folder).finished
     if how == signal.SIGINT:
         assert parent.returncode == 130 and "did not finish" in printed

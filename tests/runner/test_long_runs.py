@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from opwright import UsageError
 from opwright.checks import result_key
 from opwright.core.shards import Shard
-from opwright.core.store import read_results
+from opwright.core.store import load_results
 
 RUN = ("run", "tanh", "--impl", "kernel.py:tanh", "--check", "values,dtypes,variants", "--depth", "quick", "-j", "1")
 KERNEL = """
@@ -34,7 +34,7 @@ def tanh(x):
 
 def outcomes(*folders):
     return Counter(
-        (*result_key(each), each.status, each.message) for folder in folders for each in read_results(folder)
+        (*result_key(each), each.status, each.message) for folder in folders for each in load_results(folder)
     )
 
 
@@ -109,7 +109,7 @@ def test_another_selection_version_or_kernel_is_refused_and_left_alone(whole, he
 
 @pytest.mark.slow
 def test_shards_add_up_to_the_whole_run_and_a_shard_finds_no_live_entry_stale(whole, here):
-    failing = next(each.case for each in read_results(whole) if each.status == "fail")
+    failing = next(each.case for each in load_results(whole) if each.status == "fail")
     query = f"tanh[dtype={failing.split(',')[0].partition('=')[2]}]"
     (here / "known.toml").write_text(f'version = 1\n[[expect]]\nop = "{query}"\nstatus = "fail"\nreason = "tail"\n')
     for index in (1, 2, 3):

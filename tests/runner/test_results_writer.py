@@ -2,7 +2,7 @@ import pytest
 
 from opwright import UsageError
 from opwright.core.result import Result, RunInfo
-from opwright.core.store import read_results, read_run
+from opwright.core.store import load_results, read_run
 from opwright.runner.results_writer import RunFolder
 
 INFO = RunInfo(command=[], seed=0, depth="quick", backend="cpu", versions={}, machine={}, started="")
@@ -24,13 +24,13 @@ def test_two_runs_cannot_share_a_folder(tmp_path):
 def test_a_new_run_replaces_only_what_the_last_one_wrote(tmp_path):
     with RunFolder(tmp_path, INFO) as folder:
         script = folder.add_script(RESULT, "old")
-        folder.append(Result(op="a", case="", check="values", backend="cpu", dtype="", status="fail", repro=script))
+        folder.append(RESULT.explained(repro=script))
     (tmp_path / "repros" / "mine.py").write_text("edited")
     with RunFolder(tmp_path, INFO) as folder:
-        assert len(list(read_results(tmp_path))) == 1
+        assert len(list(load_results(tmp_path))) == 1
         folder.begin()
         assert [path.name for path in (tmp_path / "repros").iterdir()] == ["mine.py"]
-        assert not list(read_results(tmp_path))
+        assert not list(load_results(tmp_path))
 
 
 def test_a_torn_last_line_is_tolerated(tmp_path):
@@ -38,7 +38,7 @@ def test_a_torn_last_line_is_tolerated(tmp_path):
         folder.append(RESULT)
     with (tmp_path / "results.jsonl").open("a") as results:
         results.write('{"op": "a')
-    assert list(read_results(tmp_path)) == [RESULT]
+    assert list(load_results(tmp_path)) == [RESULT]
 
 
 def test_a_newer_format_is_refused_by_name(tmp_path):

@@ -12,22 +12,24 @@ from typing import Any
 
 import torch
 
+from opwright._files import INSTALLED
 from opwright._torch import is_custom_op, name_of, public_path
 from opwright.checks import CHECKS, check_name
 from opwright.core.backend import Backend
 from opwright.core.errors import UsageError
-from opwright.core.limits import checked_seed
-from opwright.core.loading import INSTALLED, is_file_name
-from opwright.core.names import depth_name, dtype_name
+from opwright.core.loading import is_file_name
+from opwright.core.names import dtype_name
 from opwright.core.opinfo import OpInfo
 from opwright.core.query import Query
-from opwright.core.settings import Limits, Policy, Selection, Setup
+from opwright.core.settings import Selection
 from opwright.report.summary import summarise
 from opwright.report.verdicts import run_lines
 from opwright.runner.config import RunConfig
 from opwright.runner.run import run
+from opwright.runner.settings import Settings
 from opwright.runner.transport.pickling import is_unpickling
 from opwright.runner.transport.python_objects import pool_with_objects
+from opwright.sources.operators.source import Operators
 
 Op = str | OpInfo | Callable[..., Any]
 DTypes = str | torch.dtype | Sequence[str | torch.dtype]
@@ -43,11 +45,12 @@ class Suite:
     #: The user's own declarations. With none, the configuration selects from the built-in catalog.
     ops: tuple[OpInfo, ...]
     impl: Callable[..., Any] | None
-    backend: Backend | type[Backend] | None
+    backend: BackendChoice
 
     @property
     def objects(self) -> tuple[object, ...]:
-        return (self.ops or None, self.impl, self.backend() if isinstance(self.backend, type) else self.backend)
+        given = (self.ops, self.impl) if self.ops or self.impl is not None else None
+        return given, backend_object(self.backend)
 
 
 def words(given: object, canonical: Callable[[str], str], name: str) -> tuple[str, ...]:
@@ -83,28 +86,34 @@ def _query(op: object) -> Query:
     return Query.parse(path)
 
 
-def configured(
-    selection: Selection,
+def settings_of(
     backend: BackendChoice,
+    depth: str,
     seed: int,
     expect: str | os.PathLike[str] | None,
     imports: Import | Sequence[Import],
-) -> tuple[RunConfig, Backend | type[Backend] | None]:
-    """The configuration, and the backend if it is an object that has to travel to the worker."""
+) -> Settings:
     if type(seed) is not int:
         raise UsageError(f"`seed` is a whole number, not {seed!r}")
-    given_backend = None if isinstance(backend, (str, torch.device)) else backend
     kind = backend if isinstance(backend, type) else type(backend)
     if not issubclass(kind, (str, torch.device, Backend)):
         raise UsageError(f"`backend` is a name, a device or an opwright.Backend, not {backend!r}")
-    setup = Setup(
-        backend=str(backend) if given_backend is None else kind.__name__,
+    return Settings(
+        backend=kind.__name__ if issubclass(kind, Backend) else str(backend),
         imports=_imports(imports),
-        seed=checked_seed(seed),
+        depth=str(depth),
+        seed=seed,
+        expect=None if expect is None else Path(expect).absolute(),
+        # Test runners already use every core.
+        jobs=1,
     )
-    policy = Policy(None if expect is None else Path(expect).absolute())
-    # One worker, because test runners already use every core.
-    return RunConfig(setup, selection, Limits(jobs=1), policy), given_backend
+
+
+def backend_object(backend: BackendChoice) -> Backend | None:
+    """The backend, if it is an object that has to travel to the worker."""
+    if isinstance(backend, (str, torch.device)):
+        return None
+    return backend() if isinstance(backend, type) else backend
 
 
 def suite(
@@ -132,10 +141,9 @@ def suite(
         queries,
         CHECKS if checks is None else words(checks, check_name, "checks"),
         () if dtypes is None else words(dtypes, dtype_name, "dtypes"),
-        depth_name(str(depth)),
     )
-    config, given_backend = configured(selection, backend, seed, expect, imports)
-    return Suite(config, own, impl, given_backend)
+    config = settings_of(backend, depth, seed, expect, imports).config(Operators(), selection)
+    return Suite(config, own, impl, backend)
 
 
 def check(

@@ -140,10 +140,10 @@ class CasesItem(_SuiteItem):
         lines = [plain(f"BROKEN {message}") for message in summary.broken.values()]
         for group in summary.unexpected:
             lines += group_lines(group, summary.info, folder)
-            if group.example.repro:
+            if path := group.example.explanation.repro:
                 # A CI machine's files are gone by the time that its log is read.
-                script = (folder / group.example.repro).read_text(encoding="utf-8")
-                self.add_report_section("call", Path(group.example.repro).name, script)
+                script = (folder / path).read_text(encoding="utf-8")
+                self.add_report_section("call", Path(path).name, script)
         pytest.fail("\n".join(line.plain for line in lines or map(plain, conclusion.causes)), pytrace=False)
 
     def runtest(self) -> None:

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 
 from opwright.core.call import Call
-from opwright.execution.cuda_on_cpu import Pretence
-from opwright.execution.kernel_faults import CannotSimulate, KernelFault
 from opwright.execution.kernel_sources import take_over_triton
 from opwright.execution.kernel_watch import KernelUse, KernelWatch
+from opwright.gpu.device.pretence import Pretence
+from opwright.gpu.faults import KernelFault, Unjudged
 from opwright.graph.nodes import tensors_in
 
 
@@ -28,18 +28,21 @@ def watch_kernels(*, device: str = "cpu", configuration: int = 0, for_gpu: bool 
 
     def watched(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        watch, call = KernelWatch(KernelUse(Pretence(for_gpu)), device, configuration), Call(args, kwargs)
+        watch, call = (
+            KernelWatch(KernelUse(Pretence(for_gpu)), configuration, is_simulated=device == "cpu"),
+            Call(args, kwargs),
+        )
         given = [each for each in call.leaves() if isinstance(each, torch.Tensor) and not each.requires_grad]
         guarded = dict(
-            zip(map(id, given), watch.guarded_inputs(given, [f"x{k}" for k in range(len(given))]), strict=True)
+            zip(map(id, given), watch.guarding.inputs(given, [f"x{k}" for k in range(len(given))]), strict=True)
         )
         try:
             with watch.watching():
                 result = call.map(lambda leaf: guarded.get(id(leaf), leaf)).apply(function)
-            watch.check_memory(tensors_in(result))
+            watch.guarding.heap.check(tensors_in(result))
         except KernelFault as fault:
             raise AssertionError(str(fault)) from None
-        except CannotSimulate as reason:
+        except Unjudged as reason:
             raise NotImplementedError(str(reason)) from None
         for tensor in given:
             tensor.untyped_storage().copy_(guarded[id(tensor)].untyped_storage())

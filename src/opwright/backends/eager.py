@@ -42,5 +42,5 @@ class Eager(OnDevice):
         return self.compile(run, inputs)
 
     def script(self, inputs: str, dynamic: bool) -> str:
-        capture = "f = torch.compile(f, backend='aot_eager', fullgraph=True, dynamic=True)\n" * dynamic
+        capture = "f = torch.compile(f, backend='aot_eager', fullgraph=True, dynamic=True)\n" if dynamic else ""
         return capture + super().script(inputs, dynamic)

@@ -68,7 +68,10 @@ def backward_of(trial: Trial, models: Models) -> Backward:
         # Autograd forbids writing to a leaf.
         *(f"{name} = {_copy_source(trial, name, f'leaves[{k}]')}" for k, name in enumerate(wrt)),
         f"out = f({', '.join(names)})",
-        *[f"leaves += [state[name] for name in {parameters}]"] * bool(parameters),
+    ]
+    if parameters:
+        forward.append(f"leaves += [state[name] for name in {parameters}]")
+    forward += [
         f"varying, cotangents = [out[k] for k in {list(varying)}], [{', '.join(cotangents)}]",
         "if not all(each.requires_grad for each in varying):",
         "    raise RuntimeError('its result has no gradient. A kernel needs a torch.autograd.Function for that')",

@@ -1,23 +1,21 @@
 """Running one program with a user's candidate and then with its reference, and judging the two."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
 
 import torch
 
-from opwright._torch import IS_ALIAS_SOURCE, POISONING_EMPTY_SOURCE, shares_memory
+from opwright._torch import POISONING_EMPTY_SOURCE
 from opwright.checks._models import Models, Outline, as_reference, build_models, in_eager, running_reference, subject_of
-from opwright.checks._state import may_be_due_to_state, missing_from, passes_the_example, second_opinion, some_of
+from opwright.checks._state import may_be_due_to_state, missing_from, passes_the_example, second_opinion
 from opwright.checks._trial import Trial
-from opwright.core.cause import FELL_BACK, INSENSITIVE, LEFT_TO_TORCH, MEMORY_FAULTS, RANDOM_REFERENCE, Cause
-from opwright.core.errors import describe
+from opwright.core.cause import FELL_BACK, LEFT_TO_TORCH, MEMORY_FAULTS, RANDOM_REFERENCE, Cause
+from opwright.core.errors import describe, some_of
 from opwright.core.result import PLAINLY_WRONG
 from opwright.core.timing import step
-from opwright.core.verdict import PASS, EarlyVerdict, Mismatch, Verdict, differs, first_problem, not_applicable
+from opwright.core.verdict import PASS, EarlyVerdict, Verdict, first_problem, not_applicable
 from opwright.execution.dry_run import DryRun
 from opwright.execution.executor import Outcome, Tensors
 from opwright.execution.process_state import undoing_changes
@@ -26,18 +24,14 @@ from opwright.execution.refusals import is_refusal
 from opwright.graph.flow import draws_for
 from opwright.graph.nodes import Graph
 from opwright.graph.recording import record
-from opwright.judge.answer import Proof, Recording, eager_to_match, judge_answer
-from opwright.judge.arrays import identical, same, to_array
-from opwright.judge.base import same_form, same_structure
+from opwright.judge import comparison
+from opwright.judge.answer import Proof
+from opwright.judge.base import same_structure
 from opwright.judge.chain import Effort
-from opwright.judge.mismatch import is_gross, wrong_elements
-from opwright.judge.undefined import is_finite, spreads_further, undefined_elements
+from opwright.judge.comparison import NO_FINITE_ANSWER, Answer, Recorded, Reference, record_reference, with_uncompared
+from opwright.judge.mismatch import is_gross
 from opwright.subjects.graphs import GraphSubject, is_generated
 
-_NOT_PLAIN = Cause("not_plain_tensor", "it returns a tensor subclass, which could put off its work until it is read")
-_WRITES_INPUT = Cause("input_modified", "it writes to the input {name}, and the reference does not")
-_NEW_ALIAS = Cause("new_alias", "{output} shares memory with the input {name}, and in eager it does not")
-_LOST_ALIAS = Cause("lost_alias", "{output} is a copy, and in eager it shares memory with the input {name}")
 _REFUSED = Cause("reference_refuses", "the reference raises on this example")
 _NO_KERNEL = Cause("no_kernel", "it raises, and so does the reference, for want of a kernel in this dtype")
 # Among many thousands of programs, chance alone takes some a little past any bound that is tight enough to be useful.
@@ -45,7 +39,6 @@ _MARGINAL = Cause("marginal", "it is past the bound, but too little to rule out 
 _REACHES_REFERENCE = Cause(
     "reaches_reference", "it replaces ATen's own kernel for {operators}, so the reference cannot be trusted beside it"
 )
-_NO_FINITE_ANSWER = not_applicable("the reference has no finite answer for this input")
 
 
 @dataclass(frozen=True)
@@ -160,12 +153,12 @@ def _is_refusal(trial: Trial, observe: Observe, raised: Verdict) -> bool:
 
 def _with_proof_of_work(trial: Trial, verdict: Verdict) -> Verdict:
     """To use PyTorch for other inputs than the examples is a way to refuse them. Catching a failed launch is not."""
-    watch = trial.executor.watches[-1]
-    if not watch.shortfall:
+    proof = trial.executor.watches[-1].proof
+    if not proof.shortfall:
         return verdict
-    if subject_of(trial).axis(trial.recipe) and not watch.handed_over:
-        return Verdict("unsupported", LEFT_TO_TORCH, watch.shortfall)
-    return Verdict("fallback", FELL_BACK.of(operators=watch.shortfall))
+    if subject_of(trial).axis(trial.recipe) and not proof.handed_over:
+        return Verdict("unsupported", LEFT_TO_TORCH, proof.shortfall)
+    return Verdict("fallback", FELL_BACK.of(operators=proof.shortfall))
 
 
 def _record_candidate(
@@ -173,7 +166,8 @@ def _record_candidate(
 ) -> tuple[Graph, Tensors] | None:
     """A fresh candidate's ATen calls on the CPU. None if it has kernels of its own, or does not run there."""
     task = subject_of(trial).space.task
-    if not task.has_candidate or task.kernel_use.has_kernel or any(each.kernels for each in trial.executor.watches):
+    has_launched = any(each.session.kernels for each in trial.executor.watches)
+    if not task.has_candidate or task.kernel_use.has_kernel or has_launched:
         return None
     with suppress(Exception):
         seen = observe(trial, build_models(trial, copy_state=copied, device="cpu"))
@@ -210,129 +204,74 @@ def _judge_with_draws(
     if isinstance(trial.executor, DryRun):
         return PASS, None
     step("recording")
+    reference = _reference(trial, models, observe, seen, outlines)
     try:
-        with running_reference(trial):
-            graph, eager = record(as_reference(models, seen.program, outlines), seen.tensors(), draws=draws or ())
+        recorded = record_reference(reference, draws)
     except Exception as error:
         # The reference defines the domain.
-        if _is_varied(trial):
+        if reference.is_varied:
             return replace(not_applicable("the reference raises on this input"), detail=describe(error)), None
         return Verdict("skipped", _REFUSED, describe(error)), None
-    eager = [each.detach() for each in eager]
-    verdict = _judge_outcome(
-        trial, models, observe, seen, outcome, _Reference(graph, eager, outlines, draws is not None)
-    )
-    opaque = [f"result{path}" for path, kind in outlines[0].items() if kind == "opaque"] if outlines else []
-    if opaque:
-        verdict = replace(verdict, limits=(f"{some_of(opaque)} cannot be compared", *verdict.limits))
-    return verdict, graph
-
-
-class _Reference(NamedTuple):
-    graph: Graph
-    eager: list[torch.Tensor]
-    outlines: list[Outline]
-    shares_draws: bool
-
-
-def _is_varied(trial: Trial) -> bool:
-    return bool(subject_of(trial).axis(trial.recipe)) or is_generated(trial.op)
-
-
-def _judge_outcome(
-    trial: Trial, models: Models, observe: Observe, seen: Observation, outcome: Outcome | Verdict, reference: _Reference
-) -> Verdict:
-    graph, eager = reference.graph, reference.eager
-    count = len(eager) - len(seen.inputs) - len(seen.buffers)
-    given = dict(zip(seen.program.inputs, seen.tensors(), strict=True))
-    undefined = undefined_elements(graph, eager) if _is_varied(trial) and is_finite(list(given.values())) else {}
     if isinstance(outcome, Verdict):
-        # The reference has accepted this input, so a bad access is a fault whatever the answer is.
-        if outcome.failed and (outcome.cause.code in MEMORY_FAULTS or not undefined):
-            return outcome
-        if undefined:
-            return _NO_FINITE_ANSWER
-        return Verdict("skipped", _NO_KERNEL) if graph.lacks_kernel and outcome.error else outcome
-    if is_generated(trial.op) and not is_finite(eager):
-        return _NO_FINITE_ANSWER
-    labels = [*seen.labels(count), *(f"the updated {name}" for name in (*seen.inputs, *seen.buffers))]
-    with running_reference(trial):
-        eager = list(
-            eager_to_match(graph, eager, outcome.outputs, lambda: as_reference(models, seen.program)(*seen.tensors()))
+        verdict = _without_answer(recorded, outcome)
+    else:
+        step("judging")
+        is_aligned = len(outcome.outputs) == len(recorded.eager)
+        answer = Answer(
+            outcome.outputs,
+            outcome.raw,
+            seen.shows_aliases and "views" in trial.backend.capabilities,
+            lambda: _same_structure(trial, models, observe, outlines) if is_aligned else PASS,
+            partial(_record_candidate, trial, models.copied, observe),
         )
-    if len(outcome.outputs) == len(eager) and (structure := _same_structure(trial, models, observe, reference)).failed:
-        return structure
-    if (form := _same_form(outcome, eager, labels, count)).failed:
-        return form
-    # Something that neither side has changed needs no judging.
-    written = [k for k, name in enumerate(seen.inputs, count) if not identical(eager[k], given[name])]
-    buffers = list(range(len(eager) - len(seen.buffers), len(eager)))
-    results = [*range(count), *written] or buffers
-    if undefined and spreads_further(undefined, eager, outcome.outputs, results):
-        return _NO_FINITE_ANSWER
-    recording = Recording(
-        graph,
-        eager,
-        labels,
-        [*range(count), *written, *buffers],
-        results,
+        verdict = comparison.compare(recorded, answer, _effort(trial))
+    return with_uncompared(verdict, outlines[0] if outlines else {}), recorded.graph
+
+
+def _reference(trial: Trial, models: Models, observe: Observe, seen: Observation, outlines: list[Outline]) -> Reference:
+    return Reference(
+        as_reference(models, seen.program, outlines),
+        seen.tensors,
         partial(_in_float64, trial, models.copied, observe),
+        seen.labels,
+        {name: seen.program.inputs.index(name) for name in seen.inputs},
+        seen.buffers,
         "any" if isinstance(trial.op, GraphSubject) else seen.proof,
-        undefined,
-        reference.shares_draws,
+        is_varied=bool(subject_of(trial).axis(trial.recipe)) or is_generated(trial.op),
+        must_be_finite=is_generated(trial.op),
+        running=partial(running_reference, trial),
     )
-    step("judging")
-    with running_reference(trial):
-        recorder = partial(_record_candidate, trial, models.copied, observe)
-        verdict = judge_answer(recording, outcome.outputs, _effort(trial), recorder)
-    if verdict.failed:
-        return verdict
-    for k, name in enumerate(seen.inputs, count):
-        if k not in written and not identical(outcome.outputs[k], given[name]):
-            actual, expected = to_array(outcome.outputs[k]), to_array(given[name])
-            cause = _WRITES_INPUT.of(name=name)
-            return wrong_elements(f"out[{k}]", actual, expected, ~same(actual, expected), cause=cause)
-    is_due = seen.shows_aliases and "views" in trial.backend.capabilities
-    if is_due and (aliases := _same_aliases(outcome.raw, eager, seen.inputs, labels[:count])).failed:
-        return aliases
-    return verdict if results else Verdict("inconclusive", INSENSITIVE)
 
 
-def _same_structure(trial: Trial, models: Models, observe: Observe, reference: _Reference) -> Verdict:
+def _without_answer(recorded: Recorded, outcome: Verdict) -> Verdict:
+    """The candidate raised or was stopped. The reference accepts this input, so a bad access is a fault in any case."""
+    if outcome.failed and (outcome.cause.code in MEMORY_FAULTS or not recorded.undefined):
+        return outcome
+    if recorded.undefined:
+        return NO_FINITE_ANSWER
+    return Verdict("skipped", _NO_KERNEL) if recorded.graph.lacks_kernel and outcome.error else outcome
+
+
+def _same_structure(trial: Trial, models: Models, observe: Observe, expected: list[Outline]) -> Verdict:
     outlines = models.outlines
     if trial.backend.compiles:
         # What a backend compiles returns only tensors, so the candidate is asked once more.
         outlines = []
         _record_candidate(trial, models.copied, observe, outlines)
     probe = f"outline({trial.programs.expression()})" if outlines else ""
-    return first_problem(same_structure(probe, *pair) for pair in zip(outlines, reference.outlines, strict=False))
-
-
-def _same_aliases(answers: Tensors, eager: Tensors, inputs: Sequence[str], labels: Sequence[str]) -> Verdict:
-    """A caller who writes to a result changes the inputs that share its memory. Both lists end with the inputs."""
-    for (k, label), (j, name) in itertools.product(enumerate(labels), enumerate(inputs, len(labels))):
-        if (shares := shares_memory(answers[k], answers[j])) != shares_memory(eager[k], eager[j]):
-            cause = (_NEW_ALIAS if shares else _LOST_ALIAS).of(output=label or "the result", name=name)
-            return differs(cause, f"{IS_ALIAS_SOURCE}(out[{k}], out[{j}])", shares, not shares)
-    return PASS
+    return first_problem(same_structure(probe, *pair) for pair in zip(outlines, expected, strict=False))
 
 
 def judge_outputs(trial: Trial, models: Models, inputs: Tensors, answers: Tensors) -> Verdict:
     """Judge what the plain call gave for these inputs. The reference's buffers move on as the candidate's did."""
-    reference = as_reference(models, models.program)
+    function = as_reference(models, models.program)
+    reference = Reference(
+        function, lambda: inputs, lambda others: function(*others), lambda count: [""] * count, must_be_finite=True
+    )
+    answer = Answer(answers, record=partial(_record_plain_call, trial, models.copied, inputs))
     with running_reference(trial), torch.no_grad():
         torch.manual_seed(0)
-        graph, recorded = record(reference, inputs)
-        eager = eager_to_match(graph, recorded, answers, lambda: reference(*inputs))
-        labels, positions = [""] * len(eager), range(len(eager))
-        if not is_finite(eager):
-            return _NO_FINITE_ANSWER
-        if (form := same_form(answers, eager, labels)).failed:
-            return form
-        recording = Recording(graph, eager, labels, positions, positions, lambda each: reference(*each), "any")
-        return judge_answer(
-            recording, answers, _effort(trial), partial(_record_plain_call, trial, models.copied, inputs)
-        )
+        return comparison.compare(record_reference(reference), answer, _effort(trial))
 
 
 def _record_plain_call(trial: Trial, copied: bool, inputs: Tensors) -> tuple[Graph, Tensors] | None:
@@ -354,15 +293,3 @@ def _in_float64(trial: Trial, copied: bool, observe: Observe, tensors: Tensors) 
     if wide and isinstance(models.reference, torch.nn.Module):
         models.reference.double()
     return as_reference(models, observe(trial, models).program)(*tensors)
-
-
-def _same_form(outcome: Outcome, eager: Tensors, labels: Sequence[str], count: int) -> Verdict:
-    extra = len(outcome.outputs) - len(eager)
-    if extra:
-        verdict = same_form(outcome.outputs, eager, labels)
-        return replace(verdict, detail=f"expected {count}, got {count + extra}")
-    for k, (raw, own) in enumerate(zip(outcome.raw, eager, strict=True)):
-        if type(raw) not in (torch.Tensor, torch.nn.Parameter, type(own)):
-            mismatch = Mismatch(f"type(out[{k}]).__name__", type(raw).__name__, "Tensor")
-            return Verdict("fail", _NOT_PLAIN, type(raw).__name__, mismatch)
-    return same_form(outcome.outputs, eager, labels)

@@ -147,7 +147,7 @@ class Differentiable:
             names = [f"cotangent{suffix}_{k}" for k in self.varying]
             seeds, layouts = self._seeds(names, [self.eager[k] for k in self.varying], mode)
             outputs = ", ".join(f"out[{k}]" for k in self.varying)
-            options = "create_graph=True, " * bool(again) + "materialize_grads=True"
+            options = "create_graph=True, materialize_grads=True" if again else "materialize_grads=True"
             body = [
                 f"out = {call}",
                 f"return torch.autograd.grad([{outputs}], [{', '.join(self.wrt)}], [{', '.join(names)}], {options})",

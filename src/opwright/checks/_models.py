@@ -112,7 +112,8 @@ def _set_up(trial: Trial, setup: str, names: dict[str, Any], device: str, *, may
     except Exception as error:
         cause = _NOT_BUILT.of(error=type(error).__name__)
         raise EarlyVerdict(Verdict("error", cause, describe(error), stage="run")) from error
-    _reusable.extend([_Built(subject, setup, names)] if may_reuse else [])
+    if may_reuse:
+        _reusable.append(_Built(subject, setup, names))
     return names
 
 

@@ -1,6 +1,6 @@
 """Whose fault a mismatch is, where the candidate may not have been given the reference's parameters."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -9,6 +9,7 @@ from opwright._torch import poisoning_empty
 from opwright.checks._models import Models, build_models, subject_of
 from opwright.checks._trial import Trial
 from opwright.core.cause import Cause
+from opwright.core.errors import some_of
 from opwright.core.verdict import Verdict
 from opwright.judge.mismatch import has_values, is_gross
 from opwright.subjects.pairing import checkpoint_of, held_by, is_equal, match_state, state_of
@@ -18,12 +19,6 @@ Judge = Callable[[Trial, Models], Verdict]
 
 _UNMATCHED = Cause("state_unmatched", "it differs, but the reference's parameters could not be given to it")
 _OWN_STATE = "it was judged with the state that its constructor made from the same seed, and took no other"
-_MOST_NAMED = 6
-
-
-def some_of(names: Sequence[str]) -> str:
-    rest = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + rest
 
 
 def missing_from(models: Models) -> list[str]:

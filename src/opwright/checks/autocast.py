@@ -30,7 +30,9 @@ def ways(recipe: Recipe) -> list[str]:
     if recipe.empty or not any(spec.dtype.is_floating_point for spec in recipe.tensors):
         return []
     can_batch = not recipe.mutated and not any(spec.uses for spec in recipe.tensors)
-    return ["plain", *["vmap@first", *["vmap@all"] * (len(recipe.tensors) > 1)] * can_batch]
+    if not can_batch:
+        return ["plain"]
+    return ["plain", "vmap@first", "vmap@all"] if len(recipe.tensors) > 1 else ["plain", "vmap@first"]
 
 
 def _under_autocast(trial: Trial, body: Sequence[str]) -> list[str]:

@@ -26,7 +26,7 @@ def _grown_params(recipe: Recipe) -> Iterator[dict[str, str]]:
         for name, choice in recipe.choices.items()
         if choice.axis.role in ("shape", "length")
     }
-    grown = {name: shape_label(tuple(n + 4 * (n > 1) for n in shape)) for name, shape in sized.items()}
+    grown = {name: shape_label(tuple(n + 4 if n > 1 else n for n in shape)) for name, shape in sized.items()}
     yield grown
     yield from ({name: label} for name, label in grown.items())
     yield from ({name: shape_label((shape[0] + 4, *shape[1:]))} for name, shape in sized.items() if shape[:1] > (1,))

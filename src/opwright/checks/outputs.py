@@ -18,11 +18,14 @@ from opwright.subjects.subject import Subject
 def observe(trial: Trial, models: Models) -> Observation:
     has_effects = "mutation" in trial.backend.capabilities
     inputs, buffers = (trial.recipe.names, models.named(parameters=False)) if has_effects else ((), [])
+    returned = ["*out", *inputs]
+    if buffers:
+        returned.append(f"*[state[name] for name in {buffers}]")
     body = [
         "torch.manual_seed(0)",
         "with torch.no_grad():",
         f"    out = f({', '.join(trial.recipe.names)})",
-        f"return {tuple_of(['*out', *inputs, *[f'*[state[name] for name in {buffers}]'] * bool(buffers)])}",
+        f"return {tuple_of(returned)}",
     ]
     program = models.program.wrapped("observed", (), protected(body, trial))
     shows_aliases = not subject_of(trial).space.task.has_candidate

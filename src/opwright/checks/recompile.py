@@ -43,7 +43,8 @@ def _calls(trial: Trial) -> list[tuple[str, Sample]]:
 def _gains(subject: Subject) -> tuple[float, ...]:
     """A graph takes no Python scalars. So all of the floats in it are scaled by one, as if by a schedule."""
     nodes = subject.graph.nodes if isinstance(subject, GraphSubject) else ()
-    return (0.75, 0.5, 0.25) * any(type(leaf) is float for node in nodes for leaf in node.call.leaves())
+    has_floats = any(type(leaf) is float for node in nodes for leaf in node.call.leaves())
+    return (0.75, 0.5, 0.25) if has_floats else ()
 
 
 def _observe(trial: Trial, models: Models) -> Observation:

@@ -79,20 +79,24 @@ def _measure(trial: Trial, timed: Callable[..., tuple[float, Tensors]] = _stopwa
             torch.manual_seed(0)
             with arounds[side]():
                 seconds[side, call], results = timed(sides[side], placed, backend.device)
-            answers += [results] * (side == 0)
+            if side == 0:
+                answers.append(results)
     for call, results in enumerate(answers):
         if (verdict := judge_outputs(trial, models, inputs(2 * call), results)).failed:
             return replace(verdict, cause=verdict.cause.under("in a timed call"), mismatch=None)
     ours, theirs = (tuple(np.quantile(each[_WARM_UP:], [0.25, 0.5, 0.75]).tolist()) for each in seconds)
-    notes = ("the times are for one thread",) * (backend.device == "cpu")
-    notes += ("the times are for the scaled-down example",) * bool(subject_of(trial).space.examples.scaled)
-    return Verdict("pass", notes=notes, timing=Timing(ours, theirs, _CALLS))
+    notes: list[str] = []
+    if backend.device == "cpu":
+        notes.append("the times are for one thread")
+    if subject_of(trial).space.examples.scaled:
+        notes.append("the times are for the scaled-down example")
+    return Verdict("pass", notes=tuple(notes), timing=Timing(ours, theirs, _CALLS))
 
 
 def run(trial: Trial) -> Verdict:
     if EXAMPLE in trial.recipe.case.params or compare(trial, outputs.observe).status != "pass":
         return not_applicable("only the first example is timed, and only if it passes")
-    if any(watch.is_simulated and watch.has_simulated for watch in trial.executor.watches):
+    if any(watch.session.is_simulated and watch.session.budget.spent for watch in trial.executor.watches):
         return Verdict("skipped", _SIMULATED, notes=(str(_SIMULATED),))
     try:
         return _measure(trial)

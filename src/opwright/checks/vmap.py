@@ -36,7 +36,9 @@ def ways(recipe: Recipe) -> list[str]:
     alone = [] if entangled or len(recipe.tensors) == 1 else [spec.name for spec in recipe.tensors]
     ends = ("first",) if any(spec.only_contiguous for spec in recipe.tensors) else ("first", "last")
     batched = [f"{name}@{end}" for name in ("all", *alone) for end in ends]
-    return batched + ["grad"] * bool(differentiable_inputs(recipe) and not recipe.mutated)
+    if differentiable_inputs(recipe) and not recipe.mutated:
+        return [*batched, "grad"]
+    return batched
 
 
 def _members(trial: Trial, batched: Sequence[str]) -> list[Trial]:

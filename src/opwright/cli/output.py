@@ -116,5 +116,5 @@ def showing_progress(*, announces: bool = False) -> Iterator[Progress]:
         STEPS.setLevel(logging.INFO)
         STEPS.handlers, STEPS.propagate = [steps], False
         FOUND.setLevel(logging.INFO)
-        FOUND.handlers, FOUND.propagate = [_Found(bar.console)] * announces, False
+        FOUND.handlers, FOUND.propagate = [_Found(bar.console)] if announces else [], False
         yield update

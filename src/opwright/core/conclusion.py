@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from opwright.core.coverage import AxisCoverage, Coverage, Finding, Outcome, Ruling
+from opwright.core.errors import some_of
 from opwright.core.names import AXES, SIGNIFICANT_BITS
-from opwright.core.result import RunInfo
+from opwright.core.result import Judging, Result, RunInfo
+from opwright.core.verdict import Verdict
 
 #: Whether the results are all of a run, one shard of it, or what a run that was stopped has left.
 Scope = Literal["whole", "shard", "cut"]
@@ -71,6 +73,15 @@ def conclude(coverage: Coverage, scope: Scope = "whole") -> Conclusion:
     )
 
 
+def conclude_example(verdict: Verdict) -> Conclusion:
+    """For a pair whose only case is one example."""
+    judging = Judging(vacuous=verdict.vacuous)
+    blank = Result(op="", case="", check="", backend="cpu", dtype="", status=verdict.status, judging=judging)
+    coverage = Coverage(is_pair=True)
+    coverage.add(blank.concluding(verdict.status, verdict.cause, verdict.detail))
+    return conclude(coverage)
+
+
 def _why_nothing_passed(coverage: Coverage) -> list[str]:
     return [doubt for doubt, _ in coverage.doubts.most_common()] or [
         "no case passed" if coverage.statuses else "no case applies"
@@ -102,17 +113,11 @@ def _gaps(coverage: Coverage, scope: Scope) -> Iterator[str]:
             yield f"no case could have failed in {label}: the answer to other inputs would have passed too"
 
 
-def _some(names: Sequence[str]) -> str:
-    if len(names) <= _MOST_NAMED:
-        return ", ".join(names)
-    return f"{', '.join(names[:_MOST_NAMED])} and {len(names) - _MOST_NAMED} more"
-
-
 def _limits_of_axis(axis: AxisCoverage) -> Iterator[str]:
     for outcome, words in _LIMITS.items():
         is_finding = axis.binds and outcome in ("failed", "unexplained")
         if axis.inputs.get(outcome) and not is_finding:
-            yield f"{words} {_some(list(axis.inputs[outcome]))}"
+            yield f"{words} {some_of(list(axis.inputs[outcome]), _MOST_NAMED)}"
 
 
 def _limits(coverage: Coverage, scope: Scope, *, is_stopped: bool) -> Iterator[str]:

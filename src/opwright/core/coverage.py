@@ -54,13 +54,13 @@ class Rules:
         return result.status in FAILURES and not (result.status == "fallback" and self.allow_fallback)
 
     def is_red(self, result: Result) -> bool:
-        return not result.expected and (self.is_failure(result) or (self.strict and result.status in DOUBTS))
+        return not result.is_excused and (self.is_failure(result) or (self.strict and result.status in DOUBTS))
 
     def outcome(self, result: Result) -> Outcome:
         if self.is_failure(result):
             return "failed"
         if result.status in ("pass", "fallback"):
-            return "agreed" if result.empty else "proven"
+            return "agreed" if result.inputs.empty else "proven"
         if result.status == "unsupported":
             return "refused"
         if result.code in AGREEING:
@@ -121,7 +121,7 @@ class Coverage:
         if result.binding and outcome == "proven":
             self.proven += 1
         elif result.binding and outcome != "failed":
-            self.doubts[result.reason or result.cause or "every input is empty"] += 1
+            self.doubts[result.excuse or result.cause or "every input is empty"] += 1
         self.is_broken |= result.code in _BROKEN
         if result.status != "pass" and (ruling := self._ruling(result, outcome)):
             self._add_finding(result, ruling)
@@ -153,13 +153,17 @@ class Coverage:
         cause = result.message if result.code in (NOT_LOADED.code, *_BROKEN) else result.cause
         if self.is_pair and result.status == "unsupported":
             cause = f"it refuses {f'some other {result.axis}' if result.axis else 'the example'}: {cause}"
-        blame = f", from {result.culprit.names}" if result.culprit and result.status != "fallback" else ""
+        blame = (
+            f", from {result.explanation.culprit.names}"
+            if result.explanation.culprit and result.status != "fallback"
+            else ""
+        )
         cause += blame
-        if result.diagnosis:
-            self.particulars.setdefault(cause, f"{cause}: {result.diagnosis}")
+        if result.judging.diagnosis:
+            self.particulars.setdefault(cause, f"{cause}: {result.judging.diagnosis}")
         elif result.code in MEMORY_FAULTS or result.status == "error" or (result.status in DOUBTS and not result.stage):
             self.particulars.setdefault(cause, (result.message or result.cause) + blame)
-        known = f"{result.reason} {result.issue}".rstrip() if result.is_known else ""
+        known = f"{result.excuse} {result.issue}".rstrip() if result.is_known else ""
         self.findings[Finding(ruling, cause, known)] += 1
 
     def _add_to_pair(self, result: Result, outcome: Outcome) -> None:
@@ -175,16 +179,18 @@ class Coverage:
         if result.status == "error":
             name += " (it raises)"
         axis.inputs[outcome][name] = None
-        if result.status == "pass" and not result.empty:
-            self.vacuous[result.check] = self.vacuous.get(result.check, set(result.vacuous)) & set(result.vacuous)
+        if result.status == "pass" and not result.inputs.empty:
+            self.vacuous[result.check] = self.vacuous.get(result.check, set(result.judging.vacuous)) & set(
+                result.judging.vacuous
+            )
         self.has_deferred_failure |= result.binding and result.code == FORWARD_WRONG.code
-        self.limits.update(dict.fromkeys(result.limits))
-        if result.lost_bits and outcome == "proven":
-            self.lost_bits[result.dtype] = max(result.lost_bits, self.lost_bits.get(result.dtype, 0))
+        self.limits.update(dict.fromkeys(result.judging.limits))
+        if result.judging.lost_bits and outcome == "proven":
+            self.lost_bits[result.dtype] = max(result.judging.lost_bits, self.lost_bits.get(result.dtype, 0))
         if result.status == "fallback" and outcome != "failed":
             self.limits[f"{result.cause}, which --allow-fallback allows"] = None
         if outcome == "dropped" and result.code not in (NOT_APPLICABLE.code, FORWARD_WRONG.code, *_BROKEN):
-            self.limits[f"`{result.check}` was skipped: {result.reason if result.is_known else result.cause}"] = None
+            self.limits[f"`{result.check}` was skipped: {result.excuse if result.is_known else result.cause}"] = None
 
 
 def sizes_in(case: str) -> dict[str, int]:

@@ -3,7 +3,7 @@
 import difflib
 import re
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -75,3 +75,9 @@ def writing_to(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise UsageError(f"cannot write to {path}: {error.strerror}") from error
+
+
+def some_of(names: Sequence[str], most: int = 6) -> str:
+    """Such as "a, b and 3 more"."""
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

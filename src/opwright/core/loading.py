@@ -7,8 +7,8 @@ import linecache
 import os
 import re
 import sys
-import sysconfig
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from functools import reduce
 from pathlib import Path
@@ -17,8 +17,6 @@ from typing import Any
 
 from opwright.core.errors import UsageError, describe, unknown
 
-#: The folders of installed packages. A module anywhere else is the user's own.
-INSTALLED = tuple({sysconfig.get_path(name) for name in ("purelib", "platlib", "stdlib")})
 #: How the name of a file's module starts, if the file's own name is taken.
 RENAMED = "_opwright_user_"
 
@@ -65,6 +63,11 @@ def split_name(spelling: str) -> tuple[str, str]:
     return (source, name) if source and name.isidentifier() else (spelling, "")
 
 
+def with_file(spelling: str, source: str, moved: Callable[[str], str]) -> str:
+    """A spelling such as FILE.py:NAME, with the `source` that it starts with moved."""
+    return moved(source) + spelling.removeprefix(source)
+
+
 def load_module(source: str, flag: str) -> ModuleType:
     """Import FILE.py or MODULE. `flag` is the option that named it, for errors."""
     is_file = is_file_name(source)
@@ -107,7 +110,3 @@ def source_file(source: str) -> Path | None:
     with suppress(Exception):
         return Path(getattr(importlib.util.find_spec(source), "origin", None))  # type: ignore[arg-type]
     return None
-
-
-def is_users_file(file: str | None) -> bool:
-    return bool(file) and not str(file).startswith((*INSTALLED, "<"))

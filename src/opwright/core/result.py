@@ -4,7 +4,7 @@ from typing import Any, Literal, get_args
 
 import msgspec
 
-from opwright.core.cause import BAD_ACCESSES, CODES_BY_STORED_TEXT, KILLED, LONGEST_CAUSE, Cause
+from opwright.core.cause import BAD_ACCESSES, KILLED, LONGEST_CAUSE, Cause
 from opwright.core.errors import shortened
 
 FORMAT_VERSION = 1
@@ -72,87 +72,141 @@ class Culprit(msgspec.Struct, frozen=True):
         return [op.split(".")[1] if op.startswith("aten.") else op for op in self.ops]
 
 
-class Result(msgspec.Struct, frozen=True, kw_only=True):
-    """One check of one case on one backend."""
-
-    op: str
-    case: str
-    check: str
-    backend: str
-    dtype: str
-    status: Status
-    message: str = ""
-    expected: bool = False
-    native: bool | None = None
-    repro: str | None = None
-    #: Why a failure has no script.
-    no_repro: str = ""
-    #: What went wrong, without this case's particulars. Failures are grouped by it.
-    cause: str = ""
-    #: The code of the `Cause` that `cause` was rendered from.
-    code: str = ""
-    stage: Stage | None = None
+class InputSizes(msgspec.Struct, frozen=True):
     #: Elements in the largest input, and its longest dimension.
     size: int = 0
     extent: int = 0
     #: An input or the answer has no elements, so a pass shows only that shapes are handled.
     empty: bool = False
+
+
+class Judging(msgspec.Struct, frozen=True):
+    """How an answer was judged."""
+
+    #: The share of its bound that the answer used, where that was measured.
+    nearness: float | None = None
     #: There was no float64 kernel, so the truth was computed in the case's own dtype.
     narrow_truth: bool = False
-    #: For `verify`: the axis that the case varies, which is empty for an example, and whether a failure on it is red.
-    axis: str = ""
-    binding: bool = True
-    #: The share of its bound that the answer used, where that was measured. And remarks on how the case was judged.
-    nearness: float | None = None
     notes: tuple[str, ...] = ()
-    #: For `verify`: what this case leaves open, and what kind of fault a wrong answer is.
+    #: For a pair: what this case leaves open, and what kind of fault a wrong answer is.
     limits: tuple[str, ...] = ()
     diagnosis: str = ""
     #: How many bits an answer loses that is past the reference's bound, but is the same function.
     lost_bits: int = 0
     #: The outputs of a pass for which the answer to other inputs would have passed too.
     vacuous: tuple[str, ...] = ()
+
+
+class Work(msgspec.Struct, frozen=True):
+    """What the case ran."""
+
     #: The user's kernels that were launched, and the operators with which PyTorch computed beside them.
     kernels: tuple[str, ...] = ()
     left_to_torch: tuple[str, ...] = ()
     timing: Timing | None = None
-    #: Set by the `dtypes` check alone, as is whether the OpInfo declares the dtype.
-    support: Support | None = None
-    declared: bool = True
-    #: From the expectation that covers this result.
-    reason: str = ""
-    issue: str = ""
-    #: The call and the answers, as lines for people. Only failures have them.
-    details: tuple[str, ...] = ()
-    #: Likewise for the smallest input that fails in this way. One result of each group has them.
-    smallest: tuple[str, ...] = ()
-    #: For a call recorded from a model: the modules that make it.
+    #: For a call recorded from a model, or a culprit: the modules that make it.
     modules: tuple[str, ...] = ()
-    error_map: ErrorMap | None = None
-    culprit: Culprit | None = None
     #: For a generated program: the operators that feed each other, as "mul>sum", and their features, as "sum@int8".
     reached: tuple[str, ...] = ()
 
-    def __post_init__(self) -> None:
-        if self.cause and not self.code and self.cause in CODES_BY_STORED_TEXT:
-            msgspec.structs.force_setattr(self, "code", CODES_BY_STORED_TEXT[self.cause])
+
+class Probes(msgspec.Struct, frozen=True):
+    """What the probes of one dtype showed. Only the `dtypes` check sets it."""
+
+    support: Support | None = None
+    #: The OpInfo declares the dtype.
+    declared: bool = True
+    #: The dtype does not run, and was never claimed to. That is no surprise, even under --strict.
+    is_unclaimed: bool = False
+
+
+class Expectation(msgspec.Struct, frozen=True):
+    reason: str
+    issue: str = ""
+
+
+class Explanation(msgspec.Struct, frozen=True):
+    """What a failure shows a reader."""
+
+    #: The call and the answers, as lines for people.
+    details: tuple[str, ...] = ()
+    #: Likewise for the smallest input that fails in this way. One result of each group has them.
+    smallest: tuple[str, ...] = ()
+    error_map: ErrorMap | None = None
+    culprit: Culprit | None = None
+    #: The script's path, or why there is none.
+    repro: str | None = None
+    no_repro: str = ""
+
+
+class Result(msgspec.Struct, frozen=True, kw_only=True):
+    """One check of one case on one backend. It is stored flat, as a `Row`."""
+
+    op: str
+    case: str
+    check: str
+    backend: str
+    dtype: str
+    #: For a pair: the axis that the case varies, which is empty for an example, and whether a failure on it is red.
+    axis: str = ""
+    binding: bool = True
+
+    status: Status
+    message: str = ""
+    #: What went wrong, without this case's particulars. Failures are grouped by it.
+    cause: str = ""
+    #: The code of the `Cause` that `cause` was rendered from.
+    code: str = ""
+    stage: Stage | None = None
+    native: bool | None = None
+
+    inputs: InputSizes = InputSizes()
+    judging: Judging = Judging()
+    work: Work = Work()
+    probes: Probes = Probes()
+    explanation: Explanation = Explanation()
+    #: From the entry that covers this result, if one does.
+    expectation: Expectation | None = None
 
     def concluding(self, status: Status, cause: Cause, detail: str = "", **fields: Any) -> "Result":
         """The same case with another outcome."""
         fields = {"message": f"{cause}: {detail}" if detail else str(cause), **fields}
         return msgspec.structs.replace(self, status=status, cause=str(cause), code=cause.code, **fields)
 
+    def explained(self, **fields: Any) -> "Result":
+        """With these fields of its explanation changed."""
+        return msgspec.structs.replace(self, explanation=msgspec.structs.replace(self.explanation, **fields))
+
+    def blaming(self, culprit: Culprit) -> "Result":
+        work = msgspec.structs.replace(self.work, modules=culprit.modules)
+        return msgspec.structs.replace(self.explained(culprit=culprit), work=work)
+
     def binding_if_bad_access(self) -> "Result":
         """A bad access to memory is a failure on any axis."""
         is_segfault = self.code == KILLED.code and self.cause.endswith(("SIGSEGV", "SIGBUS"))
         if self.binding or not (is_segfault or self.code in BAD_ACCESSES):
             return self
-        return msgspec.structs.replace(self, binding=True, expected=False, reason="")
+        return msgspec.structs.replace(self, binding=True)
+
+    @property
+    def is_excused(self) -> bool:
+        """It cannot turn a run red, whatever its status."""
+        return self.expectation is not None or not self.binding or self.probes.is_unclaimed
+
+    @property
+    def excuse(self) -> str:
+        if self.expectation:
+            return self.expectation.reason
+        return "" if self.binding else not_binding(self.axis)
+
+    @property
+    def issue(self) -> str:
+        return self.expectation.issue if self.expectation else ""
 
     @property
     def is_known(self) -> bool:
-        """An expectation covers it. A result on an axis that does not bind is `expected` too, but needs none."""
-        return self.expected and self.binding and bool(self.reason) and self.status != "skipped"
+        """It would count against the run, but for an expectation."""
+        return self.expectation is not None and self.binding and self.status != "skipped"
 
     @property
     def detail(self) -> str:
@@ -168,15 +222,20 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def smallness(self) -> tuple[bool, bool, bool, int, int, str]:
         """A sort key: the least result of a group is its best example."""
-        is_marginal = (self.nearness or PLAINLY_WRONG) < PLAINLY_WRONG
-        return (not self.smallest, is_marginal, self.empty, self.size, len(self.case), self.case)
+        is_marginal = (self.judging.nearness or PLAINLY_WRONG) < PLAINLY_WRONG
+        inputs = self.inputs
+        return (not self.explanation.smallest, is_marginal, inputs.empty, inputs.size, len(self.case), self.case)
 
     @property
     def group(self) -> tuple[str, ...]:
         """Results with the same group are taken to have one cause."""
-        if self.culprit:
-            return (self.op, "", self.status, f"{self.code}: {self.culprit.form or self.culprit.names}", self.reason)
-        return (self.op, self.check, self.status, self.cause, self.reason)
+        if culprit := self.explanation.culprit:
+            return (self.op, "", self.status, f"{self.code}: {culprit.form or culprit.names}", self.excuse)
+        return (self.op, self.check, self.status, self.cause, self.excuse)
+
+
+def not_binding(axis: str) -> str:
+    return f"the axis `{axis}` does not bind"
 
 
 class RunInfo(msgspec.Struct, frozen=True, kw_only=True):

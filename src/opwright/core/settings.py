@@ -1,6 +1,5 @@
 """What a run is asked to do, as plain data that travels to workers."""
 
-import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -36,39 +35,6 @@ class Pair:
 
 
 @dataclass(frozen=True)
-class Setup:
-    """What is under test, and where. Every worker loads this first."""
-
-    backend: str = "cpu"
-    impl: str | None = None
-    #: Where the operators are declared. With none, the built-in catalog is used.
-    catalogs: tuple[str, ...] = ()
-    #: Modules to import before anything else, such as a vendor's device plugin.
-    imports: tuple[str, ...] = ()
-    #: From Python callers: a cloudpickle of (OpInfos or what makes a task or None, impl or None, Backend or None).
-    objects: bytes | None = None
-    seed: int = 0
-    batch: bool = True
-    #: Workers take these device indices in turn.
-    devices: tuple[int, ...] = ()
-    #: Let what the code under test prints reach the terminal.
-    show_output: bool = False
-    #: For `verify`: what is under test in place of operators, and the dtypes to run the examples in.
-    pairs: tuple[Pair, ...] = ()
-    example_dtypes: tuple[str, ...] = ()
-    #: For `verify`: gradients are owed, whether or not an example requires one.
-    backward: bool = False
-    #: For `fuzz`: generated programs are under test in place of operators.
-    fuzzes: bool = False
-    #: Workers send the parent their log records of this level and above. The default is the level in force here.
-    log_level: int = field(default_factory=logging.getLogger("opwright").getEffectiveLevel)
-
-    def is_model(self, name: str) -> bool:
-        """Whether this names a program with no candidate, so that the backend's run of it is under test."""
-        return self.fuzzes or any(pair.name == name and pair.candidate is None for pair in self.pairs)
-
-
-@dataclass(frozen=True)
 class Selection:
     """Which cases to run."""
 
@@ -82,8 +48,8 @@ class Selection:
     #: Probes of dtypes also judge their answers, for a support matrix that can say `wrong`.
     judge_support: bool = False
     shard: Shard = field(default_factory=Shard)
-    #: For `fuzz`: the indices of the programs, and the forms of the culprits that they should not hold.
-    programs: Sequence[int] = ()
+    #: Where cases are numbered and have no end: the numbers, and the forms of the culprits that they should not hold.
+    numbers: Sequence[int] = ()
     avoided: tuple[str, ...] = ()
     #: The fewer operators and checks are selected, the more cases each gets beyond the default plan.
     widens: bool = False

@@ -7,7 +7,7 @@ from functools import lru_cache
 from importlib.machinery import all_suffixes
 from pathlib import Path
 
-from opwright.core.loading import is_users_file
+from opwright._files import is_users_file
 
 
 def syntax_tree(path: Path) -> ast.Module:

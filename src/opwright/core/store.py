@@ -10,6 +10,7 @@ import msgspec
 from opwright.core.errors import UsageError
 from opwright.core.limits import LONGEST_JSON, check_json
 from opwright.core.result import FORMAT_VERSION, Inventory, Result, RunInfo
+from opwright.core.row import Row
 
 RUN_FILE = "run.json"
 RESULTS_FILE = "results.jsonl"
@@ -18,7 +19,7 @@ REPROS = "repros"
 #: A script's large tensors lie beside it, under its own name with this suffix.
 TENSORS_SUFFIX = ".safetensors"
 
-_decode = msgspec.json.Decoder(Result).decode
+_decode = msgspec.json.Decoder(Row).decode
 
 
 class _Versioned(msgspec.Struct):
@@ -70,14 +71,18 @@ def json_lines(path: Path) -> Iterator[str]:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error
 
 
-def read_results(folder: Path) -> Iterator[Result]:
-    """Every result but a torn last line, which a kill can leave."""
+def read_results(folder: Path) -> Iterator[Row]:
+    """Every result as it is stored, but a torn last line, which a kill can leave."""
     for number, line in enumerate(json_lines(folder / RESULTS_FILE), 1):
         try:
             yield _decode(line)
         except ValueError as error:
             if line.endswith("\n") and line.strip():
                 raise UsageError(f"line {number} of {folder / RESULTS_FILE} is not a result: {error}") from error
+
+
+def load_results(folder: Path) -> Iterator[Result]:
+    return map(Row.result, read_results(folder))
 
 
 class Extent(NamedTuple):

@@ -20,11 +20,12 @@ from opwright.core.verdict import EarlyVerdict, Mismatch, Verdict, differs
 from opwright.execution.batching import Compiler
 from opwright.execution.delegation import DelegationWatch
 from opwright.execution.executor import Executor, Outcome, Tensors
-from opwright.execution.kernel_faults import CannotSimulate, KernelFault
+from opwright.execution.kernel_faults import verdict_on
 from opwright.execution.kernel_watch import KernelWatch
 from opwright.execution.process_state import Change, undoing_changes, using_threads
 from opwright.execution.program import Program
 from opwright.execution.refusals import is_raised_on_purpose
+from opwright.gpu.faults import Stopped
 from opwright.inputs.sample import Sample
 from opwright.judge.arrays import identical
 
@@ -129,38 +130,40 @@ class BackendExecutor(Executor):
                 compiled.append(self._compile(program, placed))
                 runnable = compiled[-1].run
             else:
-                runnable = program.around(kernels.proving(f) if kernels else f)
+                runnable = program.around(kernels.proof.proving(f) if kernels else f)
             watching = kernels.watching() if kernels else nullcontext()
             with backend.watch() as seen, undoing_changes(self.state_changes), watching:
                 raw = tuple(runnable(*placed))
             # An error on a device surfaces only now, and would otherwise be charged to a later case.
             backend.synchronize()
             if kernels:
-                kernels.check_memory(raw)
+                kernels.guarding.heap.check(raw)
             _require_tensors(raw, backend, placed)
             outputs = tuple(backend.fetch(out.detach()) for out in raw)
         except EarlyVerdict:
             raise
-        except (KernelFault, CannotSimulate) as stopped:
-            raise EarlyVerdict(stopped.verdict) from None
+        except Stopped as stopped:
+            raise EarlyVerdict(verdict_on(stopped)) from None
         except (Exception, SystemExit) as error:
             self.errors.append(error.error if isinstance(error, StageError) else error)
             raise EarlyVerdict(_raised(error, partial(self._refuses, sample, program))) from error
         self._record([seen, *(each.evidence for each in compiled)])
-        if kernels and kernels.answer_from_numbers is not None:
+        if kernels and kernels.proof.answer_from_numbers is not None:
             # Running again may change the buffers that are among the outputs.
             outputs = tuple(each.clone() for each in outputs)
             if self._follows_numbers(program, tensors, kernels):
-                kernels.shortfall = ""
-        if kernels and (kernels.shortfall or kernels.kernels):
-            self._seen.append(Evidence(not kernels.shortfall, [kernels.shortfall] * bool(kernels.shortfall)))
+                kernels.proof.shortfall = ""
+        if kernels and kernels.proof.shortfall:
+            self._seen.append(Evidence(False, [kernels.proof.shortfall]))
+        elif kernels and kernels.session.kernels:
+            self._seen.append(Evidence(True, []))
         elif self.impl is not None and (delegation or self._watch_plain_call(sample, self.impl)).only_delegated:
             self._seen.append(Evidence(False, [f"{op.name} itself, which the --impl only calls"]))
         return Outcome(outputs, placed, raw)
 
     def _placed(self, program: Program, tensors: Tensors, kernels: KernelWatch | None) -> list[torch.Tensor]:
         placed = [self.backend.place(tensor) for tensor in tensors]
-        placed = kernels.guarded_inputs(placed, program.inputs) if kernels else placed
+        placed = kernels.guarding.inputs(placed, program.inputs) if kernels else placed
         for name, tensor in zip(program.inputs, placed, strict=True):
             if name in program.requires_grad:
                 tensor.requires_grad_()
@@ -169,13 +172,13 @@ class BackendExecutor(Executor):
     def _follows_numbers(self, program: Program, tensors: Tensors, first: KernelWatch) -> bool:
         """Whether the answer changes with the Python numbers that were read from a kernel's result."""
         for change in (_raised_number, _lowered_number):
-            watch = KernelWatch(first.use, self.backend.device, self.configuration)
-            watch.change_number = change
-            with suppress(Exception, KernelFault, CannotSimulate):
+            watch = KernelWatch(first.use, self.configuration, is_simulated=first.session.is_simulated)
+            watch.proof.change_number = change
+            with suppress(Exception, Stopped):
                 placed = self._placed(program, tensors, watch)
                 with undoing_changes(), watch.watching():
-                    program.around(watch.proving(program.inner()))(*placed)
-            pairs = zip(watch.answer_from_numbers or (), first.answer_from_numbers or (), strict=False)
+                    program.around(watch.proof.proving(program.inner()))(*placed)
+            pairs = zip(watch.proof.answer_from_numbers or (), first.proof.answer_from_numbers or (), strict=False)
             if not all(identical(changed.cpu(), plain.cpu()) for changed, plain in pairs):
                 return True
         return False
@@ -200,7 +203,7 @@ class BackendExecutor(Executor):
     def _kernel_watch(self, program: Program) -> KernelWatch | None:
         if self.kernel_use is None or program.dynamic:
             return None
-        self.watches.append(KernelWatch(self.kernel_use, self.backend.device, self.configuration))
+        self.watches.append(KernelWatch(self.kernel_use, self.configuration, is_simulated=self.backend.device == "cpu"))
         return self.watches[-1]
 
     def _record(self, sources: Sequence[Evidence]) -> None:

@@ -57,9 +57,9 @@ class Member:
 class Compiler:
     """Hands out compiled programs: from a batch where one was built, or else compiled alone."""
 
-    def __init__(self, backend: Backend, heartbeat: Heartbeat, *, fuzzes: bool = False) -> None:
-        """With `fuzzes`, a batch is used even if a part of it fell back. No member then counts as native."""
-        self._backend, self._heartbeat, self._fuzzes = backend, heartbeat, fuzzes
+    def __init__(self, backend: Backend, heartbeat: Heartbeat, *, unrelated: bool = False) -> None:
+        """A batch of `unrelated` programs is used even if a part of it fell back. No member then counts as native."""
+        self._backend, self._heartbeat, self._unrelated = backend, heartbeat, unrelated
         #: The sources of the latest programs to be batched, how many there have been, and how many did not compile.
         self._offered: set[str] = set()
         self._offered_count = self._raising_count = 0
@@ -127,7 +127,7 @@ class Compiler:
 
     def _batch_size(self) -> int:
         """Generated programs raise independently of each other. Where many do, most large batches would be wasted."""
-        if not self._fuzzes or not self._raising_count:
+        if not self._unrelated or not self._raising_count:
             return self._backend.batch_size
         return max(1, min(self._backend.batch_size, self._offered_count // (_SPLIT * self._raising_count)))
 
@@ -157,7 +157,7 @@ class Compiler:
                 raise DeviceSpoilt from None
             return False
         if False in (compiled.evidence.native, seen.native):
-            if not self._fuzzes or WHOLE_CALL in compiled.evidence.fell_back:
+            if not self._unrelated or WHOLE_CALL in compiled.evidence.fell_back:
                 _log.info("that batch is not used, because a part of it fell back")
                 return False
             compiled = Compiled(compiled.run)

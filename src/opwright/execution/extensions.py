@@ -15,8 +15,10 @@ from typing import Any
 
 import torch
 
-from opwright.execution.kernel_faults import CannotSimulate
-from opwright.execution.kernel_watch import current_watch
+from opwright._torch import without_modes
+from opwright.execution.calls import storages_in
+from opwright.gpu.faults import CannotSimulate
+from opwright.gpu.session import current_session
 
 
 class Extension:
@@ -41,12 +43,18 @@ def is_built(extension: Extension) -> bool:
 
 def _needs_gpu(*_: Any, **__: Any) -> None:
     reason = "it calls CUDA C++, which is not simulated"
-    raise CannotSimulate(reason) if current_watch() else RuntimeError(reason)
+    raise CannotSimulate(reason) if current_session() else RuntimeError(reason)
 
 
 def _call(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    watch = current_watch()
-    return watch.call_extension(name, function, *args, **kwargs) if watch else function(*args, **kwargs)
+    """It may have written to any tensor that it is given or returns."""
+    if (session := current_session()) is None:
+        return function(*args, **kwargs)
+    with session.launching(name):
+        result = function(*args, **kwargs)
+    with without_modes():
+        session.launched(name, dict.fromkeys(storages_in((args, kwargs, result)), ""))
+    return session.on_returned(result)
 
 
 def _digest(given: Mapping[str, Any]) -> str:

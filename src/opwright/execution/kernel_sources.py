@@ -12,13 +12,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from opwright._files import INSTALLED, is_users_file
 from opwright._torch import defining_function
 from opwright.core.errors import UsageError
-from opwright.core.loading import INSTALLED, is_users_file
 from opwright.core.source_code import may_want_gpu, syntax_tree, words_in_code
-from opwright.execution.cuda_on_cpu import Pretence
 from opwright.execution.extensions import Extension, is_built, take_over_extensions
 from opwright.execution.kernel_watch import KernelUse
+from opwright.gpu.device.pretence import Pretence
 
 _NOT_SEARCHED = frozenset({"torch", "triton", "opwright", "numpy", "scipy", "pytest", *sys.stdlib_module_names})
 #: How many modules deep an installed library is searched for kernels.
@@ -27,7 +27,7 @@ _LIBRARY_DEPTH = 3
 
 def take_over_triton(device: str) -> None:
     if importlib.util.find_spec("triton"):
-        launch = importlib.import_module("opwright.execution.triton.launch")
+        launch = importlib.import_module("opwright.gpu.triton.launch")
         launch.take_over_launches()
         if device == "cpu":
             launch.stand_in_for_the_driver()

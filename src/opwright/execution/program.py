@@ -35,13 +35,13 @@ def literal(value: Any, constants: dict[str, Any] | None = None) -> str:
         return (
             repr(float(value))
             if math.isfinite(value)
-            else f"{'-' * (value < 0)}torch.{'nan' if value != value else 'inf'}"
+            else f"{'-' if value < 0 else ''}torch.{'nan' if value != value else 'inf'}"
         )
     if type(value) is complex:
         return f"complex({literal(value.real)}, {literal(value.imag)})"
     if type(value) in (list, tuple, torch.Size):
-        items = ", ".join(literal(item, constants) for item in value)
-        return f"[{items}]" if type(value) is list else f"({items}{',' * (len(value) == 1)})"
+        items = [literal(item, constants) for item in value]
+        return f"[{', '.join(items)}]" if type(value) is list else tuple_of(items)
     if type(value) is dict:
         return "{" + ", ".join(f"{literal(key)}: {literal(item, constants)}" for key, item in value.items()) + "}"
     if type(value) is slice:
@@ -60,7 +60,7 @@ def arguments(call: Call, constants: dict[str, Any] | None) -> list[str]:
 
 
 def tuple_of(items: Sequence[str]) -> str:
-    return f"({', '.join(items)}{',' * (len(items) == 1)})"
+    return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
 
 
 def function(name: str, parameters: Sequence[str], body: Sequence[str]) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
-from opwright.core.loading import INSTALLED
+from opwright._files import INSTALLED
 from opwright.execution.kernel_watch import KernelWatch
 
 _REFUSING = (AssertionError, ValueError, NotImplementedError)

@@ -118,17 +118,16 @@ class Entry:
 
     def covers(self, result: Result) -> bool:
         """Whether this very failure is expected, and not merely one of the same case."""
-        if self.culprit and self.culprit != (result.culprit and result.culprit.form):
+        if self.culprit and self.culprit != (result.explanation.culprit and result.explanation.culprit.form):
             return False
         return result.status in self.statuses and (
             self.message is None or any(map(self.message.search, (result.message, result.cause)))
         )
 
     def __str__(self) -> str:
-        more = len(self.queries) - _MOST_SHOWN
-        queries = ", ".join(map(str, self.queries[:_MOST_SHOWN])) + f" and {more} more" * (more > 0)
-        return (
-            f"{self.origin}: {queries}"
-            + f" ({', '.join(self.checks)})" * bool(self.checks)
-            + f" [{self.culprit}]" * bool(self.culprit)
-        )
+        text = f"{self.origin}: {', '.join(map(str, self.queries[:_MOST_SHOWN]))}"
+        if len(self.queries) > _MOST_SHOWN:
+            text += f" and {len(self.queries) - _MOST_SHOWN} more"
+        if self.checks:
+            text += f" ({', '.join(self.checks)})"
+        return f"{text} [{self.culprit}]" if self.culprit else text

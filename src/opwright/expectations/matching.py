@@ -13,8 +13,9 @@ from opwright.core.aliases import CANONICAL
 from opwright.core.case import Case
 from opwright.core.names import PROGRAM
 from opwright.core.query import is_glob
-from opwright.core.result import Result
-from opwright.core.settings import Description, Selection, Setup
+from opwright.core.result import Expectation, Result
+from opwright.core.settings import Description, Selection
+from opwright.core.setup import Setup
 from opwright.expectations.entry import Entry
 from opwright.expectations.reading import ExpectationFile, parse
 
@@ -79,7 +80,7 @@ class Expectations:
         self._used.update(entries if covering and result.status == "skipped" else covering)
         if not covering:
             return result
-        return msgspec.structs.replace(result, expected=True, reason=covering[0].reason, issue=covering[0].issue)
+        return msgspec.structs.replace(result, expectation=Expectation(covering[0].reason, covering[0].issue))
 
     def forget_results(self) -> None:
         self._used.clear()
@@ -94,7 +95,7 @@ class Expectations:
         # Generated programs steer clear of known culprits. A flaky case passes at times, and a skipped one is not run.
         return (
             entry in self._recorded_here
-            and not (open_ended or self._setup.fuzzes)
+            and not (open_ended or self._setup.source.is_generated)
             and not {"flaky", "skipped"} & set(entry.statuses)
         )
 
@@ -114,7 +115,9 @@ class Expectations:
         """Entries that covered nothing although all of their cases were selected, and some passed."""
         setup = self._setup
         # Shipped entries speak only of the built-in catalog's cases, and are not run again at another depth or seed.
-        built_in = [] if setup.catalogs or setup.objects or selection.shard.count > 1 else self._shipped
+        built_in = (
+            self._shipped if setup.source.is_built_in and not setup.objects and selection.shard.count == 1 else []
+        )
         entries = self.own + [entry for entry in built_in if (entry.depth, entry.seed) == (selection.depth, setup.seed)]
         unused = [entry for entry in entries if self.looks_stale(entry) and self.can_go_stale(entry)]
         return [entry for entry in unused if wholly_selected(entry, selection, self._found.all_ops)]

@@ -10,7 +10,8 @@ from importlib.metadata import distributions, entry_points
 from opwright.core.errors import UsageError, unknown
 from opwright.core.names import BACKENDS, PROGRAM
 from opwright.core.query import Query, Term, is_glob
-from opwright.core.settings import Description, Setup
+from opwright.core.settings import Description
+from opwright.core.setup import Setup
 from opwright.expectations.entry import Conditions, Entry, fact_matches, installed_version
 from opwright.expectations.reading import KNOWN_FACTS, ExpectationFile
 
@@ -44,13 +45,14 @@ def check_spelling(entries: Iterable[Entry], setup: Setup, found: Description, f
     mentioned = set().union(*named.values())
     for name, origin in op_origins.items():
         # Parameters are checked only for the selected operators, because drawing cases takes time.
-        if term_origins[name] and not setup.fuzzes and not named[name].isdisjoint(found.ops):
+        if term_origins[name] and not setup.source.is_generated and not named[name].isdisjoint(found.ops):
             for term, typo in find_typos(Query(name, tuple(term_origins[name]))):
                 raise UsageError(f"{term_origins[name][term]}: {typo}")
-        if named[name] or setup.objects is not None or setup.pairs or setup.fuzzes or name == PROGRAM:
+        if named[name] or setup.objects is not None or not setup.source.is_catalog or name == PROGRAM:
             continue
         # One file may serve several catalogs of a user's own, so there only a near miss is taken for a typo.
-        if not setup.catalogs or set(difflib.get_close_matches(name, found.all_ops, cutoff=_NEAR_OPERATOR)) - mentioned:
+        near = difflib.get_close_matches(name, found.all_ops, cutoff=_NEAR_OPERATOR)
+        if setup.source.is_built_in or set(near) - mentioned:
             raise UsageError(f"{origin}: {unknown('operator', name, found.all_ops)}")
 
 

@@ -58,14 +58,17 @@ def edited(text: str, name: str, drop: Collection[Entry], add: Sequence[Entry]) 
         if entry.meaning in unwanted:
             # The blank line before it goes too. After a comment there is none, so the one that follows stays.
             spaced = span.start > 0 and not lines[span.start - 1].strip()
-            lines[span.start - spaced : span.stop] = [""] * (span.stop == len(lines))
+            start = span.start - 1 if spaced else span.start
+            lines[start : span.stop] = [""] if span.stop == len(lines) else []
     text = "\n".join(lines)
     newline = "\r\n" if text.count("\r\n") * 2 > text.count("\n") else "\n"
     known = {entry.meaning for entry in present}
     added = "\n".join(_entry_text(entry) for entry in add if entry.meaning not in known)
     if added and text:
-        text += newline * (not text.endswith("\n"))
-        text += newline * (not text.endswith(newline * 2))
+        if not text.endswith("\n"):
+            text += newline
+        if not text.endswith(newline * 2):
+            text += newline
     return text + added.replace("\n", newline)
 
 

@@ -132,7 +132,8 @@ class Builder:
         """An input or a constant with these values. It is for one call, and no other will pick it."""
         values = conform(values, layout)
         self._leaves.append(leaf := _Leaf(lay_out(values, layout), values, layout, is_constant))
-        self._read_only += [leaf.tensor] * (is_constant or layout == "expanded")
+        if is_constant or layout == "expanded":
+            self._read_only.append(leaf.tensor)
         return leaf.tensor
 
     def random(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
@@ -180,7 +181,8 @@ class Builder:
         for output in outputs:
             _require_useful(output, must_vary=bool(step.inputs) and not self.chance(0.1))
             bases = [each for each in step.inputs if storage_of(each) == storage_of(output)]
-            self._read_only += [output] * (_overlaps_itself(output) or not all(map(self.is_writable, bases)))
+            if _overlaps_itself(output) or not all(map(self.is_writable, bases)):
+                self._read_only.append(output)
         self.steps.append(Step(function, call, outputs))
         self.values += outputs
         return outputs

@@ -31,7 +31,7 @@ def _numbers(case: Case) -> tuple[int, int]:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Programs(SubjectSeries):
+class ProgramSeries(SubjectSeries):
     seed: int
     walk: PairWalk
     #: The operators of the user's own catalogs.
@@ -43,7 +43,7 @@ class Programs(SubjectSeries):
 
     def case_for(self, index: int, avoided: Collection[str]) -> Case:
         """The first variant of a program that has none of these culprits' operators."""
-        for variant in range(_MOST_VARIANTS * bool(avoided)):
+        for variant in range(_MOST_VARIANTS if avoided else 0):
             graph = _subject(self, index, variant).graph
             if not any(may_contain(graph, form) for form in avoided):
                 return Case({PROGRAM: str(index), **({_VARIANT: str(variant)} if variant else {})})
@@ -52,7 +52,7 @@ class Programs(SubjectSeries):
 
 # A batch knows a program's constants by their identity, so each check must be given the same objects.
 @lru_cache(maxsize=256)
-def _subject(programs: Programs, index: int, variant: int) -> GraphSubject:
+def _subject(programs: ProgramSeries, index: int, variant: int) -> GraphSubject:
     graph = generate(Random(f"{programs.seed} {index} {variant}"), programs.walk.stretch(index), programs.own)
     subject = graph_subject(PROGRAM, graph, programs.seed, has_constants=programs.has_constants, is_generated=True)
 
@@ -65,10 +65,10 @@ def _subject(programs: Programs, index: int, variant: int) -> GraphSubject:
     return replace(subject, inputs=inputs, reached=reached(graph))
 
 
-def programs(catalogs: Sequence[str], seed: int, *, has_constants: bool) -> Programs:
+def program_series(catalogs: Sequence[str], seed: int, *, has_constants: bool) -> ProgramSeries:
     own = list(catalog.load(catalogs).values()) if catalogs else []
     walk = PairWalk([op for op in catalog.load().values() if op not in catalog.installed()], seed)
-    return Programs(tuple, _no_inputs, name=PROGRAM, seed=seed, walk=walk, own=own, has_constants=has_constants)
+    return ProgramSeries(tuple, _no_inputs, name=PROGRAM, seed=seed, walk=walk, own=own, has_constants=has_constants)
 
 
 def _no_inputs(draw: Draw) -> Call:

@@ -51,7 +51,9 @@ def occurrences(graph: Graph, pattern: Pattern) -> Iterator[list[int]]:
 def form_of(graph: Graph) -> str:
     """The names of the operators, with one word for all the views among them."""
     names = [graph.nodes[position].name for position in _computing(graph)]
-    return ", ".join([VIEW] * (len(names) < len(graph.nodes)) + names)
+    if len(names) < len(graph.nodes):
+        names.insert(0, VIEW)
+    return ", ".join(names)
 
 
 def distinctive_names(form: str) -> list[str]:

@@ -148,7 +148,8 @@ class _Planner:
                     if not known.keys() >= axis.options.keys():
                         known.update({option: route for option in axis.options if option not in known})
             path[axis.name] = key
-            varied += [(axis.name, key)] * (len(axis.options) > 1)
+            if len(axis.options) > 1:
+                varied.append((axis.name, key))
 
     def _note_covered(self, taken: list[tuple[Axis, str]], empty: bool) -> None:
         """An empty tensor exercises no values, so it covers only what it is paired with through its shape."""

@@ -99,8 +99,13 @@ class Draw:
         """A Python number, such as `alpha`, that the case's dtype holds exactly."""
         dtype = self.dtype()
         values: list[Any] = [True, False] if dtype == torch.bool else [2, 0, 1]
-        values += [-3] * dtype.is_signed + [0.5, -1.25] * is_inexact(dtype) + [1.5 - 2j] * dtype.is_complex
-        return self._element(name, [OMIT] * optional + values, dtype)
+        if dtype.is_signed:
+            values.append(-3)
+        if is_inexact(dtype):
+            values += [0.5, -1.25]
+        if dtype.is_complex:
+            values.append(1.5 - 2j)
+        return self._element(name, [OMIT, *values] if optional else values, dtype)
 
     def dim(self, name: str, *, of: TensorSpec | int, nonempty: bool = False, also: Sequence[Any] = ()) -> Any:
         """A dimension of a tensor, or of a rank, counted from either end. `also` adds options such as None."""
@@ -154,7 +159,8 @@ class Draw:
         """The length of one dimension, around vector and tile edges. The product of all extents stays bounded."""
         room = min(high, self._scope.max_size // self._size)
         lengths = [length for length in LENGTHS[self._scope.depth] if low <= length <= room]
-        lengths += [low] * (low not in lengths)
+        if low not in lengths:
+            lengths.append(low)
         length = self._ask(Axis(name, {str(length): length for length in lengths}, "length", _int_parser(low, high)))
         self._size *= max(1, length)
         return length
@@ -229,8 +235,12 @@ class Draw:
         """Two operands that broadcast. The second may have another dtype (`mixed`) or be a Python `scalar`."""
         dtype, second_domain = self.dtype(dtypes), second_domain or domain
         others = [other for other in dtypes if other != dtype] if mixed and not self._scope.forced_dtype else []
+        forms = ["tensor"]
+        if others:
+            forms.append("mixed")
+        if scalar:
+            forms.append("scalar")
         # Asked first, so that most cases keep one dtype and with it the whole range of values.
-        forms = ["tensor", *["mixed"] * bool(others), *["scalar"] * scalar]
         form = self._ask(
             Axis(f"{second}_is", {(OMITTED if form == "tensor" else form): form for form in forms}, "form")
         )
@@ -241,8 +251,11 @@ class Draw:
             domain, second_domain = _held_by_all(domain, unsigned), _held_by_all(second_domain, unsigned)
         x = self.tensor(first, domain=domain)
         if form == "scalar":
-            numbers: list[float] = [True] if dtype == torch.bool else [2, 0, 1, 3, *[-3] * dtype.is_signed]
-            numbers += [0.5, -1.25] * is_inexact(dtype)
+            numbers: list[float] = [True] if dtype == torch.bool else [2, 0, 1, 3]
+            if dtype.is_signed:
+                numbers.append(-3)
+            if is_inexact(dtype):
+                numbers += [0.5, -1.25]
             inside = [
                 n for n in numbers if second_domain.low <= n <= second_domain.high and (n or not second_domain.nonzero)
             ]

@@ -1,6 +1,6 @@
 """Running a declaration once: from answers to a call whose tensors are described but not made."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -155,3 +155,11 @@ def replay(op: OpInfo, case: Case, ways: Ways | None = None, scope: Scope = Scop
         if name not in recipe.choices and name != VIA:
             raise unknown(f"parameter of {op.name}", name, recipe.choices)
     return recipe
+
+
+def distinct(recipes: Iterable[Recipe]) -> Iterator[Recipe]:
+    seen = set()
+    for recipe in recipes:
+        if recipe.case.id not in seen:
+            seen.add(recipe.case.id)
+            yield recipe

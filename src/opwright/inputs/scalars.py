@@ -24,11 +24,15 @@ def extreme_elements(dtype: torch.dtype, domain: Domain) -> Mapping[str, float]:
     if dtype in INTEGERS:
         whole = torch.iinfo(dtype)
         # The first has more digits than a float of the same size keeps.
-        numbers = [whole.max // 8 + 4, whole.max, *[whole.min] * dtype.is_signed]
+        numbers = [whole.max // 8 + 4, whole.max]
+        if dtype.is_signed:
+            numbers.append(whole.min)
     elif dtype in FLOATS:
         info = torch.finfo(dtype)
         large = min(_LARGE, 1 / info.smallest_normal)
-        numbers = [large, -1 / large, -0.0, info.max, *[math.inf, -math.inf, math.nan] * (not domain.finite)]
+        numbers = [large, -1 / large, -0.0, info.max]
+        if not domain.finite:
+            numbers += [math.inf, -math.inf, math.nan]
     inside = (n for n in numbers if not (n < domain.low or n > domain.high or (domain.nonzero and n == 0)))
     return {} if domain.moderate else {label_of(number): number for number in inside}
 

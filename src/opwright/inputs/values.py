@@ -110,9 +110,16 @@ _INTEGER_KINDS: _Kinds = {
 
 def _specials(fill: _Fill, domain: Domain) -> np.ndarray:
     if isinstance(fill.info, torch.iinfo):
-        limits = [int(fill.info.min), int(fill.info.max)] * (not domain.moderate)
-        return fill.among([0, 1, 2, *[-1] * bool(fill.info.min), *limits])
-    return fill.among([0.0, -0.0, 1.0, -1.0, 2.0, *[math.inf, -math.inf, math.nan] * (not domain.finite)])
+        integers = [0, 1, 2]
+        if fill.info.min < 0:
+            integers.append(-1)
+        if not domain.moderate:
+            integers += [int(fill.info.min), int(fill.info.max)]
+        return fill.among(integers)
+    floats = [0.0, -0.0, 1.0, -1.0, 2.0]
+    if not domain.finite:
+        floats += [math.inf, -math.inf, math.nan]
+    return fill.among(floats)
 
 
 #: These are never drawn for one tensor. An edge sets them.

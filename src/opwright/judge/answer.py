@@ -53,21 +53,6 @@ class Recording:
     shares_draws: bool = False
 
 
-def eager_to_match(graph: Graph, recorded: Tensors, answers: Tensors, run_plain: Callable[[], Tensors]) -> Tensors:
-    """The recorded outputs, unless the answers differ from them in shape or dtype just as a plain run's do.
-
-    Some composite operators take another path while they are recorded, as `linear` does with a wider bias.
-    """
-
-    def forms(tensors: Tensors) -> list[object]:
-        return [(each.shape, each.dtype) for each in tensors]
-
-    if forms(answers) == forms(recorded) or graph.lacks_kernel or forms(plain := run_plain()) != forms(answers):
-        return recorded
-    graph.gap = "it gives another shape or dtype while it is recorded"
-    return [each.detach() for each in plain]
-
-
 def judge_answer(
     reference: Recording, answers: Tensors, effort: Effort, record_candidate: RecordCandidate = lambda: None
 ) -> Verdict:

@@ -167,29 +167,29 @@ class RoundingModel:
             summing = max(summing, 2 * _running_sum_error(node, call, terms)) if unit > 1e-10 else summing
         # A copy of what the node writes to would take the write in place of the tensor itself.
         written = node.written + (inputs[1:] if "batch_norm" in name and "backward" not in name else [])
-        narrowing = self._nominal * (name in _MATRIX_PRODUCTS)
-        of_inputs = [
-            max(
-                summing,
-                narrowing * (_half_ulp(ref) < narrowing),
-                _half_ulp(ref) * (is_pick or ref.number in self._unrounded),
-            )
-            * (is_inexact(ref.dtype) and ref not in written)
-            for ref in inputs
-        ]
+        narrowing = self._nominal if name in _MATRIX_PRODUCTS else 0.0
+
+        def of_input(ref: Ref) -> float:
+            if not is_inexact(ref.dtype) or ref in written:
+                return 0.0
+            narrowed = narrowing if _half_ulp(ref) < narrowing else 0.0
+            rounded = _half_ulp(ref) if is_pick or ref.number in self._unrounded else 0.0
+            return max(summing, narrowed, rounded)
+
+        of_inputs = [of_input(ref) for ref in inputs]
         of_columns = 0.0
         if name in ("mm", "addmm") and math.prod(inputs[-1].shape) > max(_LARGE, 2 * math.prod(inputs[-2].shape)):
             of_columns, of_inputs[-1] = of_inputs[-1], 0.0
         relative = [0.0 if is_pick else half and math.hypot(half, summing) for half in map(_half_ulp, node.outputs)]
         cancels = name in _CANCELLING or name in _CANCELLING_TIMES_INPUT
-        absolute = [
-            2 * amplitude
-            if cancels
-            else precision(ref.dtype).floor / 2 * (ref.dtype == torch.float16)
-            if amplitude
-            else 0.0
-            for ref, amplitude in zip(node.outputs, relative, strict=True)
-        ]
+        absolute: list[float] = []
+        for ref, amplitude in zip(node.outputs, relative, strict=True):
+            if cancels:
+                absolute.append(2 * amplitude)
+            elif amplitude and ref.dtype == torch.float16:
+                absolute.append(precision(ref.dtype).floor / 2)
+            else:
+                absolute.append(0.0)
         return _Errors(
             tuple(of_inputs), tuple(relative), tuple(absolute), name in _CANCELLING_TIMES_INPUT, is_pick, of_columns
         )

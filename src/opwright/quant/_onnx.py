@@ -128,7 +128,8 @@ def _avg_pool(q: Tensor, *arguments: Any) -> Tensor:
     if window == [[1] * (q.ndim - 2)]:
         pooled = _node("GlobalAveragePool", [x], x, x.dtype, [*x.shape[:2], *window[0]])
     else:
-        pooled = getattr(F, f"{'adaptive_' * (len(window) == 1)}avg_pool{q.ndim - 2}d")(x, *window)
+        kind = "adaptive_avg_pool" if len(window) == 1 else "avg_pool"
+        pooled = getattr(F, f"{kind}{q.ndim - 2}d")(x, *window)
     return _quantize(pooled, out_scale, out_zero_point)
 
 

@@ -84,14 +84,19 @@ def report(module: torch.nn.Module) -> Report:
     others = [layer for layer in module._layers if layer.snr is None]
     exact, floats = ([layer for layer in others if layer.int8 == int8] for int8 in (True, False))
     ranking = [(_decibels(each.effect), _decibels(each.snr), _name(each), each.op) for each in measured]
+    if ranking:
+        ranking.insert(0, ("outputs", "own", "layer", ""))
     lines = [
         *_agreement_lines(module._agreement),
         f"int8:  {_counted([*measured, *exact])}",
         f"float: {_counted(floats)}",
         f"Convolution and linear run on {_products()}.",
-        *["The other int8 operators run on the slow path, without the C++ kernels."] * (kernels.load() is None),
+    ]
+    if kernels.load() is None:
+        lines.append("The other int8 operators run on the slow path, without the C++ kernels.")
+    lines += [
         *_table("Changed to keep accuracy", _changes(measured)),
-        *_table("Signal to noise, worst first", [("outputs", "own", "layer", "")] * bool(ranking) + ranking),
+        *_table("Signal to noise, worst first", ranking),
         *_table("Stayed float", [(_name(layer), layer.op, layer.reason) for layer in floats]),
         *_table("Also int8", [(_name(layer), layer.op, layer.reason) for layer in exact]),
     ]

@@ -34,16 +34,17 @@ def _change_lines(change: Change, diff: Diff) -> Iterator[Text]:
     if not change.now:
         yield plain(f"  {example.op}", "bold") + Text(f"  ({cases}: {dtypes})", "dim")
         return
-    what = f": {change.was or 'not run'} -> {change.now}" + ", expected" * example.expected
+    what = f": {change.was or 'not run'} -> {change.now}"
+    if example.expected:
+        what += ", expected"
     if change.shares:
         what = f": {change.shares[1]:.0%} -> {change.shares[0]:.0%} of the bound"
-    yield (
-        plain(f"  {example.op}, {example.check}", "bold")
-        + plain(what + f": {example.cause}" * bool(example.cause))
-        + Text(f"  ({cases}: {dtypes})", "dim")
-    )
+    if example.cause:
+        what += f": {example.cause}"
+    yield plain(f"  {example.op}, {example.check}", "bold") + plain(what) + Text(f"  ({cases}: {dtypes})", "dim")
     if change.is_regression:
-        yield from [plain(f"    repro  python {shlex.quote(example.repro)}")] if example.repro else ()
+        if example.repro:
+            yield plain(f"    repro  python {shlex.quote(example.repro)}")
         yield plain(f"    rerun  {rerun_command(diff.new.info, example.op, example.check, example.case)}")
 
 
@@ -61,10 +62,15 @@ def diff_lines(diff: Diff) -> Iterator[Text]:
             style = "bold red" if is_bad else "bold green" if kind == "fixed" else "bold yellow"
             yield Text(f"{kind.capitalize()}: {counted(sum(change.count for change in changes), 'case')}", style)
             yield from (line for change in shown for line in _change_lines(change, diff))
-            yield from [Text(f"  and {len(changes) - len(shown)} more", "dim")] * (len(shown) < len(changes))
+            if len(shown) < len(changes):
+                yield Text(f"  and {len(changes) - len(shown)} more", "dim")
             yield Text()
-    notes = [*diff.old.notes, *diff.new.notes, *["the old run is not whole"] * (not diff.old.is_whole)]
+    notes = [*diff.old.notes, *diff.new.notes]
+    if not diff.old.is_whole:
+        notes.append("the old run is not whole")
     yield from (Text("NOTE", "bold yellow") + plain(f" {note}") for note in notes)
-    problems = [f"{counted(diff.regressions, 'case')} got worse"] * bool(diff.regressions) + diff.doubts
+    problems = diff.doubts
+    if diff.regressions:
+        problems = [f"{counted(diff.regressions, 'case')} got worse", *problems]
     verdict = Text(f"FAILED: {'; '.join(problems)}.", "bold red") if problems else Text("No regression.", "bold green")
     yield verdict + f" {counted(diff.compared, 'case')} compared, and {diff.added:,} new."

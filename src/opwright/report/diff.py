@@ -88,8 +88,11 @@ class Diff:
         doubts = [f"in the new run, {gap}" for gap in self.new.gaps]
         # A case that is missing from the old run could hide a regression.
         doubts += [f"in the old run, {damage}" for damage in self.old.damage]
-        doubts += ["the new run did not finish"] * (not self.new.info.finished)
-        return doubts + ["the runs have no case in common"] * (not self.compared)
+        if not self.new.info.finished:
+            doubts.append("the new run did not finish")
+        if not self.compared:
+            doubts.append("the runs have no case in common")
+        return doubts
 
     @property
     def exit_code(self) -> int:
@@ -122,8 +125,11 @@ def _spill(run: Run, parts: list[Path]) -> set[tuple[str, ...]]:
         for result in run.results():
             if result.status != "skipped":
                 key, cause = result_key(result), "" if result.status == "pass" else result.cause
-                cause += f", from {result.culprit.names}" if result.culprit and result.status in WRONG else ""
-                rest = result.status, result.dtype, result.case, cause, result.expected, result.repro, result.nearness
+                culprit, script = result.explanation.culprit, result.explanation.repro
+                if culprit and result.status in WRONG:
+                    cause += f", from {culprit.names}"
+                nearness = result.judging.nearness
+                rest = result.status, result.dtype, result.case, cause, result.is_excused, script, nearness
                 files[hash(key) % len(files)].write(encode((*key, *rest)) + b"\n")
                 if cause:
                     failures.add((result.op, result.check, result.status, cause))

@@ -44,18 +44,18 @@ def _asset(name: str) -> str:
 
 
 def _group(group: Group) -> dict[str, Any]:
-    example, culprit = group.example, group.example.culprit
+    example, culprit = group.example, group.example.explanation.culprit
     nodes = zip(culprit.short_names, culprit.results, culprit.feeds, strict=False) if culprit else ()
     return {
         "headline": printable(example.headline),
         "case": example.case,
         "dtype": example.dtype,
-        "reduced": bool(example.smallest),
+        "reduced": bool(example.explanation.smallest),
         "lines": list(map(printable, description(group))),
         "nodes": list(nodes),
         "issue": example.issue,
         "script": script_of(example),
-        "file": Path(example.repro or "").name,
+        "file": Path(example.explanation.repro or "").name,
         "count": group.counts.count,
         "tried": group.tried,
     }
@@ -67,9 +67,9 @@ def _example(result: Result, cases: Sequence[str], tally: Tally) -> dict[str, An
         "case": result.case,
         "cases": cases,
         "message": printable(result.message),
-        "lines": list(map(printable, result.details)),
+        "lines": list(map(printable, result.explanation.details)),
         "rerun": rerun_command(tally.summary.info, result.op, result.check, result.case),
-        "map": result.error_map,
+        "map": result.explanation.error_map,
     }
 
 
@@ -137,7 +137,7 @@ def _data(tallies: Sequence[Tally]) -> dict[str, Any]:
             if cell in tally.examples and cell.group in tally.summary.groups:
                 group, example = groups[cell.group], len(examples)
                 examples.append(_example(tally.examples[cell], tally.cases[cell], tally))
-            percent = round(100 * tally.nearest.get(cell[:3], (0,))[0]) * (cell.status == "pass")
+            percent = round(100 * tally.nearest.get(cell[:3], (0,))[0]) if cell.status == "pass" else 0
             numbers = checks[cell.check], dtypes[_column_of(cell)], note, count, group, example, percent
             cells.setdefault(cell.op, []).extend(numbers)
         described = [_group(tally.summary.groups[key]) for key in groups]

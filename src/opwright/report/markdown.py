@@ -36,7 +36,9 @@ def _block(lines: Iterable[str]) -> str:
 
 
 def _some(lines: Sequence[str]) -> list[str]:
-    return [*lines[:_MOST_LISTED], *[f"and {len(lines) - _MOST_LISTED:,} more"] * (len(lines) > _MOST_LISTED)]
+    if len(lines) <= _MOST_LISTED:
+        return list(lines)
+    return [*lines[:_MOST_LISTED], f"and {len(lines) - _MOST_LISTED:,} more"]
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -80,9 +82,7 @@ def _pairs(tally: Tally) -> Iterator[str]:
     if len(pairs) > _MOST_PAIRS:
         yield f"The HTML report has the other {len(pairs) - _MOST_PAIRS:,} pairs."
     for pair in pairs if len(pairs) == 1 else ():
-        rows = [
-            [code(axis), binds, results, code(right) * bool(right)] for axis, binds, results, right in pair.axis_rows
-        ]
+        rows = [[code(axis), binds, results, right and code(right)] for axis, binds, results, right in pair.axis_rows]
         yield table(["Axis", "Binds", "Results", "Right for"], rows)
         if limits := conclusions[pair.name].limits:
             yield _block(_some([f"limit: {limit}" for limit in limits]))

@@ -35,13 +35,13 @@ def matrix_lines(results: Iterable[Result]) -> Iterator[Text]:
     dtypes = [dtype for dtype in DTYPES if any((op, dtype) in cells for op in ops)]
 
     def cell(op: str, dtype: str) -> Text:
-        return Text(*_CELLS[cells[op, dtype].support][:2]) if (op, dtype) in cells else Text()
+        return Text(*_CELLS[cells[op, dtype].probes.support][:2]) if (op, dtype) in cells else Text()
 
     yield from table(
         ["operator", *map(short_dtype, dtypes)], [[plain(op), *(cell(op, dtype) for dtype in dtypes)] for op in ops]
     )
     yield Text()
-    present = {result.support for result in cells.values()}
+    present = {result.probes.support for result in cells.values()}
     yield from (
         Text(f"{mark:>5}", style) + f"  {meaning}"
         for support, (mark, style, meaning) in _CELLS.items()
@@ -50,11 +50,12 @@ def matrix_lines(results: Iterable[Result]) -> Iterator[Text]:
     yield plain(ONLY_PROBED, "dim")
     explained: dict[tuple[str, str], list[Result]] = {}
     for key in ((op, dtype) for op in ops for dtype in dtypes):
-        if key in cells and (cells[key].support in _EXPLAINED or cells[key].status in ("crash", "timeout")):
-            explained.setdefault((key[0], cells[key].cause if cells[key].support == "fallback" else key[1]), []).append(
-                cells[key]
-            )
-    yield from [Text()] * bool(explained)
+        if key in cells and (cells[key].probes.support in _EXPLAINED or cells[key].status in ("crash", "timeout")):
+            explained.setdefault(
+                (key[0], cells[key].cause if cells[key].probes.support == "fallback" else key[1]), []
+            ).append(cells[key])
+    if explained:
+        yield Text()
     for alike in explained.values():
         first = alike[0]
         where = "" if first.case in first.message else f" (on {first.case})"

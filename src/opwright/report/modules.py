@@ -35,13 +35,17 @@ def module_tree(summary: Summary) -> ModuleTree:
     root = ModuleTree()
     for group in summary.groups.values():
         example = group.example
-        blamed = f", from {example.culprit.names}" if example.culprit and example.status != "fallback" else ""
+        blamed = (
+            f", from {example.explanation.culprit.names}"
+            if example.explanation.culprit and example.status != "fallback"
+            else ""
+        )
         for path in group.modules:
             node = root
             for name in path.split("."):
                 node = node.children.setdefault(name, ModuleTree())
             node.faults[
-                "limit" if not example.binding else "known" if example.reason else example.status,
+                "limit" if not example.binding else "known" if example.excuse else example.status,
                 example.headline + blamed,
             ] = None
     root.merge_chains()

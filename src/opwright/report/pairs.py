@@ -34,20 +34,20 @@ class PairReport:
 
     def add(self, result: Result) -> None:
         self.coverage.add(result)
-        self.notes.update(dict.fromkeys(result.notes))
-        self.kernels.update(dict.fromkeys(result.kernels))
+        self.notes.update(dict.fromkeys(result.judging.notes))
+        self.kernels.update(dict.fromkeys(result.work.kernels))
         if not result.axis:
-            self.left_to_torch.update(dict.fromkeys(result.left_to_torch))
+            self.left_to_torch.update(dict.fromkeys(result.work.left_to_torch))
         if result.status != "skipped" and (not result.axis or result.native is False):
             self.natives.add(result.native)
-        if result.timing:
-            self.timings[result.dtype] = result.timing
+        if result.work.timing:
+            self.timings[result.dtype] = result.work.timing
         outcome = self.coverage.rules.outcome(result)
         if result.axis == "sizes" and outcome not in ("agreed", "dropped"):
             for name, size in sizes_in(result.case).items():
                 (self.sizes if outcome == "proven" else self.other_sizes)[name].add(size)
         if outcome == "proven" and result.binding:
-            self.nearness = max(self.nearness, result.nearness or 0)
+            self.nearness = max(self.nearness, result.judging.nearness or 0)
             params = Case.parse(result.case).params
             if result.axis != "dtypes":
                 self.dtypes[result.dtype] = None

@@ -70,7 +70,7 @@ def uncovered(tallies: Sequence[Tally]) -> Uncovered:
     wanted: defaultdict[str, set[str]] = defaultdict(set)
     judged: defaultdict[str, set[str]] = defaultdict(set)
     # `verify` declares no dtypes. Its contract says what was covered.
-    for tally in (tally for tally in tallies if not tally.run.info.pairs):
+    for tally in (tally for tally in tallies if not tally.summary.source.gives_verdicts):
         for op, dtypes in tally.inventory.selected.items():
             wanted[op].update(dtypes)
         for cell in tally.cells:

@@ -9,7 +9,7 @@ import msgspec
 
 from opwright.core.errors import UsageError
 from opwright.core.result import Inventory, Result, RunInfo
-from opwright.core.store import REPROS, RUN_FILE, measure_results, miscount, read_inventory, read_results, read_run
+from opwright.core.store import REPROS, RUN_FILE, load_results, measure_results, miscount, read_inventory, read_run
 from opwright.report.summary import Summary, summarise_results
 
 _LONGEST_SCRIPT = 200_000
@@ -32,9 +32,9 @@ class Run:
         """Each `repro` is a path from the current folder, and cannot lead out of the run's own."""
         for folder in self.folders:
             scripts = folder / REPROS
-            for result in read_results(folder):
-                if result.repro:
-                    yield msgspec.structs.replace(result, repro=str(scripts / Path(result.repro).name))
+            for result in load_results(folder):
+                if script := result.explanation.repro:
+                    yield result.explained(repro=str(scripts / Path(script).name))
                 else:
                     yield result
 
@@ -57,7 +57,7 @@ class Run:
 
 def script_of(result: Result) -> str:
     """Results may come from elsewhere, so a link is not followed into a report."""
-    path = Path(result.repro or "")
+    path = Path(result.explanation.repro or "")
     if not path.is_file() or path.is_symlink() or path.parent.is_symlink() or path.stat().st_size > _LONGEST_SCRIPT:
         return ""
     return path.read_text(encoding="utf-8-sig", errors="replace")

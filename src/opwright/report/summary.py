@@ -11,13 +11,15 @@ from opwright.core.cause import BROKEN_DECLARATION, INTERNAL_ERROR, NOT_APPLICAB
 from opwright.core.conclusion import RunConclusion, conclude_run
 from opwright.core.coverage import Coverage, Rules
 from opwright.core.result import FAILURES, Result, RunInfo, Status
-from opwright.core.store import read_results, read_run
+from opwright.core.source import Source
+from opwright.core.store import load_results, read_run
 from opwright.report.pairs import PairReport
 from opwright.report.traits import ParameterCounts, shared_traits
+from opwright.sources.stored import source_of
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 @dataclass
@@ -35,7 +37,7 @@ class Group:
 
     def add(self, result: Result) -> None:
         self.counts.add(result)
-        self.modules.update(dict.fromkeys(result.modules))
+        self.modules.update(dict.fromkeys(result.work.modules))
         if result.smallness < self.example.smallness:
             self.example = result
 
@@ -79,6 +81,10 @@ class Summary:
         return sum(self.counts.values(), Counter())
 
     @cached_property
+    def source(self) -> Source:
+        return source_of(self.info)
+
+    @cached_property
     def rules(self) -> Rules:
         return Rules.of(self.info)
 
@@ -108,7 +114,7 @@ class Summary:
             problems.append(f"--strict refuses {counted(count, 'result')} that proved nothing")
         explained = {group.example.op for group in self.unexpected} | {op for op, _ in self.broken}
         unproven = [name for name, each in self.conclusion.subjects.items() if each.is_red and name not in explained]
-        if unproven and self.info.pairs:
+        if unproven and self.source.gives_verdicts:
             problems.append(f"{counted(len(unproven), 'pair')} could not be proven")
         elif unproven:
             problems.append("some of it cannot be run without a GPU")
@@ -116,8 +122,8 @@ class Summary:
 
     def _cover(self, result: Result) -> None:
         if result.op not in self.coverages:
-            self.coverages[result.op] = Coverage(self.rules, is_pair=result.op in self.info.pairs)
-            if result.op in self.info.pairs:
+            self.coverages[result.op] = Coverage(self.rules, is_pair=self.source.gives_verdicts)
+            if self.source.gives_verdicts:
                 self.pairs[result.op] = PairReport(result.op, self.coverages[result.op])
         self.pairs.get(result.op, self.coverages[result.op]).add(result)
 
@@ -131,19 +137,19 @@ class Summary:
             self.groups.setdefault(result.group, Group(result)).add(result)
         elif result.code == NOT_APPLICABLE.code:
             self.not_applicable += 1
-        elif result.status != "pass" and not result.expected and not spec_of(result.check).per_dtype:
+        elif result.status != "pass" and not result.is_excused and not spec_of(result.check).per_dtype:
             self.remarks[result.status, result.check, result.cause] += 1
-        self.programs += bool(result.reached)
-        self.reached.update(result.reached)
-        if not self.info.pairs:
-            self.case_notes.update(dict.fromkeys(result.notes))
-            self.left_to_torch.update(dict.fromkeys(result.left_to_torch))
-        if result.support == "partial" and result.status not in FAILURES:
+        self.programs += bool(result.work.reached)
+        self.reached.update(result.work.reached)
+        if not self.source.gives_verdicts:
+            self.case_notes.update(dict.fromkeys(result.judging.notes))
+            self.left_to_torch.update(dict.fromkeys(result.work.left_to_torch))
+        if result.probes.support == "partial" and result.status not in FAILURES:
             self.partial_dtypes.append(result)
         if result.binding and self.rules.outcome(result) == "proven":
             self.proven += 1
             self.proven_native += bool(result.native)
-            if result.narrow_truth:
+            if result.judging.narrow_truth:
                 self.narrow_truth.add(result.op)
 
 
@@ -164,9 +170,10 @@ def summarise_results(info: RunInfo, results: Callable[[], Iterable[Result]]) ->
     for group in summary.groups.values():
         key = group.example.op, group.example.check
         group.tried = tried[key].count
-        group.traits = [] if info.fuzzes else shared_traits(group.counts, passed[key], tried[key])
+        if not summary.source.is_generated:
+            group.traits = shared_traits(group.counts, passed[key], tried[key])
     return summary
 
 
 def summarise(folder: Path) -> Summary:
-    return summarise_results(read_run(folder), lambda: read_results(folder))
+    return summarise_results(read_run(folder), lambda: load_results(folder))

@@ -64,11 +64,11 @@ def tally(run: Run) -> Tally:
     counted = Tally(run, run.summary(), run.inventory())
     for result in run.results():
         passed = result.status == "pass"
-        status, cause = EMPTY if passed and result.empty else result.status, "" if passed else result.cause
+        status, cause = EMPTY if passed and result.inputs.empty else result.status, "" if passed else result.cause
         group = result.group if result.status in FAILURES else ()
-        reason = result.reason if result.binding else ""
+        reason = result.excuse if result.binding else ""
         cell = Cell(
-            result.op, result.check, result.dtype, status, cause, reason, result.expected, result.binding, group
+            result.op, result.check, result.dtype, status, cause, reason, result.is_excused, result.binding, group
         )
         if cell[:2] not in counted.coverages:
             counted.coverages[cell[:2]] = Coverage(counted.summary.rules)
@@ -76,8 +76,8 @@ def tally(run: Run) -> Tally:
         counted.cells[cell] += 1
         if group and len(counted.cases[cell]) < _MOST_CASES:
             counted.cases[cell].append(result.case)
-        if passed and result.nearness and result.nearness > counted.nearest.get(cell[:3], (0,))[0]:
-            counted.nearest[cell[:3]] = result.nearness, result.case
+        if passed and result.judging.nearness and result.judging.nearness > counted.nearest.get(cell[:3], (0,))[0]:
+            counted.nearest[cell[:3]] = result.judging.nearness, result.case
         if result.status in FAILURES and result.smallness <= counted.examples.get(cell, result).smallness:
             counted.examples[cell] = result
         elif status == "pass" and result.native is None and spec_of(result.check).plain_call:

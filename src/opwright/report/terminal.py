@@ -7,10 +7,11 @@ from pathlib import Path
 
 from rich.text import Text
 
-from opwright.core.errors import shortened
+from opwright.core.errors import shortened, some_of
 from opwright.core.names import PROGRAM
 from opwright.core.result import FAILURES, FEEDS, STATUSES, RunInfo, Status
 from opwright.report.summary import Group, Summary, counted
+from opwright.sources.stored import source_of
 
 _STYLES = {"pass": "green", "known": "cyan", "limit": "cyan", "fallback": "yellow"} | dict.fromkeys(
     FAILURES - {"fallback"}, "bold red"
@@ -19,7 +20,7 @@ _COLUMNS = (*STATUSES[:7], "known", "limit", *STATUSES[7:])
 #: With more operators than this, the table lists only those with something to look at.
 _FULL_TABLE = 40
 _MOST_REMARKS = 8
-_MOST_MODULES = 6
+_MOST_LINES = 6
 
 
 def printable(text: str) -> str:
@@ -46,13 +47,10 @@ def status_columns(totals: Collection[Counter[str]]) -> list[str]:
 
 
 def rerun_command(info: RunInfo, op: str, check: str, case: str) -> str:
-    if info.fuzzes:
-        return shlex.join(["opwright", "fuzz", *info.rerun_flags, "--case", case])
-    if op in info.pairs:
-        return shlex.join(
-            ["opwright", "verify", *filter(None, info.pairs[op]), *info.rerun_flags, *["--case", case] * bool(case)]
-        )
-    return shlex.join(["opwright", "run", op, *info.rerun_flags, "--check", check, *["--case", case] * bool(case)])
+    source = source_of(info, only=op)
+    before, after = source.rerun_arguments(op, check)
+    words = ["opwright", source.command, *before, *info.rerun_flags, *after]
+    return shlex.join([*words, "--case", case] if case else words)
 
 
 def _operators(summary: Summary) -> Iterator[Text]:
@@ -64,9 +62,9 @@ def _operators(summary: Summary) -> Iterator[Text]:
         for op in sorted(summary.counts)
         if len(summary.counts) <= _FULL_TABLE or op in notable or not summary.counts[op]["pass"]
     ]
-    named = [(op, summary.counts[op]) for op in shown] + [(f"all {len(summary.counts)} operators", totals)] * (
-        len(summary.counts) > 1
-    )
+    named = [(op, summary.counts[op]) for op in shown]
+    if len(summary.counts) > 1:
+        named.append((f"all {len(summary.counts)} operators", totals))
     rows = [
         [plain(op), *(Text(f"{counts[c]:,}", _STYLES.get(c, "")) if counts[c] else Text("-", "dim") for c in columns)]
         for op, counts in named
@@ -75,26 +73,29 @@ def _operators(summary: Summary) -> Iterator[Text]:
 
 
 def _some_of(names: Collection[str]) -> str:
-    rest = f" and {len(names) - _MOST_MODULES} more" * (len(names) > _MOST_MODULES)
-    return ", ".join(sorted(names)[:_MOST_MODULES]) + rest
+    return some_of(sorted(names))
 
 
 def description(group: Group) -> list[str]:
     """What the failures share, and the smallest of them."""
-    example = group.example
+    example, explanation = group.example, group.example.explanation
     lines = [f"shared    {'; '.join(group.traits)}"] if group.traits else []
-    if example.culprit:
-        is_one = example.op == PROGRAM and len(example.culprit.ops) == 1
-        lines.append(f"culprit   {example.culprit.names}" + " alone, so this is that operator's bug" * is_one)
-    lines += [f"modules   {_some_of(group.modules)}"] * bool(group.modules)
-    lines += [f"source    {line}" for line in example.culprit.lines[:_MOST_MODULES]] if example.culprit else []
-    lines += example.smallest or example.details
+    if culprit := explanation.culprit:
+        is_one = example.op == PROGRAM and len(culprit.ops) == 1
+        lines.append(f"culprit   {culprit.names}" + (" alone, so this is that operator's bug" if is_one else ""))
+    if group.modules:
+        lines.append(f"modules   {_some_of(group.modules)}")
+    if culprit:
+        lines += [f"source    {line}" for line in culprit.lines[:_MOST_LINES]]
+    lines += explanation.smallest or explanation.details
     # The lines of a shrunk wrong answer end with its own worst element.
-    if example.detail and not (example.smallest and example.status == "fail"):
+    if example.detail and not (explanation.smallest and example.status == "fail"):
         lines.append(f"{'worst' if example.status == 'fail' else 'message':<9} {example.detail}")
-    if example.diagnosis:
-        lines.append(f"kind      {example.diagnosis}")
-    return lines + [f"repro     none: {example.no_repro}"] * bool(example.no_repro)
+    if example.judging.diagnosis:
+        lines.append(f"kind      {example.judging.diagnosis}")
+    if explanation.no_repro:
+        lines.append(f"repro     none: {explanation.no_repro}")
+    return lines
 
 
 def group_lines(group: Group, info: RunInfo, folder: Path | None) -> Iterator[Text]:
@@ -105,8 +106,8 @@ def group_lines(group: Group, info: RunInfo, folder: Path | None) -> Iterator[Te
     )
     yield headline + plain(f"{stage}: {example.headline}") + Text(f"  ({count:,} of {group.tried:,} cases)", "dim")
     lines = description(group)
-    if example.repro:
-        lines.append(f"repro     python {shlex.quote(str(folder / example.repro if folder else example.repro))}")
+    if script := example.explanation.repro:
+        lines.append(f"repro     python {shlex.quote(str(folder / script if folder else script))}")
     if info.command:
         lines.append(f"rerun     {rerun_command(info, example.op, example.check, example.case)}")
     yield from (plain(f"  {line}") for line in lines)
@@ -117,7 +118,7 @@ def known_lines(summary: Summary) -> Iterator[Text]:
     for group in summary.groups.values():
         if group.example.binding and not summary.is_red(group.example):
             example = group.example
-            by_reason[example.op, example.reason or "; ".join([example.cause, *group.traits])].append(group)
+            by_reason[example.op, example.excuse or "; ".join([example.cause, *group.traits])].append(group)
     if by_reason:
         yield Text("Known failures and allowed fallbacks", "bold")
     for (op, reason), groups in by_reason.items():
@@ -157,7 +158,7 @@ def notices(summary: Summary) -> Iterator[Text]:
     yield from (Text("BROKEN", "bold red") + plain(f" {message}") for message in summary.broken.values())
     yield from (Text("UPDATED", "bold cyan") + plain(f" {change}") for change in info.updates)
     yield from (Text("NOTE", "bold yellow") + plain(f" {note}") for note in (*summary.notes, *summary.case_notes))
-    if info.fuzzes:
+    if summary.source.is_generated:
         pairs = sum(FEEDS in each for each in summary.reached)
         yield plain(
             f"{counted(summary.programs, 'program')} reached {pairs:,} pairs of operators, and"
@@ -177,7 +178,8 @@ def notices(summary: Summary) -> Iterator[Text]:
         )
     if info.untriaged:
         yield Text(f"{counted(len(info.untriaged), 'untriaged expectation')}, in need of a real reason", "yellow")
-    if summary.proven_native < summary.proven and not (totals["fallback"] or totals["known"] or info.fuzzes):
+    may_fall_back = totals["fallback"] or totals["known"] or summary.source.is_generated
+    if summary.proven_native < summary.proven and not may_fall_back:
         yield Text(f"{summary.proven - summary.proven_native:,} passes have no evidence of where they ran", "yellow")
 
 

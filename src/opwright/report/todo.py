@@ -22,7 +22,7 @@ _MEANINGS = {
 
 
 def _category(results: Sequence[Result]) -> str:
-    supports = {result.support for result in results}
+    supports = {result.probes.support for result in results}
     if "wrong" in supports or any(result.status in ("crash", "timeout") for result in results):
         return "wrong"
     if supports <= {"unsupported"}:
@@ -35,7 +35,7 @@ def _category(results: Sequence[Result]) -> str:
 def todo_list(results: Iterable[Result]) -> dict[str, list[str]]:
     by_op: defaultdict[str, list[Result]] = defaultdict(list)
     for result in results:
-        if result.support is not None and result.declared:
+        if result.probes.support is not None and result.probes.declared:
             by_op[result.op].append(result)
     return {category: sorted(op for op, own in by_op.items() if _category(own) == category) for category in _MEANINGS}
 
@@ -49,7 +49,8 @@ def todo_lines(todo: Mapping[str, Sequence[str]]) -> Iterator[Text]:
     for category, ops in todo.items():
         if ops:
             yield from listing(f"{category} ({len(ops)}): {_MEANINGS[category]}", ops)
-    yield from [plain(ONLY_PROBED, "dim")] * bool(todo)
+    if todo:
+        yield plain(ONLY_PROBED, "dim")
 
 
 @dataclass(frozen=True)
@@ -71,10 +72,10 @@ def blockers(by_model: Mapping[str, Sequence[Result]]) -> list[Blocker]:
     """Those that block the most models come first. A recorded call counts once for each module that makes it."""
     blocked: defaultdict[str, list[tuple[str, Result, float]]] = defaultdict(list)
     for model, results in by_model.items():
-        calls = sum(len(result.modules) for result in results) or 1
+        calls = sum(len(result.work.modules) for result in results) or 1
         for result in results:
             if result.status in _BLOCKING:
-                blocked[result.op].append((model, result, len(result.modules) / calls / len(by_model)))
+                blocked[result.op].append((model, result, len(result.work.modules) / calls / len(by_model)))
     found = []
     for op, entries in blocked.items():
         worst = min((result for _, result, _ in entries), key=lambda result: list(_BLOCKING).index(result.status))

@@ -29,8 +29,8 @@ class ParameterCounts:
 
     def add(self, result: Result) -> None:
         self.count += 1
-        self.extents[0 if result.empty else result.extent] += 1
-        self.sizes[0 if result.empty else result.size] += 1
+        self.extents[0 if result.inputs.empty else result.inputs.extent] += 1
+        self.sizes[0 if result.inputs.empty else result.inputs.size] += 1
         params = Case.parse(result.case).params
         if len(self.programs) < _ENOUGH_PROGRAMS:
             self.programs.add(hash(tuple(item for item in params.items() if not item[0].endswith(".values"))))

@@ -104,4 +104,4 @@ def _verify_lines(summary: Summary, folder: Path | None) -> Iterator[Text]:
 
 def run_lines(summary: Summary, folder: Path | None) -> Iterable[Text]:
     """The summary of a run, whichever command made it."""
-    return _verify_lines(summary, folder) if summary.info.pairs else summary_lines(summary, folder)
+    return _verify_lines(summary, folder) if summary.source.gives_verdicts else summary_lines(summary, folder)

@@ -20,7 +20,8 @@ _MOST_PLACES = 3
 def _source_line(origin: Origin) -> str:
     path, code = Path(origin.file), linecache.getline(origin.file, origin.line).strip()
     shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-    return f"{shown}:{origin.line}" + f": {code}" * bool(code)
+    place = f"{shown}:{origin.line}"
+    return f"{place}: {code}" if code else place
 
 
 def _located(ops: Iterable[str], origins: Sequence[Origin]) -> Culprit:
@@ -47,8 +48,10 @@ def elsewhere(whole: Graph, part: Graph, pattern: Pattern) -> list[str]:
     """A line for the other places that have the same operators. They were not tried."""
     places = {whole.nodes[found[0]].origin.module for found in occurrences(whole, pattern)}
     others = sorted(places - {node.origin.module for node in part.nodes})
-    more = f" and {len(others) - _MOST_PLACES} more" * (len(others) > _MOST_PLACES)
-    return [f"also      the same operators are in {', '.join(others[:_MOST_PLACES])}{more}"] * bool(others)
+    if not others:
+        return []
+    more = f" and {len(others) - _MOST_PLACES} more" if len(others) > _MOST_PLACES else ""
+    return [f"also      the same operators are in {', '.join(others[:_MOST_PLACES])}{more}"]
 
 
 def _bare(name: str) -> str:
@@ -74,5 +77,5 @@ def fallback_culprit(graph: Graph, fell_back: Sequence[str]) -> tuple[Culprit, s
     count, total = len(origins), sum(not node.is_view for node in graph.nodes)
     breaks = [node.origin._replace(file="") for name in makers.keys() - operators for node in makers[name]]
     is_counted = operators == list(fell_back) and all(makers.values())
-    remark = f"{total - count:,} of its {total:,} operator calls ran natively" * is_counted
+    remark = f"{total - count:,} of its {total:,} operator calls ran natively" if is_counted else ""
     return _located(fell_back, [*origins, *breaks]), remark

@@ -11,8 +11,9 @@ from typing import Any
 
 import torch
 
+from opwright._files import INSTALLED
 from opwright._torch import defining_function, is_custom_op, public_path, registered_op
-from opwright.core.loading import INSTALLED, RENAMED
+from opwright.core.loading import RENAMED
 from opwright.core.quoting import quoted
 from opwright.execution.program import function, literal
 from opwright.repro.literals import tensor_source
@@ -173,7 +174,10 @@ def _inlined(name: str, fn: FunctionType, defined: set[str]) -> list[str]:
         return [*lines, name + source.removeprefix(_LAMBDA)]
     if not cells and (own_name == name or own_name not in defined):
         defined.add(own_name)
-        return [*lines, source, *[f"{name} = {own_name}"] * (own_name != name)]
+        lines.append(source)
+        if own_name != name:
+            lines.append(f"{name} = {own_name}")
+        return lines
     # The function gets a scope of its own, because two closures may use one name for different things.
     lines += [line for key, value in captured.items() for line in definition(f"{name}_{key}", value, defined)]
     factory = function(f"make_{name}", list(captured), [*source.splitlines(), f"return {own_name}"])

@@ -19,7 +19,11 @@ def _excerpt(values: np.ndarray, around: int = 0) -> str:
     flat = np.asarray(values).ravel()
     start = max(0, min(around - _SHOWN // 2, flat.size - _SHOWN))
     shown = [f"{value:.6g}" if flat.dtype.kind in "fc" else str(value) for value in flat[start : start + _SHOWN]]
-    return f"[{', '.join(['...'] * (start > 0) + shown + ['...'] * (start + _SHOWN < flat.size))}]"
+    if start > 0:
+        shown.insert(0, "...")
+    if start + _SHOWN < flat.size:
+        shown.append("...")
+    return f"[{', '.join(shown)}]"
 
 
 def _layout_of(tensor: torch.Tensor) -> str:
@@ -36,7 +40,9 @@ def _call_lines(recipe: Recipe) -> list[str]:
     if not isinstance(recipe.op, GraphSubject):
         return [f"call      {recipe.op.name}({', '.join(arguments(recipe.call, {}))})"]
     body = recipe.op.program.body[1:]
-    shown = [*body[:_STATEMENTS], *[f"and {len(body) - _STATEMENTS} more lines"] * (len(body) > _STATEMENTS)]
+    shown = list(body[:_STATEMENTS])
+    if len(body) > _STATEMENTS:
+        shown.append(f"and {len(body) - _STATEMENTS} more lines")
     return [f"{'' if k else 'program':<9} {line}" for k, line in enumerate(shown)]
 
 
@@ -55,8 +61,10 @@ def details(sample: Sample, verdict: Verdict) -> tuple[str, ...]:
     inputs += [(name, each, _layout_of(each)) for name, each in (*constants.items(), *verdict.other_inputs.items())]
     for name, tensor, layout in inputs[:_STATEMENTS]:
         aligned = mismatch is not None and has_arrays and tensor.shape == mismatch.actual.shape
-        form = f"{dtype_label(tensor.dtype)}{list(tensor.shape)}" + f" {layout}" * (layout != "contiguous")
-        lines.append(f"{name:<9} {form} = {_excerpt(to_array(tensor), worst * aligned)}")
+        form = f"{dtype_label(tensor.dtype)}{list(tensor.shape)}"
+        if layout != "contiguous":
+            form += f" {layout}"
+        lines.append(f"{name:<9} {form} = {_excerpt(to_array(tensor), worst if aligned else 0)}")
     if mismatch is not None and has_arrays:
         lines += [f"expected  {_excerpt(mismatch.expected, worst)}", f"actual    {_excerpt(mismatch.actual, worst)}"]
     return tuple(lines)

@@ -80,7 +80,7 @@ def known_culprits(forms: Sequence[str], best: Reduced) -> Iterator[Reduced]:
 def halves(best: Reduced) -> Iterator[Reduced]:
     """The middle half holds a fault that lies across the cut between the other two."""
     count = len(best.graph.nodes)
-    spans = [(0, count // 2), (count // 2, count), (count // 4, count - count // 4)] * (count > _FEW)
+    spans = [(0, count // 2), (count // 2, count), (count // 4, count - count // 4)] if count > _FEW else []
     return best.edited(keeping(best.graph, (range(*span) for span in spans)))
 
 
@@ -131,8 +131,10 @@ def smaller_shapes(best: Reduced) -> Iterator[Reduced]:
     extents = sorted({extent for ref in best.graph.leaves for extent in ref.shape if extent > 1}, reverse=True)
     for old in () if best.graph.trusts_its_operands else extents:
         sizes = dict.fromkeys(new for new in (2, old // 8, (old + 1) // 2, int(old <= 2)) if 0 < new < old)
+        edits = [Resize(old, new) for new in sizes]
         # The values that matter may lie in either half.
-        edits = [*(Resize(old, new) for new in sizes), *[Resize(old, (old + 1) // 2, True)] * (old > 4)]
+        if old > 4:
+            edits.append(Resize(old, (old + 1) // 2, True))
         yield from best.edited(edits)
 
 

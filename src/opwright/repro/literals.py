@@ -69,7 +69,7 @@ class StoredTensors:
     @property
     def loading(self) -> list[str]:
         loading = f"stored = safetensors.torch.load_file(pathlib.Path(__file__).with_suffix({TENSORS_SUFFIX!r}))"
-        return ["import pathlib", "import safetensors.torch", loading] * bool(self._tensors)
+        return ["import pathlib", "import safetensors.torch", loading] if self._tensors else []
 
     @property
     def file(self) -> bytes | None:

@@ -82,15 +82,17 @@ def _preparation(
         )
     ]
     lines += program.setup.splitlines()
-    inputs = [
-        f"{name} = {_on_device(tensor_source(tensor, stored.source), tensor, backend)}"
-        + ".requires_grad_()" * (name in program.requires_grad)
-        for name, tensor in zip(program.inputs, run.tensors, strict=True)
-    ]
+    inputs: list[str] = []
+    for name, tensor in zip(program.inputs, run.tensors, strict=True):
+        assignment = f"{name} = {_on_device(tensor_source(tensor, stored.source), tensor, backend)}"
+        if name in program.requires_grad:
+            assignment += ".requires_grad_()"
+        inputs.append(assignment)
     if any("moved(" in line for line in inputs) and "moved" not in defined:
         defined.add("moved")
         lines += _mover(backend.device)
-    lines += [f"torch.set_num_threads({program.threads})"] * (program.threads > 1)
+    if program.threads > 1:
+        lines.append(f"torch.set_num_threads({program.threads})")
     lines += [*inputs, *(program.source + "".join(program.wrappers)).splitlines()]
     return lines, [*_on_backend(backend, program, defined), f"out = {program.entry}({', '.join(program.inputs)})"]
 
@@ -168,7 +170,8 @@ def _in_child_process(failure: Result, seconds: float) -> list[str]:
 
 def _watching(executor: Executor) -> list[str]:
     options = f"device={executor.backend.device!r}, configuration={executor.configuration}"
-    options += ", for_gpu=False" * (not (executor.kernel_use and executor.kernel_use.is_for_gpu))
+    if not (executor.kernel_use and executor.kernel_use.is_for_gpu):
+        options += ", for_gpu=False"
     return [
         "import opwright  # It checks the kernels' memory, and runs those for a GPU where there is none.",
         f"watch = opwright.watch_kernels({options})",

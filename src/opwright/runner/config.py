@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from opwright.checks import CHECKS
 from opwright.core.query import is_glob
 from opwright.core.result import Result
-from opwright.core.settings import Limits, Policy, Selection, Setup
+from opwright.core.settings import Limits, Policy, Selection
+from opwright.core.setup import Setup
+from opwright.core.source import Source
 from opwright.runner.pool.pool import WorkerPool
 from opwright.runner.pool.preload import preload_for
 from opwright.runner.pool.process import LocalWorker
@@ -18,7 +19,7 @@ _FEW_OPERATORS = 3
 
 @dataclass(frozen=True)
 class RunConfig:
-    setup: Setup = field(default_factory=Setup)
+    setup: Setup
     selection: Selection = field(default_factory=Selection)
     limits: Limits = field(default_factory=Limits)
     policy: Policy = field(default_factory=Policy)
@@ -30,18 +31,14 @@ class RunConfig:
     make_worker: WorkerFactory = LocalWorker
     #: Keep the results that the folder holds, and run the rest.
     resume: bool = False
-    #: An exported model whose calls are the operators, and whether those of its backward pass are too.
-    model: Path | None = None
-    backward: bool = False
-    #: The pairs are a list's, so one that does not load is only that pair's error, and each stops at its first failure.
-    is_list: bool = False
-    #: Called with a pair's name, results and seconds as soon as it is done. Some are left out, such as resumed ones.
-    on_pair: Callable[[str, Sequence[Result], float], None] | None = None
-    #: For `fuzz`: how many programs to run, or for how many minutes.
-    programs: int | None = None
-    minutes: float | None = None
+    #: Called with an isolated operator's name, results and seconds as soon as it is done, unless it was resumed.
+    on_finished: Callable[[str, Sequence[Result], float], None] | None = None
     #: The run is one pytest item of many, so it finds no expectation stale and does not triage known failures.
     is_test_item: bool = False
+
+    @property
+    def source(self) -> Source:
+        return self.setup.source
 
     @property
     def checks(self) -> tuple[str, ...]:

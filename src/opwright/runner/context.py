@@ -41,7 +41,7 @@ def prepare(
 ) -> RunContext:
     """Have one worker load the set-up, so that a fault in it or in the expectations shows before any case runs."""
     worker = pool.workers[0]
-    if config.setup.backend == "cpu" and not (config.setup.impl or config.setup.pairs):
+    if config.setup.backend == "cpu" and config.source.is_built_in:
         # This process has nothing else to do while the worker imports torch.
         threading.Thread(target=shipped, daemon=True).start()
     found = worker.ask(Describe(config.selection))

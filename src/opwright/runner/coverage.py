@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from functools import partial
 
-from opwright.core.settings import Limits, Selection, Setup
+from opwright.core.settings import Limits, Selection
+from opwright.core.setup import Setup
 from opwright.runner.pool.pool import WorkerPool
 from opwright.runner.pool.preload import preload_for
 from opwright.runner.pool.worker import Worker

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-import msgspec
+from msgspec.structs import replace
 
 from opwright.core.cause import BROKEN_DECLARATION, NOT_APPLICABLE, OUT_OF_MEMORY, Cause
-from opwright.core.result import FATAL, Result, Status, Support
+from opwright.core.result import FATAL, Probes, Result, Status, Support
 
 _RAN = ("pass", "fallback", "inconclusive", "fail")
 _SUPPORTED = Cause("dtype_supported", "the dtype is supported")
@@ -20,7 +20,7 @@ def summarise_probes(probes: Sequence[Result], declared: Collection[str]) -> Ite
     for dtype in dict.fromkeys(probe.dtype for probe in probes):
         own = [probe for probe in probes if probe.dtype == dtype]
         summary = _summarise([probe for probe in own if probe.code != NOT_APPLICABLE.code] or own, dtype in declared)
-        yield msgspec.structs.replace(summary, declared=dtype in declared)
+        yield replace(summary, probes=replace(summary.probes, declared=dtype in declared))
 
 
 def _cause_of(probe: Result) -> Cause:
@@ -29,15 +29,15 @@ def _cause_of(probe: Result) -> Cause:
 
 def _summarise(probes: Sequence[Result], declared: bool) -> Result:
     # An empty input or a single element often returns before any kernel is chosen, so it proves nothing.
-    informative = [probe for probe in probes if not probe.empty]
-    informative = [probe for probe in informative if probe.size > 1] or informative
+    informative = [probe for probe in probes if not probe.inputs.empty]
+    informative = [probe for probe in informative if probe.inputs.size > 1] or informative
     ran = [probe for probe in informative if probe.status in _RAN]
     raised = [probe for probe in informative if probe.status in ("error", "unsupported")]
 
     def summary(example: Result, support: Support | None, status: Status, cause: Cause, detail: str = "") -> Result:
-        # Not running a dtype that the declaration never claimed is no surprise, even under --strict.
         unclaimed = not declared and support != "partial" and status in ("unsupported", "inconclusive")
-        return example.concluding(status, cause, detail, support=support, expected=unclaimed, empty=False)
+        found, inputs = Probes(support, is_unclaimed=unclaimed), replace(example.inputs, empty=False)
+        return example.concluding(status, cause, detail, probes=found, inputs=inputs)
 
     for probe in probes:
         if probe.status in FATAL:
@@ -56,7 +56,7 @@ def _summarise(probes: Sequence[Result], declared: bool) -> Result:
     for probe in ran:
         if probe.status in ("fail", "fallback"):
             worst = next((each for each in ran if each.status == "fail"), probe)
-            return msgspec.structs.replace(worst, support="wrong" if worst.status == "fail" else "fallback")
+            return replace(worst, probes=Probes("wrong" if worst.status == "fail" else "fallback"))
     if not ran:
         return (
             (informative or probes)[0]

@@ -8,7 +8,7 @@ from pathlib import Path
 from opwright.core.errors import UsageError
 from opwright.core.result import DOUBTS, FAILURES, Result
 from opwright.core.settings import History, Selection
-from opwright.core.store import read_results
+from opwright.core.store import load_results
 from opwright.expectations.entry import Entry
 from opwright.expectations.generalise import generalise
 from opwright.expectations.matching import Expectations
@@ -98,8 +98,8 @@ def _update_file(context: RunContext, path: Path, folder: RunFolder, stale: list
     config, policy = context.config, context.config.policy
     red = (FAILURES - {"fallback"} if policy.allow_fallback else FAILURES) | (DOUBTS if policy.strict else set())
     new = generalise(
-        lambda: read_results(folder.path),
-        lambda result: result.status in red and not result.expected,
+        lambda: load_results(folder.path),
+        lambda result: result.status in red and not result.is_excused,
         config.selection,
         config.setup.seed,
         is_widened=bool(context.spare or config.selection.explore),

@@ -13,15 +13,16 @@ import msgspec
 from opwright._files import leftovers, write_atomically
 from opwright.core.errors import UsageError, writing_to
 from opwright.core.result import Inventory, Result, RunInfo
+from opwright.core.row import Row
 from opwright.core.store import (
     INVENTORY_FILE,
     REPROS,
     RESULTS_FILE,
     RUN_FILE,
     TENSORS_SUFFIX,
+    load_results,
     measure_results,
     miscount,
-    read_results,
     read_run,
 )
 from opwright.runner.resume import check_resumable
@@ -95,7 +96,7 @@ class RunFolder:
         self.write_info(msgspec.structs.replace(earlier, finished=False, results=None))
         # Only the scripts that the earlier run wrote are removed, because a user may keep edited copies beside them.
         with suppress(UsageError):
-            for script in {result.repro for result in read_results(self.path) if result.repro}:
+            for script in set(filter(None, (result.explanation.repro for result in load_results(self.path)))):
                 (self.path / REPROS / Path(script).name).unlink(missing_ok=True)
                 (self.path / REPROS / f"{Path(script).stem}{TENSORS_SUFFIX}").unlink(missing_ok=True)
         self._results.unlink(missing_ok=True)
@@ -137,7 +138,7 @@ class RunFolder:
 
     def append(self, result: Result) -> None:
         self.begin()
-        line, written = self._encode(result) + b"\n", 0
+        line, written = self._encode(Row.of(result)) + b"\n", 0
         try:
             while written < len(line):
                 written += self._file.write(line[written:])
@@ -163,9 +164,9 @@ class RunFolder:
 
     def amend(self, change: Callable[[Result], Result | None]) -> None:
         """Rewrite or drop every result, a line at a time. The old file stands until the new one is whole."""
-        changed = filter(None, map(change, read_results(self.path)))
+        changed = filter(None, map(change, load_results(self.path)))
         with self._writing():
-            write_atomically(self._results, (self._encode(result) + b"\n" for result in changed))
+            write_atomically(self._results, (self._encode(Row.of(result)) + b"\n" for result in changed))
             self._file.close()
             self._file = self._results.open("ab", buffering=0)
 

@@ -1,6 +1,5 @@
 """One whole run, in three phases: run the cases, triage the failures, and review the expectations."""
 
-import hashlib
 import logging
 import time
 from collections.abc import Callable
@@ -14,7 +13,7 @@ import msgspec
 
 from opwright.core.errors import UsageError
 from opwright.core.result import RunInfo
-from opwright.core.settings import Description, Policy, Setup
+from opwright.core.settings import Description, Policy
 from opwright.core.timing import timed
 from opwright.expectations.reading import ExpectationFile, parse, read_file
 from opwright.expectations.spelling import doubtful_conditions
@@ -26,9 +25,9 @@ from opwright.runner.expectation_review import review_expectations
 from opwright.runner.pool.pool import WorkerPool
 from opwright.runner.pool.worker import Worker
 from opwright.runner.results_writer import RunFolder
-from opwright.runner.scheduler import run_cases, run_programs
+from opwright.runner.scheduler import run_cases
 from opwright.runner.transport.user_files import fingerprint, own_files
-from opwright.runner.triage import GroupTriage, ProgramTriage
+from opwright.runner.triage import Triage
 from opwright.worker.messages import TakeInventory
 
 _log = logging.getLogger(__name__)
@@ -78,29 +77,27 @@ def run(
             return read(out)
 
 
-def _run_phases(context: RunContext, folder: RunFolder, pair_seconds: dict[str, float]) -> dict[str, Any]:
-    """Returns the fields of run.json that are known only now. Each pair enters `pair_seconds` once it has run whole."""
-    config, collector = context.config, ResultCollector(context, folder)
-    if config.setup.fuzzes:
-        stored = collector.load_stored() if folder.earlier else None
-        programs = ProgramTriage(context, folder, (example.result for example in collector.examples.values()))
-        run_programs(context, collector.add, stored, programs.explain if config.triage else None)
-        folder.begin()
-        return asdict(review_expectations(context, folder))
-    # Only the command's runs are kept for reports.
-    if config.command and not config.setup.pairs:
-        folder.write_inventory(context.pool.workers[0].ask(TakeInventory(config.selection)))
-    triage = GroupTriage(context, folder, collector.examples)
+def _run_phases(context: RunContext, folder: RunFolder, own_seconds: dict[str, float]) -> dict[str, Any]:
+    """Returns the fields of run.json that are known only now.
 
-    def finish_pair(name: str, seconds: float, worker: Worker) -> None:
-        pair_seconds.setdefault(name, seconds)
-        if config.on_pair and (results := collector.of_open_pairs.pop(name, None)):
-            config.on_pair(name, triage.preview(results, worker) if config.triage else results, seconds)
+    Each isolated operator enters `own_seconds` once it has run whole.
+    """
+    config, collector = context.config, ResultCollector(context, folder)
+    # Only the command's runs are kept for reports.
+    if config.command and config.source.is_catalog:
+        folder.write_inventory(context.pool.workers[0].ask(TakeInventory(config.selection)))
+    stored = collector.load_stored() if folder.earlier else None
+    triage, reduces_each = Triage(context, folder, collector.examples), config.source.handling.reduces_each_failure
+
+    def finished(op: str, seconds: float, worker: Worker) -> None:
+        own_seconds.setdefault(op, seconds)
+        if config.on_finished and (results := collector.unannounced.pop(op, None)):
+            config.on_finished(op, triage.preview(results, worker) if config.triage else results, seconds)
 
     with timed(_log, "running the cases of %d operators", len(context.found.ops)):
-        run_cases(context, collector.add, collector.load_stored() if folder.earlier else None, finish_pair)
+        run_cases(context, collector.add, stored, finished, triage.explain if config.triage and reduces_each else None)
     folder.begin()
-    if config.triage and collector.examples:
+    if config.triage and collector.examples and not reduces_each:
         with timed(_log, "triaging %d groups of failures", len(collector.examples)):
             triage.finish()
     with timed(_log, "reviewing the expectations"):
@@ -113,17 +110,6 @@ def _own_expectations(policy: Policy) -> ExpectationFile | None:
     if policy.update_expectations:
         return parse(read_for_update(policy.expect).text, str(policy.expect))
     return read_file(policy.expect)
-
-
-def _selected_pairs(setup: Setup) -> dict[str, str]:
-    if not setup.pairs:
-        return {}
-    spellings = (f"{Path(pair.reference).name} {Path(pair.candidate or '').name}" for pair in setup.pairs)
-    return {
-        "the pairs": hashlib.sha256("\n".join(spellings).encode(errors="replace")).hexdigest()[:12],
-        "--vary": ",".join(setup.pairs[0].binding),
-        "--dtype": ",".join(setup.example_dtypes),
-    }
 
 
 def _run_info(config: RunConfig, found: Description, own: ExpectationFile | None) -> RunInfo:
@@ -145,16 +131,11 @@ def _run_info(config: RunConfig, found: Description, own: ExpectationFile | None
             "--check": ",".join(sorted(config.checks)),
             "--dtype": ",".join(sorted(selection.dtypes)),
             "--case": selection.case or "",
-            "--impl": Path(setup.impl or "").name,
-            "--catalog": " ".join(Path(source).name for source in setup.catalogs),
             "--import": " ".join(Path(source).name for source in setup.imports),
-            "--backward": "given" if config.backward or setup.backward else "",
-            "the fingerprint of your files": fingerprint([*own_files(setup), *filter(None, [config.model])]),
+            "the fingerprint of your files": fingerprint([*own_files(setup), *setup.source.data_files()]),
             **({"--explore": str(selection.explore)} if selection.explore else {}),
-            **_selected_pairs(setup),
-            **({"the command": "fuzz"} if setup.fuzzes else {}),
+            **setup.source.identity(),
         },
-        pairs={pair.name: (pair.reference, pair.candidate) for pair in setup.pairs},
-        fuzzes=setup.fuzzes,
+        **setup.source.stored_fields(),
         shard=astuple(selection.shard) if selection.shard.count > 1 else None,
     )

@@ -221,12 +221,15 @@ def later_calls(space: InputSpace) -> Iterator[tuple[str, Params]]:
     A compiler specialises on the first call, generalises on the second, and only then reuses what it has.
     """
     scalars = {name: list(options) for name, (_, options) in space.scalars.items() if options}
-    for turn in range(3 * bool(scalars)):
+    for turn in range(3 if scalars else 0):
         labels = {name: options[turn % len(options)] for name, options in scalars.items()}
         yield "other Python scalars", {**labels, VALUES: REDRAWN}
     extents = {name: each for name, each in space.extents.items() if all(slot.kind != "init" for slot in each.slots)}
     is_costly = space.examples.cost.total > _BUDGET[1]
-    for sizes in ((3, 5, 7, 9, 11), (4, 17, 6, 33, 10), *[(1, 2, 2, 2, 2)] * (not is_costly)):
+    rounds = [(3, 5, 7, 9, 11), (4, 17, 6, 33, 10)]
+    if not is_costly:
+        rounds.append((1, 2, 2, 2, 2))
+    for sizes in rounds:
         chosen: dict[str, int] = {}
         for (name, extent), size in zip(extents.items(), itertools.cycle(sizes)):
             accepted = (

@@ -53,7 +53,8 @@ def find_extents(sizes: Mapping[Slot, int], probe: Probe, most_probes: int) -> l
         free, tried = set(slots), set[tuple[Slot, ...]]()
         allowance = most_probes // len(by_size)
         # If the model is too costly to try many, the likeliest is that equal extents must all agree.
-        for subset in itertools.chain([tuple(slots)] * (allowance < len(slots)), _subsets(slots)):
+        likeliest = [tuple(slots)] if allowance < len(slots) else []
+        for subset in itertools.chain(likeliest, _subsets(slots)):
             has_tensor = any(slot.kind == "tensor" for slot in subset)
             may_be_size = has_tensor or (size >= _LEAST_OUTPUT_SIZE and all(slot.kind == "init" for slot in subset))
             # An extent of 1 may be there to broadcast, so it is never tied to another.

@@ -59,7 +59,9 @@ def statements(graph: Graph, gain: str = "") -> list[str]:
         for position in node.holes:
             targets.insert(position, "_")
         targets = _nested_as_returned(node, targets)
-        target = ", ".join(targets) + "," * (len(targets) == 1 and not node.is_single)
+        target = ", ".join(targets)
+        if len(targets) == 1 and not node.is_single:
+            target += ","
         lines.append(f"{target} = {call}" if used.intersection(node.outputs) else call)
     return [*lines, f"return {tuple_of([names[ref] for ref in graph.outputs])}"]
 

@@ -17,8 +17,8 @@ from typing import Any
 
 import torch
 
+from opwright._files import is_users_file
 from opwright._torch import FUNCTION_MODULES, replaced_aten_kernels
-from opwright.core.loading import is_users_file
 
 _DELETED = object()
 _MODULES = (*FUNCTION_MODULES, "builtins", "copy", "math", "numpy", "torch.nn")

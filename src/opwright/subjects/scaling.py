@@ -186,7 +186,7 @@ def _workable_examples(task: Task, seed: int) -> Examples:
 
 def _refusal(task: Task, error: Exception) -> UsageError:
     name = getattr(task.reference, "__name__", type(task.reference).__name__)
-    advice = " Its constructor is given get_init_inputs(), and its call is given get_inputs()" * isinstance(
-        error, TypeError
-    )
+    advice = ""
+    if isinstance(error, TypeError):
+        advice = " Its constructor is given get_init_inputs(), and its call is given get_inputs()"
     return UsageError(f"the reference, {name}, raised on its own examples: {describe(error)}.{advice}")

@@ -16,10 +16,10 @@ from opwright.core.errors import UsageError, describe
 from opwright.core.loading import load_module, path_of, source_file, split_name
 from opwright.core.settings import Pair
 from opwright.core.source_code import may_want_gpu, words_in_code
-from opwright.execution.cuda_on_cpu import Pretence
 from opwright.execution.kernel_sources import file_defining, importing_kernels, kernel_use
 from opwright.execution.kernel_watch import KernelUse
 from opwright.execution.process_state import undoing_changes
+from opwright.gpu.device.pretence import Pretence
 from opwright.graph.exported import load_exported
 from opwright.subjects.isolation import Isolation
 

@@ -12,7 +12,7 @@ from opwright.core.settings import Chunk
 from opwright.execution.dry_run import DryRun
 from opwright.execution.process_state import undoing_changes
 from opwright.inputs.recipe import Recipe
-from opwright.inputs.sample import Sample, make_sample
+from opwright.inputs.sample import Sample
 from opwright.inputs.variations import OF_DATA
 from opwright.worker.context import WorkerContext
 from opwright.worker.messages import CompileTogether, RunOracle
@@ -24,7 +24,7 @@ def check_of(name: str, judge_support: bool) -> Check:
 
 
 def recipes_of(context: WorkerContext, chunk: Chunk) -> list[Recipe]:
-    op, check = context.ops[chunk.op], load_check(chunk.check)
+    op, check = context.source.ops[chunk.op], load_check(chunk.check)
     return [context.planned.get((op.name, check.name, case)) or check.recipe(op, case) for case in chunk.cases]
 
 
@@ -38,10 +38,12 @@ def program_of(recipe: Recipe) -> tuple[object, ...]:
 
 
 def _dry_run(context: WorkerContext, trials: Iterable[tuple[Check, Recipe | Sample]]) -> DryRun:
-    dry_run: DryRun = DryRun(context.backend, context.impl, lambda sample: Trial(sample, dry_run).baseline.function)
+    dry_run: DryRun = DryRun(
+        context.backend, context.source.impl, lambda sample: Trial(sample, dry_run).baseline.function
+    )
     for check, case in trials:
         with suppress(Exception), undoing_changes():
-            check.run(Trial(case if isinstance(case, Sample) else make_sample(case, context.setup.seed), dry_run))
+            check.run(Trial(case if isinstance(case, Sample) else context.source.sample(case), dry_run))
     return dry_run
 
 
@@ -69,5 +71,5 @@ def compile_together(context: WorkerContext, request: CompileTogether) -> Iterat
 def run_oracle(context: WorkerContext, request: RunOracle) -> Iterator[None]:
     check = load_check(request.check)
     context.heartbeat.enter(Phase.ORACLE)
-    _dry_run(context, [(check, check.recipe(context.ops[request.op], request.case))])
+    _dry_run(context, [(check, check.recipe(context.source.ops[request.op], request.case))])
     yield None

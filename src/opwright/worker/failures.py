@@ -33,11 +33,11 @@ from opwright.repro.definitions import Inexpressible
 from opwright.repro.details import details
 from opwright.repro.script import ProgramRun, render_script
 from opwright.repro.shrink_passes import SamplePasses
+from opwright.worker.attempts import attempt
 from opwright.worker.batches import compile_in_batches
-from opwright.worker.cases import attempt
 from opwright.worker.context import WorkerContext
 from opwright.worker.messages import Repro, RunScript, Shrink, ShrinkStep, WriteRepro
-from opwright.worker.narrowing import edited, edits_in, narrow, part_sample, whole_graph
+from opwright.worker.narrowing import edited, edits_in, narrow, whole_graph
 
 _log = logging.getLogger(__name__)
 _SHORT = 8
@@ -55,7 +55,7 @@ def _sample(context: WorkerContext, check: Check, failure: Result, data: bytes |
     """The sample of an earlier step, or with none, the failure's own."""
     case, arrays = pickle.loads(data) if data else (failure.case, {})
     values = {name: to_tensor(array) for name, array in arrays.items()}
-    return make_sample(check.recipe(context.ops[failure.op], case), context.setup.seed, values)
+    return make_sample(check.recipe(context.source.ops[failure.op], case), context.setup.seed, values)
 
 
 def _worst_index(verdict: Verdict) -> Shape:
@@ -79,7 +79,7 @@ def shrink(context: WorkerContext, request: Shrink) -> Iterator[ShrinkStep]:
     in_batches = context.backend.compiles and context.setup.batch and failure.status == "fail"
     in_batches &= not (check.spec.for_subjects or check.spec.compiles)
     focus = _worst_index(attempt(context, check, start).verdict) if failure.status == "fail" else ()
-    least_error = min(PLAINLY_WRONG, (failure.nearness or 0) * 0.9)
+    least_error = min(PLAINLY_WRONG, (failure.judging.nearness or 0) * 0.9)
 
     def still_fails(sample: Sample) -> bool:
         nonlocal focus
@@ -123,17 +123,21 @@ def write_repro(context: WorkerContext, request: WriteRepro) -> Iterator[Repro]:
     edits = edits_in(request.sample)
     whole = whole_graph(context, check, failure) if failure.status != "fallback" else None
     part = edited(whole, edits).graph if whole and edits else None
-    sample = part_sample(context, check, failure, part) if part else _sample(context, check, failure, request.sample)
+    if part:
+        sample = context.source.part_sample(failure.op, check, part)
+    else:
+        sample = _sample(context, check, failure, request.sample)
     blank, extra = _blame(whole, part)
     # This trial is only described, and never run.
-    trial = Trial(sample, Executor(context.backend, context.impl, kernel_use=context.kernel_use(sample.recipe.op)))
+    trial = Trial(
+        sample, Executor(context.backend, context.source.impl, kernel_use=context.kernel_use(sample.recipe.op))
+    )
     runs: list[ProgramRun] = []
 
     def render(verdict: Verdict | None, lines: tuple[str, ...]) -> Repro:
         repro = replace(blank, details=(*extra, *lines))
         try:
-            # A generated program calls a custom operator by its name, so the catalog that defines it must be loaded.
-            imports = (*context.setup.imports, *context.setup.catalogs * context.setup.fuzzes)
+            imports = context.source.script_imports
             script, tensors = render_script(trial, failure, runs, verdict, request.timeout, imports)
         except Inexpressible as obstacle:
             return replace(repro, obstacle=str(obstacle))

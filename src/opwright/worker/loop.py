@@ -17,7 +17,7 @@ from types import SimpleNamespace
 
 from opwright.core.errors import DeviceSpoilt, UsageError
 from opwright.core.heartbeat import Heartbeat
-from opwright.core.settings import Setup
+from opwright.core.setup import Setup
 from opwright.core.streams import make_streams_tolerant
 from opwright.core.timing import STEPS
 from opwright.worker.messages import Done, UnloadableObjects, WorkerError
@@ -44,8 +44,7 @@ def serve(connection: Connection, cells: MutableSequence[int], launch: Launch) -
     # A child that the code under test forks must not keep the pipe open, or answer on it.
     os.register_at_fork(after_in_child=connection.close)
     _forward_log(connection, setup.log_level if setup else logging.WARNING)
-    is_one_model = setup is not None and [pair.candidate for pair in setup.pairs] == [None]
-    STEPS.setLevel(logging.INFO if is_one_model else logging.WARNING)
+    STEPS.setLevel(logging.INFO if setup and setup.source.announces_steps else logging.WARNING)
     os.environ.update(launch.environment)
     if sys.platform == "linux":
         # Otherwise a lock that a library creates gets a name, and is reported as leaked when this worker is killed.

@@ -3,24 +3,19 @@
 import pickle
 import time
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 from opwright.checks._check import Check
 from opwright.checks._models import located_graph
 from opwright.checks._trial import Trial
-from opwright.core.case import Case
 from opwright.core.reducer import reductions
 from opwright.core.result import Result
 from opwright.execution.executor import Executor
 from opwright.graph.edits import Edit, Keep
 from opwright.graph.nodes import Graph
 from opwright.graph.patterns import Pattern, form_of, occurrences
-from opwright.inputs.recipe import replay
-from opwright.inputs.sample import Sample, make_sample
 from opwright.repro.culprit import culprit_of
-from opwright.repro.graph_passes import CUTTING, POLISHING, Reduced, cone, known_culprits, plainer_operators
-from opwright.subjects.graphs import graph_subject
-from opwright.worker.cases import attempt
+from opwright.repro.graph_passes import POLISHING, Reduced, cone
+from opwright.worker.attempts import attempt
 from opwright.worker.context import WorkerContext
 from opwright.worker.messages import Shrink, ShrinkStep
 
@@ -32,9 +27,9 @@ _POLISHING_SECONDS = 20.0
 
 def whole_graph(context: WorkerContext, check: Check, failure: Result) -> Graph | None:
     """The failing case as a graph, if it is a model's and can be recorded."""
-    if not context.setup.is_model(failure.op):
+    if not context.setup.source.is_model(failure.op):
         return None
-    sample = make_sample(check.recipe(context.ops[failure.op], failure.case), context.setup.seed)
+    sample = context.source.sample(check.recipe(context.source.ops[failure.op], failure.case))
     return located_graph(Trial(sample, Executor(context.backend, None)))
 
 
@@ -49,14 +44,6 @@ def edited(graph: Graph, edits: Sequence[Edit]) -> Reduced:
     return Reduced(graph, tuple(edits))
 
 
-def part_sample(context: WorkerContext, check: Check, failure: Result, part: Graph) -> Sample:
-    """Gradients are taken of inputs only, and only inputs are moved to a device."""
-    setup, is_on_cpu = context.setup, context.backend.device == "cpu"
-    has_constants = is_on_cpu and (setup.fuzzes or not check.spec.backward)
-    subject = graph_subject(failure.op, part, setup.seed, has_constants=has_constants, is_generated=setup.fuzzes)
-    return make_sample(replay(subject, Case({})), context.setup.seed)
-
-
 def _without(graph: Graph, known: Sequence[Pattern]) -> Keep:
     """Every node that has an effect, except those of known faults."""
     faulty = {position for pattern in known for found in occurrences(graph, pattern) for position in found}
@@ -66,7 +53,7 @@ def _without(graph: Graph, known: Sequence[Pattern]) -> Keep:
 def narrow(context: WorkerContext, check: Check, request: Shrink, whole: Graph) -> Iterator[ShrinkStep]:
     """It yields nothing if the graph does not fail as the model does."""
     failure, tried, started = request.failure, set(request.tried), time.monotonic()
-    least_error = min(_CLEARLY_WRONG, (failure.nearness or 0) * 0.9)
+    least_error = min(_CLEARLY_WRONG, (failure.judging.nearness or 0) * 0.9)
 
     def step(part: Reduced, *, still_fails: bool) -> ShrinkStep:
         return ShrinkStep(pickle.dumps(part.edits), part.digest, still_fails, culprit_of(part.graph))
@@ -78,7 +65,7 @@ def narrow(context: WorkerContext, check: Check, request: Shrink, whole: Graph) 
         tried.add(part.digest)
         context.send(step(part, still_fails=False))
         context.compiler.clear()
-        outcome = attempt(context, check, part_sample(context, check, failure, part.graph))
+        outcome = attempt(context, check, context.source.part_sample(failure.op, check, part.graph))
         return outcome.is_same_fault(failure) and (outcome.verdict.nearness or least_error) >= least_error
 
     if edits := edits_in(request.start):
@@ -87,7 +74,7 @@ def narrow(context: WorkerContext, check: Check, request: Shrink, whole: Graph) 
         yield step(best := start, still_fails=True)
     else:
         return
-    cutting = (partial(known_culprits, request.forms), *CUTTING, plainer_operators) if context.setup.fuzzes else CUTTING
+    cutting = context.source.cutting_passes(request.forms)
     for passes in (cutting, POLISHING):
         if form_of(best.graph) in request.forms:
             return

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from opwright import __version__
-from opwright._torch import core_aten_overloads, is_builtin
+from opwright._torch import core_aten_overloads
 from opwright.core.errors import UsageError, unknown
 from opwright.core.names import DTYPES, op_name
 from opwright.core.opinfo import OpInfo
@@ -25,17 +25,17 @@ from opwright.worker.spelling import misspelt_terms
 
 
 def _selects(context: WorkerContext, query: Query, name: str) -> bool:
-    return query.op == name if name in context.aliases else query.matches_op(name)
+    return query.op == name if name in context.source.aliases else query.matches_op(name)
 
 
 def _matching(context: WorkerContext, query: Query) -> list[OpInfo]:
-    return [context.ops[name] for name in context.ops if _selects(context, query, name)]
+    return [context.source.ops[name] for name in context.source.ops if _selects(context, query, name)]
 
 
 def _validate(context: WorkerContext, query: Query) -> None:
     matched = _matching(context, query)
     if not matched:
-        raise unknown("operator", query.op, context.ops)
+        raise unknown("operator", query.op, context.source.ops)
     known = set().union(*map(parameter_names, matched)) if query.terms else set()
     for term in query.terms:
         if term.name not in known:
@@ -45,11 +45,10 @@ def _validate(context: WorkerContext, query: Query) -> None:
 def _selected(context: WorkerContext, selection: Selection) -> list[str]:
     for query in selection.queries:
         _validate(context, query)
-    names = [name for name in context.ops if any(_selects(context, query, name) for query in selection.queries)]
-    # Installing a package must not change what a run that names no operator covers.
-    names = names or [name for name in context.ops if name not in context.installed | context.aliases]
-    if len(names) != 1 and (context.impl is not None or selection.case is not None):
-        flag = "--impl stands in for" if context.impl is not None else "--case belongs to"
+    names = [name for name in context.source.ops if any(_selects(context, query, name) for query in selection.queries)]
+    names = names or [name for name in context.source.ops if name not in context.source.optional]
+    if len(names) != 1 and (context.source.impl is not None or selection.case is not None):
+        flag = "--impl stands in for" if context.source.impl is not None else "--case belongs to"
         raise UsageError(f"{flag} exactly one operator, and {len(names)} are selected")
     return names
 
@@ -60,13 +59,7 @@ def _dtypes_in_order(op: OpInfo) -> list[str]:
 
 def describe(context: WorkerContext, request: messages.Describe) -> Iterator[Description]:
     names, backend = _selected(context, request.selection), context.backend
-    builtin = frozenset(
-        name
-        for name in names
-        if context.impl is None
-        and not (context.setup.pairs or context.setup.fuzzes)
-        and is_builtin(context.ops[name].fn)
-    )
+    builtin = frozenset(filter(context.source.is_torchs_own, names))
     versions = {"opwright": __version__, "python": platform.python_version(), "torch": str(torch.__version__)}
     versions |= {name: importlib.metadata.version(name) for name in ("numpy", "scipy", *backend.packages)}
     machine = {
@@ -78,7 +71,7 @@ def describe(context: WorkerContext, request: messages.Describe) -> Iterator[Des
     }
     yield Description(
         tuple(names),
-        tuple(context.ops),
+        tuple(context.source.ops),
         builtin,
         context.setup.backend,
         backend.compiles,
@@ -89,8 +82,8 @@ def describe(context: WorkerContext, request: messages.Describe) -> Iterator[Des
 
 
 def list_ops(context: WorkerContext, request: messages.ListOps) -> Iterator[messages.ListedOp]:
-    for name in sorted(_selected(context, request.selection) if request.selection.queries else context.ops):
-        op = context.ops[name]
+    for name in sorted(_selected(context, request.selection) if request.selection.queries else context.source.ops):
+        op = context.source.ops[name]
         yield messages.ListedOp(name, _dtypes_in_order(op), bool(op.numpy or op.reference))
 
 
@@ -99,15 +92,15 @@ def take_inventory(context: WorkerContext, request: messages.TakeInventory) -> I
     for name in selected:
         # A broken declaration is reported when its cases are planned.
         with suppress(UsageError):
-            selected[name] = _dtypes_in_order(context.ops[name])
-    unselected = [name for name in context.ops if name not in selected and name not in context.aliases]
+            selected[name] = _dtypes_in_order(context.source.ops[name])
+    unselected = [name for name in context.source.ops if name not in selected and name not in context.source.aliases]
     has_aten = any(name.startswith("aten.") for name in selected)
     core = list(map(op_name, core_aten_overloads())) if has_aten else []
     yield Inventory(selected=selected, unselected=unselected, core_aten=core)
 
 
 def list_declared_dtypes(context: WorkerContext, request: messages.DeclaredDtypes) -> Iterable[str]:
-    return _dtypes_in_order(context.ops[request.op])
+    return _dtypes_in_order(context.source.ops[request.op])
 
 
 def find_typos(context: WorkerContext, request: messages.FindTypos) -> Iterable[tuple[Term, str]]:
@@ -115,7 +108,7 @@ def find_typos(context: WorkerContext, request: messages.FindTypos) -> Iterable[
 
 
 def list_dispatched(context: WorkerContext, request: messages.DispatchedOverloads) -> Iterable[str]:
-    return dispatched_by(context.ops[request.op])
+    return dispatched_by(context.source.ops[request.op])
 
 
 def list_core_overloads(context: WorkerContext, request: messages.CoreOverloads) -> Iterable[str]:

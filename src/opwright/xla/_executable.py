@@ -113,7 +113,8 @@ class Executable:
         key = position, *map(_form, values.values())
         if found := self._plans.get(key):
             metrics.count_event("cache hits", found.program is not None and not self._is_on_device)
-            self._misses *= position > 0
+            if position == 0:
+                self._misses = 0
             return found
         self._misses += position == 0
         if self._misses == MOST_COMPILES and position == 0 and not self._has_warned and self._plans:

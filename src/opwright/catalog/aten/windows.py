@@ -25,7 +25,8 @@ def _convolution_arguments(draw: Draw, *terms: str) -> tuple[Any, ...]:
     draw.dtype(FLOATS)
     count, transposed = draw.choice("dims", (2, 1, 3)), draw.choice("transposed", (False, True))
     narrowing = ",".join(["batched=True", "named_padding=omitted", *terms])
-    drawn = borrow(draw, f"conv{'_transpose' * transposed}{count}d[{narrowing}]")
+    kind = "conv_transpose" if transposed else "conv"
+    drawn = borrow(draw, f"{kind}{count}d[{narrowing}]")
     defaults = {"stride": 1, "padding": 0, "dilation": 1, "output_padding": 0}
     stride, padding, dilation, extra = (
         each(drawn.kwargs.get(name), count, default) for name, default in defaults.items()

@@ -42,7 +42,8 @@ class Window:
         """An image with room for so many positions, and perhaps some left over. No window holds padding alone."""
         spare = max(self.stride) > 1 and draw.choice("leftover", (False, True))
         stride, padding = np.array(self.stride), np.array(self.padding)
-        size = (np.array(positions) - 1) * stride + self.reach - 2 * padding + spare * (stride - 1)
+        leftover = stride - 1 if spare else 0
+        size = (np.array(positions) - 1) * stride + self.reach - 2 * padding + leftover
         return tuple(np.maximum(size, self.dilation).tolist())
 
     def padded(self, x: Array, fill: Any, after: Any = None) -> Array:

@@ -55,9 +55,12 @@ def _softplus(x: Array, beta: float = 1.0, threshold: float = 20.0) -> Array:
 )
 def hardtanh(draw: Draw) -> Call:
     x = draw.tensor("x", dtypes=REAL, domain=EXTREME)
-    fractions = x.dtype.is_floating_point
-    low = draw.choice("min_val", [OMIT, -3] * x.dtype.is_signed + [0, 1] + [-0.5] * fractions)
-    return call(x, min_val=low, max_val=draw.option("max_val", 1, 6, *[2.5] * fractions))
+    lows: list[float] = [OMIT, -3, 0, 1] if x.dtype.is_signed else [0, 1]
+    highs: list[float] = [1, 6]
+    if x.dtype.is_floating_point:
+        lows.append(-0.5)
+        highs.append(2.5)
+    return call(x, min_val=draw.choice("min_val", lows), max_val=draw.option("max_val", *highs))
 
 
 def log_softmax_of(x: Array, dim: int, dtype: object = None) -> Array:

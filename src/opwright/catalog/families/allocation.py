@@ -33,7 +33,8 @@ def _new(method: Function, value: Any, judge: Judge = exact) -> OpInfo:
         x, size, dtype = _model(draw)
         return call(x, size, fill_value(draw, dtype or x.dtype) if value is None else OMIT, dtype=dtype)
 
-    invalid = {"negative size": call(shaped(3), (2, -1), *[0] * (value is None))}
+    given_fill = [0] if value is None else []
+    invalid = {"negative size": call(shaped(3), (2, -1), *given_fill)}
     return OpInfo(
         method, inputs, numpy=lambda x, size, fill=value, **_: np.full(size, fill), judge=judge, invalid=invalid
     )

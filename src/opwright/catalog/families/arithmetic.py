@@ -98,7 +98,8 @@ def pow_(draw: Draw) -> Call:
     if not isinstance(y, (int, float)):
         return call(x, y)
     may_be_exponent = y >= 0 or dtype not in INTEGERS
-    return call(x, y) if draw.choice("scalar", ["exponent"] * may_be_exponent + ["base"]) == "exponent" else call(y, x)
+    roles = ["exponent", "base"] if may_be_exponent else ["base"]
+    return call(x, y) if draw.choice("scalar", roles) == "exponent" else call(y, x)
 
 
 @opinfo(torch.ldexp, numpy=lambda x, exponent: x * np.exp2(exponent), judge=rounded)

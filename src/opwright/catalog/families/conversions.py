@@ -22,7 +22,9 @@ def _conversion(method: Function, target: torch.dtype) -> OpInfo:
         source = draw.dtype(ALL if target.is_complex or target == torch.bool else NOT_COMPLEX)
         # A float beyond an integer dtype's range has no defined value there.
         truncates = is_inexact(source) and target in INTEGERS
-        domain = Domain(-100 * target.is_signed, 100, finite=True) if truncates else EXTREME
+        domain = EXTREME
+        if truncates:
+            domain = Domain(-100 if target.is_signed else 0, 100, finite=True)
         # Rounding to a narrower float makes steps that finite differences cannot follow. `to` covers that gradient.
         x = draw.tensor("x", domain=domain, grad=target in (torch.float64, torch.complex128))
         return call(x, memory_format=memory_format(draw, x.ndim))

@@ -73,10 +73,10 @@ def convolve_transposed(
 def _sizes(draw: Draw, count: int) -> tuple[Any, Shape, int, int, list[int]]:
     """The groups, the input's leading extents, the input and output channels of a group, and the positions."""
     groups, batched = draw.option("groups", 1, 2, 3), draw.choice("batched", (True, False))
-    names = ["batch"] * batched + ["inputs", "outputs", *spatial(count)]
-    sizes = extents(draw, *names, empty=["batch"], longest=LONGEST[count])
-    inputs, outputs, *positions = sizes[batched:]
-    return groups, (*sizes[:batched], inputs * (groups or 1)), inputs, outputs, positions
+    batch = ["batch"] if batched else []
+    sizes = extents(draw, *batch, "inputs", "outputs", *spatial(count), empty=["batch"], longest=LONGEST[count])
+    inputs, outputs, *positions = sizes[len(batch) :]
+    return groups, (*sizes[: len(batch)], inputs * (groups or 1)), inputs, outputs, positions
 
 
 def _bias(draw: Draw, channels: int) -> TensorSpec:
@@ -142,15 +142,8 @@ def _patches(draw: Draw) -> tuple[Shape, Any, dict[str, Any]]:
         {"dilation": (1, 2), "padding": (1, 0), "stride": (1, 2, 3)},
     )
     options = dict(call(**{name: draw.ints(name, 2, values[name]) for name in values}).kwargs)
-    sizes = extents(
-        draw,
-        *["batch"] * draw.choice("batched", (True, False)),
-        "channels",
-        "height",
-        "width",
-        empty=["batch"],
-        longest=67,
-    )
+    batch = ["batch"] if draw.choice("batched", (True, False)) else []
+    sizes = extents(draw, *batch, "channels", "height", "width", empty=["batch"], longest=67)
     return (*sizes[:-2], *Window.of(2, kernel, **options).image(draw, sizes[-2:])), kernel, options
 
 

@@ -81,7 +81,8 @@ def _cosine_similarity(x: Array, y: Array, dim: int = 1, eps: float = 1e-8) -> A
 def cosine_similarity(draw: Draw) -> Call:
     x = draw.tensor("x", dtypes=FLOATS)
     y = draw.tensor("y", draw.broadcast("y", x.shape))
-    return call(x, y, dim=draw.dim("dim", of=x, also=[OMIT] * (x.ndim > 1)), eps=draw.option("eps", 1e-3, 2.0))
+    dim = draw.dim("dim", of=x, also=[OMIT] if x.ndim > 1 else [])
+    return call(x, y, dim=dim, eps=draw.option("eps", 1e-3, 2.0))
 
 
 def _orders(draw: Draw, name: str = "p") -> Any:

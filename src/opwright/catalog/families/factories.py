@@ -28,9 +28,17 @@ from opwright.judge.exact import exact
 )
 def arange(draw: Draw) -> Call:
     dtype = draw.dtype(REAL)
-    fractions, signed = dtype.is_floating_point, dtype.is_signed
-    start = draw.option("start", 0, 5, *[-7] * signed, *[0.25] * fractions)
-    step = OMIT if start is OMIT else draw.option("step", 1, 3, *[-2] * signed, *[0.375] * fractions)
+    fractions = dtype.is_floating_point
+    starts: list[float] = [0, 5]
+    steps: list[float] = [1, 3]
+    if dtype.is_signed:
+        starts.append(-7)
+        steps.append(-2)
+    if fractions:
+        starts.append(0.25)
+        steps.append(0.375)
+    start = draw.option("start", *starts)
+    step = OMIT if start is OMIT else draw.option("step", *steps)
     count = draw.extent("count", high=32 if dtype.itemsize == 1 else 4099)
     # The end is exclusive, and need not be a whole number of steps away.
     short = draw.choice("short", (0, 1)) if count and abs(step or 1) > 1 else 0
@@ -46,8 +54,14 @@ def like_options(draw: Draw, x: TensorSpec, dtypes: DTypes) -> dict[str, Any]:
 
 
 def fill_value(draw: Draw, dtype: torch.dtype) -> Any:
-    values = [2, 0, True, *[-3] * dtype.is_signed, *[0.1, -np.inf, np.nan] * dtype.is_floating_point]
-    return draw._element("value", values + [1.5 - 2j] * dtype.is_complex, dtype)
+    values: list[complex] = [2, 0, True]
+    if dtype.is_signed:
+        values.append(-3)
+    if dtype.is_floating_point:
+        values += [0.1, -np.inf, np.nan]
+    if dtype.is_complex:
+        values.append(1.5 - 2j)
+    return draw._element("value", values, dtype)
 
 
 def _like(draw: Draw, *, filled: bool = False) -> Call:
@@ -64,7 +78,7 @@ def _sized(draw: Draw, *, filled: bool = False) -> Call:
 def _constant(fn: Function, fn_like: Function, value: Any) -> list[OpInfo]:
     """With no `value`, the caller gives one."""
     filled = value is None
-    invalid = {"negative size": call((2, -1), *[0] * filled)}
+    invalid = {"negative size": call((2, -1), 0) if filled else call((2, -1))}
     return [
         OpInfo(
             fn,
@@ -84,7 +98,9 @@ def _constant(fn: Function, fn_like: Function, value: Any) -> list[OpInfo]:
 )
 def empty(draw: Draw) -> Call:
     dtype, size = draw.dtype(ALL), draw.shape("size")
-    formats = [torch.contiguous_format, *[torch.channels_last] * (len(size) == 4)]
+    formats = [torch.contiguous_format]
+    if len(size) == 4:
+        formats.append(torch.channels_last)
     return call(size, dtype=dtype, memory_format=draw.option("memory_format", *formats))
 
 

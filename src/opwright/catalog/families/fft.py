@@ -56,7 +56,10 @@ def _one_dim(draw: Draw, x: TensorSpec) -> tuple[Any, list[int]]:
 
 
 def _several_dims(draw: Draw, x: TensorSpec, two: bool) -> tuple[Any, list[int]]:
-    dims = draw.option("dim", *([(-2, -1), (1, 0), (0, -1)] if x.ndim > 1 else []), *[(0,)] * (not two))
+    options: list[tuple[int, ...]] = [(-2, -1), (1, 0), (0, -1)] if x.ndim > 1 else []
+    if not two:
+        options.append((0,))
+    dims = draw.option("dim", *options)
     lengths = [x.shape[dim] for dim in dims or ((-2, -1) if two else range(x.ndim))]
     draw.require(all(lengths))
     return dims, lengths
@@ -83,7 +86,8 @@ def _stft(
     onesided: bool = True,
     return_complex: bool = True,
 ) -> Array:
-    x = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(n_fft // 2 * center,) * 2], pad_mode)
+    margin = n_fft // 2 if center else 0
+    x = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(margin, margin)], pad_mode)
     left = (n_fft - win_length) // 2
     frames = Window.of(1, n_fft, hop_length).slide(x) * np.pad(window, (left, n_fft - win_length - left))
     return (np.fft.rfft if onesided else np.fft.fft)(frames, norm="ortho" if normalized else None).swapaxes(-1, -2)

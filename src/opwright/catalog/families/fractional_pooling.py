@@ -70,7 +70,8 @@ def _pooling(fn: Function, count: int) -> OpInfo:
         kernel = draw.ints("kernel", count, (2, 3, 1), optional=False)
         size = draw.ints("size", count, _SIZES, optional=False)
         # In three dimensions, an image with no room to spare is refused.
-        spare = [draw.choice(name, (2, 1, 7, *[0] * (count == 2))) for name in spatial(count)]
+        amounts = (2, 1, 7, 0) if count == 2 else (2, 1, 7)
+        spare = [draw.choice(name, amounts) for name in spatial(count)]
         image = tuple(map(sum, zip(each(kernel, count), each(size, count), spare, [-1] * count, strict=True)))
         batch = [draw.extent("batch", 0, 2)] if draw.choice("batched", (True, False)) else []
         channels = draw.extent("channels", 1, 3)

@@ -102,7 +102,7 @@ def masked_accumulate(draw: Draw) -> Call:
 def _chunk_cat(parts: list[Array], dim: int, chunks: int) -> Array:
     def chunked(x: Array) -> Array:
         axis = dim % x.ndim
-        padded = np.pad(x, [(0, -n % chunks * (k == axis)) for k, n in enumerate(x.shape)])
+        padded = np.pad(x, [(0, -n % chunks if k == axis else 0) for k, n in enumerate(x.shape)])
         return padded.reshape(*x.shape[:axis], chunks, -1)
 
     return np.concatenate(list(map(chunked, parts)), -1)

@@ -156,7 +156,7 @@ def grid_sample(draw: Draw) -> Call:
         draw, "batch", "channels", "points", *spatial(count), empty=["batch"], longest=17
     )
     # Coordinates for `nearest` are exact, so rounding picks no other element.
-    domain = Domain(-2, 2, finite=True, moderate=True, step=0.125 * (mode == "nearest"))
+    domain = Domain(-2, 2, finite=True, moderate=True, step=0.125 if mode == "nearest" else 0.0)
     x, grid = (
         draw.tensor("x", (batch, channels, *image), domain=FINITE),
         draw.tensor("grid", (batch, *[2] * (count - 1), points, count), domain=domain),

@@ -36,7 +36,7 @@ def _istft(
     for k in range(x.shape[-1]):
         signal[..., k * hop : k * hop + n_fft] += frames[..., k, :]
         envelope[k * hop : k * hop + n_fft] += window**2
-    margin = n_fft // 2 * center
+    margin = n_fft // 2 if center else 0
     kept = (signal / envelope)[..., margin : margin + length if length else total - margin]
     return np.pad(kept, [(0, 0)] * (kept.ndim - 1) + [(0, length - kept.shape[-1] if length else 0)])
 

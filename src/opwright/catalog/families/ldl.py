@@ -121,7 +121,7 @@ def ldl_solve(draw: Draw) -> Call:
         if hermitian and a.is_complex():
             factors.diagonal(0, -2, -1).imag.zero_()
         # The solver divides a block by its element off the diagonal.
-        factors.diagonal(-1, -2, -1)[..., ::2] += 2 * paired
+        factors.diagonal(-1, -2, -1)[..., ::2] += 2 if paired else 0
         return factors
 
     factors = built_matrix(draw, build, shape, grad=False)

@@ -31,7 +31,8 @@ def _inputs(draw: Draw) -> Call:
     draw.dtype(FLOATS)
     rank = draw.choice("rank", (2, 1, 3))
     rows, classes, features = extents(draw, "batch", "classes", "features", small=7, longest=67)
-    batch, places = [rows] * (rank > 1), [2] * (rank > 2)
+    batch = [rows] if rank > 1 else []
+    places = [2] if rank > 2 else []
     x = draw.tensor("x", (*batch, features), domain=MODERATE)
     table = draw.tensor("table", (classes, *places, features), domain=MODERATE)
     more = {

@@ -118,7 +118,8 @@ def binary_cross_entropy(draw: Draw) -> Call:
 
 
 def _gaussian_nll(x: Array, target: Array, var: Array, full: bool = False, eps: float = 1e-6) -> Array:
-    return (np.log(var) + (x - target) ** 2 / var + full * math.log(2 * math.pi)) / 2
+    constant = math.log(2 * math.pi) if full else 0.0
+    return (np.log(var) + (x - target) ** 2 / var + constant) / 2
 
 
 @opinfo(
@@ -151,7 +152,8 @@ def margin_ranking_loss(draw: Draw) -> Call:
 
 def _rows(draw: Draw, *names: str) -> list[TensorSpec]:
     draw.dtype(FLOATS)
-    shape = extents(draw, *["batch"] * draw.choice("batched", (True, False)), "features", small=7, longest=1025)
+    batch = ["batch"] if draw.choice("batched", (True, False)) else []
+    shape = extents(draw, *batch, "features", small=7, longest=1025)
     return [draw.tensor(name, shape, domain=replace(MODERATE, nonzero=True)) for name in names]
 
 

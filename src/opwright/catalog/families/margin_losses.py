@@ -20,7 +20,8 @@ from opwright.inputs.spec import shaped
 
 
 def _samples(draw: Draw, longest: int) -> Shape:
-    return extents(draw, *["batch"] * draw.choice("batched", (True, False)), "features", small=7, longest=longest)
+    batch = ["batch"] if draw.choice("batched", (True, False)) else []
+    return extents(draw, *batch, "features", small=7, longest=longest)
 
 
 def _multilabel_margin(x: Array, target: Array) -> Array:

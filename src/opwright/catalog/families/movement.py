@@ -84,9 +84,10 @@ def _moving(fn: Function, numpy: Function, **invalid: Call) -> Callable[[Callabl
 
 
 def memory_format(draw: Draw, rank: int) -> Any:
-    return draw.option(
-        "memory_format", torch.preserve_format, torch.contiguous_format, *[torch.channels_last] * (rank == 4)
-    )
+    formats = [torch.preserve_format, torch.contiguous_format]
+    if rank == 4:
+        formats.append(torch.channels_last)
+    return draw.option("memory_format", *formats)
 
 
 @_moving(torch.clone, lambda x, memory_format=None: x)
@@ -104,7 +105,10 @@ def conversion(draw: Draw) -> tuple[TensorSpec, torch.dtype]:
     source = draw.dtype(ALL)
     target = draw.choice("to", COMPLEX if source.is_complex else ALL)
     truncates = source.is_floating_point and target in INTEGERS
-    return draw.tensor("x", domain=Domain(-100 * target.is_signed, 100, finite=True) if truncates else EXTREME), target
+    domain = EXTREME
+    if truncates:
+        domain = Domain(-100 if target.is_signed else 0, 100, finite=True)
+    return draw.tensor("x", domain=domain), target
 
 
 @opinfo(torch.Tensor.to, numpy=converted, judge=rounded, view=True)

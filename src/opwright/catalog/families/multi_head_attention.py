@@ -40,7 +40,8 @@ def _multi_head_attention(query: Array, key: Array, value: Array, num_heads: int
             x = given[f"static_{name}"].reshape(x.shape)
         row = np.zeros_like(x[:, :, :1])
         learnt = [] if given[f"bias_{name}"] is None else [row + split_heads(given[f"bias_{name}"])]
-        return np.concatenate([x, *learnt, *[row] * given["add_zero_attn"]], 2)
+        zeros = [row] if given["add_zero_attn"] else []
+        return np.concatenate([x, *learnt, *zeros], 2)
 
     q, k, v = (split_heads(x @ w.T + b) for x, w, b in zip((query, key, value), weights, biases, strict=True))
     scores = q @ extended(k, "k").swapaxes(-1, -2) / q.shape[-1] ** 0.5
@@ -52,7 +53,9 @@ def _multi_head_attention(query: Array, key: Array, value: Array, num_heads: int
     out = (shares @ extended(v, "v")).transpose(2, 0, 1, 3).reshape(query.shape) @ given["out_proj_weight"].T
     out = out if given["out_proj_bias"] is None else out + given["out_proj_bias"]
     shares = shares.mean(1) if option("average_attn_weights", True) else shares
-    return [out, *[shares if batched else shares[0]] * option("need_weights", True)]
+    if not option("need_weights", True):
+        return [out]
+    return [out, shares if batched else shares[0]]
 
 
 def _projections(draw: Draw, width: int, key_width: int | None) -> dict[str, Any]:
@@ -103,7 +106,7 @@ def multi_head_attention(draw: Draw) -> Call:
     queries, keys = draw.choice("lengths", {"3x5": (3, 5), "1x1": (1, 1), "17x17": (17, 17)})
     width, planes = heads * features, heads * (batch[0] if batch else 1)
     # PyTorch projects with fewer products where the arguments are the same tensor.
-    shared = draw.choice("shared", ("nothing", "memory", *["all"] * (queries == keys)))
+    shared = draw.choice("shared", ("nothing", "memory", "all") if queries == keys else ("nothing", "memory"))
     key_width = draw.option("key_width", 5) if shared != "all" else OMIT
     query = draw.tensor("query", (queries, *batch, width), domain=_SMALL)
     key = query if shared == "all" else draw.tensor("key", (keys, *batch, key_width or width), domain=_SMALL)

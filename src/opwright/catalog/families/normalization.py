@@ -58,7 +58,7 @@ def _normalize(x: Array, p: float = 2, dim: Any = 1, eps: float = 1e-12) -> Arra
 def normalize(draw: Draw) -> Call:
     p = draw.option("p", 2, 1, math.inf, 1.5, 3)
     x = draw.tensor("x", dtypes=INEXACT, nonempty=p == math.inf, domain=MODERATE if p == 3 else ANY)
-    dim = draw.dims("dim", of=x, also=[OMIT] * (x.ndim > 1))
+    dim = draw.dims("dim", of=x, also=[OMIT] if x.ndim > 1 else [])
     return call(x, p=p, dim=dim, eps=draw.option("eps", 1e-3, 2.0))
 
 

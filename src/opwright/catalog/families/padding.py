@@ -47,7 +47,8 @@ def pad_amounts(draw: Draw, x: TensorSpec, count: int, mode: str) -> tuple[int, 
 def channels_to_pad(draw: Draw, count: int, dtypes: Sequence[torch.dtype]) -> TensorSpec:
     """Channels of `count` dimensions each, with or without a batch."""
     draw.dtype(dtypes)
-    names = ["batch"] * draw.choice("batched", (True, False)) + ["channels", *spatial(count)]
+    batch = ["batch"] if draw.choice("batched", (True, False)) else []
+    names = [*batch, "channels", *spatial(count)]
     return draw.tensor("x", extents(draw, *names, empty=["batch"], longest=1025 if count > 1 else 4099), domain=EXTREME)
 
 
@@ -70,5 +71,8 @@ def pad(draw: Draw) -> Call:
         x = channels_to_pad(draw, count, ALL if mode == "circular" else NUMBERS)
         return call(x, pad_amounts(draw, x, count, mode), mode=mode)
     x = draw.tensor("x", dtypes=ALL, rank=(count, 6), max_size=4099, domain=EXTREME)
-    value = draw._element("value", [OMIT, 1, 0, *[-1.25, -math.inf, math.nan] * x.dtype.is_floating_point], x.dtype)
+    values: list[Any] = [OMIT, 1, 0]
+    if x.dtype.is_floating_point:
+        values += [-1.25, -math.inf, math.nan]
+    value = draw._element("value", values, x.dtype)
     return call(x, pad_amounts(draw, x, count, "constant"), mode=mode, value=value)

@@ -113,7 +113,8 @@ def pooling_geometry(draw: Draw, count: int, *, dilated: bool) -> tuple[Shape, A
     options = {"stride": draw.ints("stride", count, (1, 2, 3)), "padding": draw.ints("padding", count, margins)}
     options |= {"dilation": draw.ints("dilation", count, (1, 2))} if dilated else {}
     window = Window.of(count, kernel, **{**options, "stride": options["stride"] or kernel})
-    names = ["batch"] * draw.choice("batched", (True, False)) + ["channels", *spatial(count)]
+    batch = ["batch"] if draw.choice("batched", (True, False)) else []
+    names = [*batch, "channels", *spatial(count)]
     sizes = extents(draw, *names, empty=["batch"], longest=1025 if count == 1 else LONGEST[count])
     image = window.image(draw, sizes[-count:])
     # In three dimensions, padding does not count towards holding the kernel.

@@ -54,7 +54,8 @@ def _spread(draw: Draw, domain: Domain = ANY) -> Call:
     x = draw.tensor("x", dtypes=INEXACT, domain=domain)
     dim = draw.dims("dim", of=x, also=(OMIT, None))
     # With no degree of freedom, a constant imaginary part may turn an infinite variance into NaN.
-    correction = draw.option("correction", 0, 1, *[2] * x.dtype.is_floating_point, 0.5, None)
+    whole = (0, 1, 2) if x.dtype.is_floating_point else (0, 1)
+    correction = draw.option("correction", *whole, 0.5, None)
     unbiased = draw.flag("unbiased") if correction is OMIT else OMIT
     return call(x, dim=dim, correction=correction, unbiased=unbiased, keepdim=keepdim(draw, dim))
 

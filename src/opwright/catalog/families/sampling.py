@@ -40,7 +40,7 @@ def _normal_cdf(points: Array, mean: Any, std: Any = 1.0) -> Array:
 )
 def normal(draw: Draw) -> Call:
     dtype, shape = draw.dtype(INEXACT), many(draw)
-    tensors = draw.choice("tensors", ("both", "mean", *["std"] * dtype.is_floating_point))
+    tensors = draw.choice("tensors", ("both", "mean", "std") if dtype.is_floating_point else ("both", "mean"))
     if tensors == "std":
         return call(draw.choice("mean", (0.0, -2.5)), draw.tensor("std", shape, domain=POSITIVE))
     mean = draw.tensor("mean", shape, domain=MODERATE)

@@ -39,7 +39,6 @@ def _inputs(draw: Draw) -> Call:
     return call(x, y, *scales, bias=bias, out_dtype=dtype, use_fast_accum=draw.flag("use_fast_accum"))
 
 
-OPS = [
-    OpInfo(torch.ops.aten._scaled_mm.default, _inputs, numpy=_reference, name="_scaled_mm"),
-    *[OpInfo(scaled_product, _inputs, numpy=_reference, name="scaled_mm")] * hasattr(F, "scaled_mm"),
-]
+OPS = [OpInfo(torch.ops.aten._scaled_mm.default, _inputs, numpy=_reference, name="_scaled_mm")]
+if hasattr(F, "scaled_mm"):
+    OPS.append(OpInfo(scaled_product, _inputs, numpy=_reference, name="scaled_mm"))

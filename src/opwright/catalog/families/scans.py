@@ -70,7 +70,7 @@ def _areas(y: Array, x: Any = None, dx: float = 1, dim: int = -1) -> Array:
 
 def _samples(draw: Draw) -> Call:
     y = draw.tensor("y", dtypes=INEXACT, rank=(1, 6), domain=FINITE)
-    dim = draw.dim("dim", of=y, nonempty=True, also=[OMIT] * bool(y.shape[-1]))
+    dim = draw.dim("dim", of=y, nonempty=True, also=[OMIT] if y.shape[-1] else [])
     x = draw.tensor("x", (y.shape[-1 if dim is OMIT else dim],), domain=MODERATE, optional=True)
     return call(y, x=x, dx=OMIT if x else draw.option("dx", 2, 0.5), dim=dim)
 

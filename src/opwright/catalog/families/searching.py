@@ -97,7 +97,12 @@ def _unique(
     x: Array, dim: Any = None, return_inverse: bool = False, return_counts: bool = False, sorted: bool = True
 ) -> list[Array]:
     values, inverse, counts = np.unique(x, return_inverse=True, return_counts=True, axis=dim)
-    return [values, *[inverse.reshape(x.shape if dim is None else -1)] * return_inverse, *[counts] * return_counts]
+    outputs: list[Array] = [values]
+    if return_inverse:
+        outputs.append(inverse.reshape(x.shape if dim is None else -1))
+    if return_counts:
+        outputs.append(counts)
+    return outputs
 
 
 @opinfo(torch.unique, numpy=_unique, judge=exact)
@@ -112,8 +117,12 @@ def _unique_consecutive(
     starts = np.ones(len(items), bool)
     starts[1:] = (items[1:] != items[:-1]).any(tuple(range(1, items.ndim)))
     inverse = starts.cumsum() - 1
-    extras = [inverse.reshape(x.shape if dim is None else -1)] * return_inverse + [np.bincount(inverse)] * return_counts
-    return [np.moveaxis(items[starts], 0, dim or 0), *extras]
+    outputs: list[Array] = [np.moveaxis(items[starts], 0, dim or 0)]
+    if return_inverse:
+        outputs.append(inverse.reshape(x.shape if dim is None else -1))
+    if return_counts:
+        outputs.append(np.bincount(inverse))
+    return outputs
 
 
 unique_consecutive = OpInfo(torch.unique_consecutive, _duplicates, numpy=_unique_consecutive, judge=exact)

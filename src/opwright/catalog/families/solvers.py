@@ -109,7 +109,8 @@ def _divided(a: Array, b: Array, left: bool) -> Array:
 
 
 def _triangle(a: Array, upper: bool, unit: bool) -> Array:
-    return (np.triu(a, int(unit)) if upper else np.tril(a, -int(unit))) + unit * np.eye(a.shape[-1], dtype=a.dtype)
+    diagonal = np.eye(a.shape[-1], dtype=a.dtype) if unit else 0
+    return (np.triu(a, int(unit)) if upper else np.tril(a, -int(unit))) + diagonal
 
 
 def _solve_triangular(a: Array, b: Array, upper: bool, left: bool = True, unitriangular: bool = False) -> Array:

@@ -37,7 +37,8 @@ def _max_unpool(count: int, x: Array, index: Array, kernel: Any, output_size: An
 def _unpooling(fn: Function, count: int) -> OpInfo:
     def inputs(draw: Draw) -> Call:
         draw.dtype(FLOATS)
-        names = ["batch"] * draw.choice("batched", (True, False)) + ["channels", *spatial(count)]
+        batch = ["batch"] if draw.choice("batched", (True, False)) else []
+        names = [*batch, "channels", *spatial(count)]
         x = draw.tensor("x", extents(draw, *names, empty=["batch"], small=2, longest=67), domain=EXTREME)
         kernel = draw.ints("kernel", count, (3, 2), optional=False)
         geometry = {"stride": draw.ints("stride", count, (2, 3)), "padding": draw.ints("padding", count, (0, 1))}

@@ -47,11 +47,11 @@ def _attribute(name: str, fn: Function, numpy: Function, rank: Rank, **invalid: 
 )
 def contiguous(draw: Draw) -> Call:
     x = any_tensor(draw)
-    formats = [
-        torch.contiguous_format,
-        *[torch.channels_last] * (x.ndim == 4),
-        *[torch.channels_last_3d] * (x.ndim == 5),
-    ]
+    formats = [torch.contiguous_format]
+    if x.ndim == 4:
+        formats.append(torch.channels_last)
+    elif x.ndim == 5:
+        formats.append(torch.channels_last_3d)
     return call(x, memory_format=draw.option("memory_format", *formats))
 
 

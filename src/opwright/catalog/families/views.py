@@ -155,7 +155,10 @@ def select(draw: Draw) -> Call:
 
 
 def diagonal_options(draw: Draw, rank: int) -> dict[str, Any]:
-    dims = draw.option("dims", (0, 1), (-1, -2), (0, -1), *[(2, 0)] * (rank > 2)) or (OMIT, OMIT)
+    pairs = [(0, 1), (-1, -2), (0, -1)]
+    if rank > 2:
+        pairs.append((2, 0))
+    dims = draw.option("dims", *pairs) or (OMIT, OMIT)
     return {"offset": draw.option("offset", 0, 1, -1, 3, -2), "dim1": dims[0], "dim2": dims[1]}
 
 

@@ -75,7 +75,8 @@ def _maxima(q: Tensor, *window: Any) -> Tensor:
 
 def _averages(q: Tensor, *arguments: Any) -> Tensor:
     *window, scale, zero_point, out_scale, out_zero_point = arguments
-    pool = getattr(F, f"{'adaptive_' * (len(window) == 1)}avg_pool{q.ndim - 2}d")
+    kind = "adaptive_avg_pool" if len(window) == 1 else "avg_pool"
+    pool = getattr(F, f"{kind}{q.ndim - 2}d")
     return to_bytes(pool(to_real(q, scale, zero_point), *window), out_scale, out_zero_point)
 
 

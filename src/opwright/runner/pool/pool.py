@@ -4,7 +4,8 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 
-from opwright.core.settings import Limits, Setup
+from opwright.core.settings import Limits
+from opwright.core.setup import Setup
 from opwright.runner.pool.process import LocalWorker
 from opwright.runner.pool.worker import Worker, WorkerFactory
 

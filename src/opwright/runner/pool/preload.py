@@ -4,12 +4,11 @@ CUDA cannot be used in a fork of a process that has initialised it. PyTorch's Op
 so each worker imports those for itself.
 """
 
-import importlib.util
 import multiprocessing
 from collections.abc import Sequence
 
 from opwright.checks import spec_of
-from opwright.core.settings import Setup
+from opwright.core.setup import Setup
 
 #: JAX itself reads settings as it is imported, so only its slowest dependency is loaded ahead.
 _FOR_BACKEND = {
@@ -26,18 +25,12 @@ def preload_for(setup: Setup, checks: Sequence[str] = (), *, traces: bool = Fals
     A run that `is_small` leaves to each worker what only some operators need.
     """
     specs = list(map(spec_of, checks))
-    modules = [
-        "opwright.worker.environment",
-        "opwright.worker.startup",
-        *([] if (setup.catalogs or setup.pairs) and not setup.fuzzes else ["opwright.catalog.builtin"]),
-    ]
-    modules += ["scipy.special"] * (not is_small and "opwright.catalog.builtin" in modules)
-    # Users' own operators may be custom operators, whose first call imports Dynamo.
-    if traces or setup.backend != "cpu" or setup.catalogs or setup.objects or any(spec.traces for spec in specs):
+    modules = ["opwright.worker.environment", "opwright.worker.startup", setup.source.loaded_by.partition(":")[0]]
+    modules += setup.source.preloads(is_small=is_small)
+    # A Python caller's operators may be custom operators, whose first call imports Dynamo.
+    if traces or setup.backend != "cpu" or setup.objects or any(spec.traces for spec in specs):
         modules.append("opwright._torch.preload.dynamo")
     elif any(spec.uses_transforms for spec in specs):
         modules.append("opwright._torch.preload.symbolic_shapes")
-    if (setup.pairs or setup.impl) and importlib.util.find_spec("triton"):
-        modules.append("opwright.execution.triton.launch")
     modules += [_FOR_BACKEND[word] for word in setup.backend.lower().split(":") if word in _FOR_BACKEND]
     multiprocessing.set_forkserver_preload(modules)

@@ -22,7 +22,7 @@ from opwright.core.errors import DeviceSpoilt, UsageError
 from opwright.core.heartbeat import Heartbeat, Phase
 from opwright.core.names import device_in
 from opwright.core.result import Status
-from opwright.core.settings import Setup
+from opwright.core.setup import Setup
 from opwright.core.timing import timed
 from opwright.runner.pool.worker import SETUP_SECONDS, Worker, WorkerLost, relay
 from opwright.worker.loop import Launch, serve

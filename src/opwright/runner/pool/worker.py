@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from opwright.core.cause import MEMORY_LIMIT, Cause
 from opwright.core.heartbeat import Phase
 from opwright.core.result import Status
-from opwright.core.settings import Setup
+from opwright.core.setup import Setup
 from opwright.worker.messages import Reply, Request
 
 #: The time limit for imports and planning, which a short --timeout is not meant to cut off.

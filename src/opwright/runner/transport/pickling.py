@@ -16,8 +16,8 @@ from typing import Any
 import cloudpickle
 import torch
 
+from opwright._files import INSTALLED
 from opwright._torch import is_custom_op, public_path
-from opwright.core.loading import INSTALLED
 from opwright.core.opinfo import OpInfo
 from opwright.execution.kernel_sources import is_kernel
 

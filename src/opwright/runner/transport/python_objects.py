@@ -20,7 +20,7 @@ import torch
 
 from opwright._torch.random_state import preserving_random_state
 from opwright.core.errors import DeviceSpoilt, UsageError, describe
-from opwright.core.settings import Setup
+from opwright.core.setup import Setup
 from opwright.execution.process_state import undoing_changes
 from opwright.runner.config import RunConfig
 from opwright.runner.pool.pool import WorkerPool

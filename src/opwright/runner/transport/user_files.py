@@ -4,9 +4,9 @@ import hashlib
 import os
 from pathlib import Path
 
-from opwright.core.loading import is_file_name, path_of, split_name
+from opwright.core.loading import is_file_name, path_of
 from opwright.core.names import OP_DB, RECORDING_SUFFIX
-from opwright.core.settings import Setup
+from opwright.core.setup import Setup
 from opwright.core.source_code import module_files, with_imported_files
 
 
@@ -17,8 +17,7 @@ def backend_source(spelling: str) -> str | None:
 
 
 def sources_of(setup: Setup) -> list[str]:
-    named = [*setup.imports, *setup.catalogs, (setup.impl or "").rpartition(":")[0], backend_source(setup.backend)]
-    named += [split_name(each)[0] for pair in setup.pairs for each in (pair.reference, pair.candidate) if each]
+    named = [*setup.imports, *setup.source.named_files(), backend_source(setup.backend)]
     return [source for source in named if source and source != OP_DB]
 
 

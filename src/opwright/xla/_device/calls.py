@@ -113,7 +113,8 @@ def _frozen(value: Any, tensors: list[Tensor], floats: list[float] | None, with_
         return value
     if isinstance(value, Tensor):
         tensors.append(value)
-        return _Form(tuple(value.shape), value.stride(), value.dtype, int(value.storage_offset()) * with_offset)
+        offset = int(value.storage_offset()) if with_offset else 0
+        return _Form(tuple(value.shape), value.stride(), value.dtype, offset)
     if kind is list or kind is tuple:
         return tuple(_frozen(each, tensors, floats, with_offset) for each in value)
     if kind is float and floats is not None:

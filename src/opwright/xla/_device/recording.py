@@ -80,7 +80,8 @@ class _Program:
                 results, own = step.function.apply(
                     seeds[position] if step.function.is_random else np.zeros(2, np.uint32), *operands
                 )
-                flags += [own] * bool(step.function.faults)
+                if step.function.faults:
+                    flags.append(own)
                 for k, ((source, size, geometry), result) in enumerate(zip(step.writes, results, strict=True)):
                     arrays[position, k] = written(arrays[source], size, geometry, result)
             return [arrays[source] for source in key.outputs], jnp.concatenate(flags)

@@ -76,7 +76,8 @@ def along(values: Any, axis: int, rank: int) -> Any:
 def checked(index: Array, extent: int, *, negative: bool = False, kind: type[Exception] = IndexError) -> Array:
     """XLA clamps an index that is out of range. PyTorch raises, and so does this."""
     index = index.astype(jnp.int64)
-    raise_if((index < -extent * negative) | (index >= extent), kind, f"an index is out of range for the size {extent}")
+    lowest = -extent if negative else 0
+    raise_if((index < lowest) | (index >= extent), kind, f"an index is out of range for the size {extent}")
     return jnp.where(index < 0, index + extent, index) if negative else index
 
 

@@ -105,7 +105,8 @@ def _averages(
     window, counts = _window(x, sizes, kernel, stride, padding), np.ones((), np.int64)
     for axis in range(-len(sizes), 0):
         side = window["padding"][axis][0]
-        starts, margin = np.arange(sizes[axis]) * window["window_strides"][axis] - side, side * count_include_pad
+        starts = np.arange(sizes[axis]) * window["window_strides"][axis] - side
+        margin = side if count_include_pad else 0
         stops = np.minimum(starts + window["window_dimensions"][axis], x.shape[axis] + margin)
         counts = counts[..., None] * (stops - np.maximum(starts, -margin))
     sums = lax.reduce_window(x, np.zeros((), x.dtype), lax.add, **window)

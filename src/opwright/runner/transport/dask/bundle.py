@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opwright.core.errors import UsageError
-from opwright.core.loading import is_file_name, path_of, split_name
-from opwright.core.settings import Setup
+from opwright.core.loading import is_file_name, path_of, with_file
+from opwright.core.setup import Setup
 from opwright.runner.transport.user_files import backend_source, own_files, sources_of
 
 _MOST_BYTES = 256 << 20
@@ -37,24 +37,14 @@ class FileBundle:
             Path(root + path).write_bytes(content)
 
     def setup_under(self, root: str, setup: Setup) -> Setup:
-        def moved(spelling: str, source: str | None = None) -> str:
-            source = source or spelling
-            return root + self.named[source] + spelling.removeprefix(source) if source in self.named else spelling
+        def moved(source: str) -> str:
+            return root + self.named[source] if source in self.named else source
 
         return replace(
             setup,
-            backend=moved(setup.backend, backend_source(setup.backend)),
-            impl=setup.impl and moved(setup.impl, setup.impl.rpartition(":")[0]),
-            catalogs=tuple(map(moved, setup.catalogs)),
+            source=setup.source.with_files(moved),
+            backend=with_file(setup.backend, backend_source(setup.backend) or setup.backend, moved),
             imports=tuple(map(moved, setup.imports)),
-            pairs=tuple(
-                replace(
-                    pair,
-                    reference=moved(pair.reference, split_name(pair.reference)[0]),
-                    candidate=pair.candidate and moved(pair.candidate, split_name(pair.candidate)[0]),
-                )
-                for pair in setup.pairs
-            ),
         )
 
     def script_under(self, root: str, script: str) -> str:

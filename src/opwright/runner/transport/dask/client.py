@@ -12,7 +12,8 @@ from dataclasses import replace
 from typing import Any
 
 from opwright.core.errors import UsageError, describe, install_line
-from opwright.core.settings import Limits, Setup
+from opwright.core.settings import Limits
+from opwright.core.setup import Setup
 from opwright.runner.config import RunConfig
 from opwright.runner.pool.worker import SETUP_SECONDS, Worker, relay
 from opwright.runner.transport.dask import tasks

@@ -19,7 +19,8 @@ import msgspec
 
 from opwright.core.errors import UsageError
 from opwright.core.result import Result
-from opwright.core.settings import Description, Limits, Setup
+from opwright.core.settings import Description, Limits
+from opwright.core.setup import Setup
 from opwright.runner.pool.preload import preload_for
 from opwright.runner.pool.process import LocalWorker
 from opwright.runner.pool.worker import WorkerLost

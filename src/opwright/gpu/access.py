@@ -1,0 +1,73 @@
+"""The one record that every checker reads: who touched which bytes, where in the source, and how."""
+
+import linecache
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from opwright.gpu.faults import KernelFault, Kind
+from opwright.gpu.memory import Region, typed
+from opwright.gpu.order import Order
+
+#: An update is an atomic. Each is the verb that messages use.
+AccessKind = Literal["reads", "writes", "updates"]
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{Path(self.file).name}:{self.line}"
+
+    @property
+    def source(self) -> str:
+        return linecache.getline(self.file, self.line).strip()
+
+
+@dataclass
+class Access:
+    """A batch: all the elements that one instruction touches in one region, for all the actors that run in step."""
+
+    kernel: str
+    place: Place
+    kind: AccessKind
+    #: Gives the segment that touches each element. Most checks need none, so they are found only on demand. Where all
+    #: actors touch the same elements there are two rows, which stand for all.
+    find_segments: Callable[[], np.ndarray]
+    order: Order
+    region: Region
+    #: In bytes from the start of the allocation, and the bytes in each element.
+    offsets: np.ndarray
+    size: int
+    #: Its addresses come from no argument, and `region` is only the nearest.
+    is_wild: bool = False
+    #: What the memory held matters to it.
+    uses_old_values: bool = True
+    #: Once a write is made: the bits of each element before it, and those that were to be stored.
+    stored: tuple[np.ndarray, np.ndarray] | None = None
+
+    @cached_property
+    def index(self) -> np.ndarray:
+        """In elements from the start of the allocation."""
+        return self.offsets >> (self.size.bit_length() - 1)
+
+    def marked(self, marks: np.ndarray) -> np.ndarray:
+        """For each element, whether any of its bytes is marked among the allocation's."""
+        return typed(marks, f"u{self.size}")[self.index] != 0
+
+    def actor(self, position: int) -> str:
+        return self.order.actor_of(int(np.atleast_2d(self.find_segments())[0, position]))
+
+    @property
+    def fields(self) -> dict[str, object]:
+        return {"kernel": self.kernel, "verb": self.kind, "argument": self.region.name, "place": self.place}
+
+    def fault(self, kind: Kind, position: int, remark: str) -> KernelFault:
+        offset = (int(self.offsets[position]) - self.region.span[0]) // self.region.itemsize
+        detail = f"{self.actor(position)} {self.kind} offset {offset} in `{self.place.source}`, and {remark}"
+        return KernelFault(kind, detail, **self.fields)

@@ -1,0 +1,13 @@
+"""What a checker of accesses is."""
+
+from opwright.gpu.access import Access
+
+
+class Checker:
+    """It lasts for one launch, sees every access of it, and raises `KernelFault` for a bad one."""
+
+    def before(self, access: Access) -> None:
+        """Called before memory is touched. The checker of bounds is first, so the others may index by the access."""
+
+    def after(self, access: Access) -> None:
+        """Called once a write or an update has been made."""

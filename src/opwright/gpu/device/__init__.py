@@ -1,0 +1,3 @@
+"""What code for CUDA is told of its GPU."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Declared operators, for `run`."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Candidates and their references, for `verify`."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Generated programs, for `fuzz`."""
+
+__all__: list[str] = []
