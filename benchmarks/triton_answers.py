@@ -49,7 +49,8 @@ def allclose_convicts(row):
             results = []
             for model in (task["Model"], answer["ModelNew"]):
                 torch.manual_seed(0)
-                results.append(flatten(model(*task["get_init_inputs"]())(*task["get_inputs"]())).values())
+                inputs = [each.cuda() if torch.is_tensor(each) else each for each in task["get_inputs"]()]
+                results.append(flatten(model(*task["get_init_inputs"]()).cuda()(*inputs)).values())
         return not all(
             a.shape == b.shape and torch.allclose(a, b, 1e-2, 1e-2, equal_nan=True)
             for a, b in zip(*results, strict=True)

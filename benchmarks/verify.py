@@ -19,6 +19,7 @@ from graph_edits import FAULTS, REWRITES, Editing, edited
 
 from opwright.core.errors import UsageError
 from opwright.core.settings import Pair
+from opwright.execution.gpus import Placement
 from opwright.subjects.pairing import build, state_of
 from opwright.subjects.scaling import workable_examples
 from opwright.subjects.structure import flatten
@@ -96,7 +97,7 @@ def allclose_catches(task, faulty, examples, tolerance):
 
 def planted(path, rng):
     """One fault for a task, by a random rule that applies to it and at a random site. None if it changes nothing."""
-    task = task_from_files(Pair("", str(path), None, ()))
+    task = task_from_files(Pair("", str(path), None, ()), Placement())
     examples, sites = workable_examples(task, 0), {}
     for name, rule in FAULTS.items():
         model = build(task.reference, examples.init, 0)

@@ -35,20 +35,21 @@ class NoCycles(_ListingContract):
 
 
 class PrivateTorchNames(_ListingContract):
-    """Only one package may use torch's private names, whether in imports, in attributes or in source for scripts."""
+    """Only some packages may use torch's private names, whether in imports, in attributes or in source for scripts."""
 
     source = fields.StringField()
-    allowed = fields.StringField()
+    allowed = fields.ListField(subfield=fields.StringField())
 
     def violations(self, graph: ImportGraph) -> Iterator[str]:
         source = Path(str(self.source))
         trees = {path: ast.parse(path.read_bytes()) for path in sorted(source.rglob("*.py"))}
-        trees = {path: tree for path, tree in trees.items() if not path.is_relative_to(source / str(self.allowed))}
+        allowed = [source / str(folder) for folder in self.allowed]
+        trees = {path: tree for path, tree in trees.items() if not any(map(path.is_relative_to, allowed))}
         ours = {name for tree in trees.values() for name in _defined_names(tree)} | _NOT_TORCHS
         for path, tree in trees.items():
             for node in ast.walk(tree):
                 if name := _private_name(node, ours):
-                    yield f"{path}:{node.lineno}: {name} is private to torch. Use it through {self.allowed}/"
+                    yield f"{path}:{node.lineno}: {name} is private to torch. Use it through {allowed[0].name}/"
 
 
 #: Those of named tuples, of `sys` and of Triton.

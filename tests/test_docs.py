@@ -50,7 +50,7 @@ def test_a_guide_can_be_followed(page, tmp_path, monkeypatch):
         program, *words = shlex.split(line, comments=True)
         module = [] if program == "python" else ["-m", program]
         if program == "opwright":
-            code = (done := cli(*words, cwd=tmp_path)).code
+            code = (done := cli(*words, cwd=tmp_path, alone=words[0] == "simulate")).code
         else:
             done = subprocess.run([sys.executable, *module, *words], capture_output=True, text=True, check=False)
             code = done.returncode

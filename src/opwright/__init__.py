@@ -1,6 +1,8 @@
 """opwright: declare a PyTorch operator once, and learn on any backend whether it is right.
 
 The names in `__all__` are the public interface. Each loads on first use, so importing this package loads no torch.
+
+PYTEST_DONT_REWRITE, since `opwright simulate` imports it before pytest can, and pytest would warn of that.
 """
 
 import importlib

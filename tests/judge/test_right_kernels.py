@@ -156,7 +156,7 @@ BACKWARDS = {
 
 def assert_accepted(results):
     assert not failures(results), failures(results)[0]
-    counts = statuses(result for result in results if not result.empty)
+    counts = statuses(result for result in results if not result.inputs.empty)
     assert counts["pass"] >= max(2, 4 * counts["inconclusive"]), counts
 
 

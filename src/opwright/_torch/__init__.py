@@ -307,14 +307,13 @@ def function_mode_in_backward(mode: Callable[[], Any]) -> Iterator[None]:
         torch.autograd._engine_run_backward = original
 
 
-def backend_kernel(op: Any, args: Sequence[Any], *, as_cuda: bool) -> Callable[..., Any] | None:
-    """A custom operator's own kernel, for a dispatch mode that is to see inside it. With `as_cuda`, that for CUDA."""
+def backend_kernel(op: Any, args: Sequence[Any]) -> Callable[..., Any] | None:
+    """A custom operator's own kernel, for a dispatch mode that is to see inside it."""
     tensors = [leaf for leaf in tree_leaves(args) if isinstance(leaf, torch.Tensor)] if is_custom_op(op) else []
     if not tensors or any(each.layout != torch.strided or each.is_quantized for each in tensors):
         return None
-    keys = torch._C.DispatchKey
-    is_cuda = tensors[0].is_cuda or (as_cuda and op.has_kernel_for_dispatch_key(keys.CUDA))
-    key = keys.CUDA if is_cuda else keys.CPU
+    is_cuda = any(each.is_cuda for each in tensors)
+    key = torch._C.DispatchKey.CUDA if is_cuda else torch._C.DispatchKey.CPU
     has_kernel = torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), key.name)
     if not (has_kernel and (is_cuda or tensors[0].is_cpu)):
         return None

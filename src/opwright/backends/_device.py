@@ -10,6 +10,7 @@ from opwright._torch.profiler import HostWork, marked, profiling
 from opwright.core.backend import Arithmetic, Backend, Evidence, Product, TensorFunction
 from opwright.core.errors import UsageError, describe
 from opwright.core.quoting import quoted
+from opwright.execution.gpus import simulated_gpu_of
 
 
 class OnDevice(Backend):
@@ -27,7 +28,11 @@ class OnDevice(Backend):
                 module.set_device(parsed)
             torch.ones(1).to(device).cpu()
         except Exception as error:
-            raise UsageError(f"the device {device!r} is not available: {describe(error, 200)}") from error
+            advice = ". Add --simulate to run without a GPU" if device == "cuda" else ""
+            raise UsageError(f"the device {device!r} is not available: {describe(error, 200)}{advice}") from error
+        if simulated_gpu_of(device):
+            # It has the CPU's arithmetic, and one for each worker.
+            return
         self.arithmetic = Arithmetic(tf32=_tf32_products(parsed.type), flush_to_zero=_flushes_subnormals(device))
         self.strided = _keeps_strides(device)
         if not self.strided:

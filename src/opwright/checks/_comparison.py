@@ -18,6 +18,7 @@ from opwright.core.timing import step
 from opwright.core.verdict import PASS, EarlyVerdict, Verdict, first_problem, not_applicable
 from opwright.execution.dry_run import DryRun
 from opwright.execution.executor import Outcome, Tensors
+from opwright.execution.gpus import is_real_gpu
 from opwright.execution.process_state import undoing_changes
 from opwright.execution.program import Program
 from opwright.execution.refusals import is_refusal
@@ -97,7 +98,9 @@ def compare(trial: Trial, observe: Observe, *, is_forward_right: bool = False) -
         verdict = Verdict("inconclusive", _REACHES_REFERENCE.of(operators=some_of(isolation.replaced_kernels)))
     if subject.axis(trial.recipe) or isinstance(subject, GraphSubject):
         return verdict
-    return replace(verdict, notes=(*subject.notes, *verdict.notes), limits=(*subject.limits, *verdict.limits))
+    # On a real GPU, `outputs` goes on to the example's own size.
+    limits = subject.limits if is_real_gpu(trial.backend.device) else [*subject.size_limits, *subject.limits]
+    return replace(verdict, notes=(*subject.notes, *verdict.notes), limits=(*limits, *verdict.limits))
 
 
 def _run_candidate(trial: Trial, seen: Observation) -> Outcome | Verdict:
@@ -283,7 +286,8 @@ def _record_plain_call(trial: Trial, copied: bool, inputs: Tensors) -> tuple[Gra
 
 
 def _effort(trial: Trial) -> Effort:
-    return Effort(trial.sample.rng("rounding"), trial.executor.show_progress, isinstance(trial.op, GraphSubject))
+    executor, is_hasty = trial.executor, isinstance(trial.op, GraphSubject)
+    return Effort(trial.sample.rng("rounding"), executor.show_progress, is_hasty, executor.arithmetic.tf32)
 
 
 def _in_float64(trial: Trial, copied: bool, observe: Observe, tensors: Tensors) -> Tensors:

@@ -98,7 +98,7 @@ def _oracle_of(trial: Trial) -> Oracle:
         labels=baseline.labels,
         rng=partial(sample.rng, "oracle"),
         drawn=recipe.drawn,
-        arithmetic=trial.backend.arithmetic,
+        arithmetic=executor.arithmetic,
         independent=independent,
         judging_eager=baseline.is_under_test,
         passes_through=recipe.narrower_dtype,

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from opwright.checks._check import Check
 from opwright.checks._comparison import Observation, compare, protected
+from opwright.checks._full_size import at_full_size, can_run_at_full_size
 from opwright.checks._models import Models, subject_of
 from opwright.checks._trial import Trial
 from opwright.core.cause import AGREEING, FORWARD_WRONG, INSENSITIVE
@@ -50,6 +51,8 @@ def obstacle(trial: Trial) -> Verdict | None:
 
 def run(trial: Trial) -> Verdict:
     verdict, subject = compare(trial, observe), subject_of(trial)
+    if verdict.status == "pass" and not subject.axis(trial.recipe) and can_run_at_full_size(trial):
+        return at_full_size(trial, verdict)
     if verdict.cause.code != INSENSITIVE.code or subject.axis(trial.recipe) not in ("layouts", "modes"):
         return verdict
     # The values saturated the reference, so the layout or the mode is still untried.

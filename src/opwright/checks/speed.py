@@ -1,7 +1,6 @@
 """`speed`: how long a right candidate takes beside its reference. The answer of every timed call is judged."""
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -13,8 +12,10 @@ import torch
 from opwright.checks import outputs
 from opwright.checks._check import Check
 from opwright.checks._comparison import compare, judge_outputs
+from opwright.checks._full_size import FullSize, can_run_at_full_size
 from opwright.checks._models import as_reference, subject_of
 from opwright.checks._state import fresh_models
+from opwright.checks._stopwatch import timed
 from opwright.checks._trial import Trial
 from opwright.core.cause import Cause
 from opwright.core.check_spec import CheckSpec
@@ -22,6 +23,7 @@ from opwright.core.errors import describe
 from opwright.core.result import Timing
 from opwright.core.verdict import Verdict, not_applicable
 from opwright.execution.executor import Tensors
+from opwright.execution.gpus import simulated_gpu_of
 from opwright.inputs.choices import Replay, Scope
 from opwright.inputs.recipe import draw_recipe
 from opwright.inputs.sample import make_sample
@@ -36,26 +38,35 @@ _RAISED = Cause("raised_when_timed", "it raises when it is timed")
 _WARM_UP, _CALLS = 3, 15
 
 
-def _stopwatch(
-    clock: Callable[[], float] = time.perf_counter, wait_for_gpu: Callable[[], None] = torch.cuda.synchronize
-) -> Callable[..., tuple[float, Tensors]]:
-    """Its clock is bound before any candidate is imported, so patching `time` or `torch.cuda` does not reach it."""
-
-    def timed(function: Callable[..., Any], inputs: Tensors, device: str) -> tuple[float, Tensors]:
-        wait = wait_for_gpu if device.startswith("cuda") else torch.ones(1, device=device).cpu
-        with torch.no_grad():
-            wait()
-            start = clock()
-            results = function(*inputs)
-            wait()
-            seconds = clock() - start
-        # What is written after the clock has stopped is not part of the answer.
-        return seconds, [each.detach().to("cpu", copy=True) for each in results]
-
-    return timed
+def _kept(results: Iterable[torch.Tensor], device: str) -> Tensors:
+    """What is written after the clock has stopped is not part of the answer."""
+    return [each.detach().to(device, copy=True) for each in results]
 
 
-def _measure(trial: Trial, timed: Callable[..., tuple[float, Tensors]] = _stopwatch()) -> Verdict:  # noqa: B008
+def _timing(seconds: np.ndarray) -> Timing:
+    ours, theirs = (tuple(np.quantile(each[_WARM_UP:], [0.25, 0.5, 0.75]).tolist()) for each in seconds)
+    return Timing(ours, theirs, _CALLS)
+
+
+def _in_timed_call(failure: Verdict) -> Verdict:
+    return replace(failure, cause=failure.cause.under("in a timed call"), mismatch=None)
+
+
+def _measure_at_full_size(trial: Trial) -> Verdict:
+    pair, task, device = FullSize(trial), subject_of(trial).space.task, trial.backend.device
+    seconds = np.zeros((2, _WARM_UP + _CALLS))
+    for call in range(_WARM_UP + _CALLS):
+        example = pair.example(call)
+        torch.manual_seed(0)
+        with task.as_candidate(device):
+            seconds[0, call], result = timed(partial(example.apply, pair.candidate), device)
+        if (verdict := pair.judge(list(_kept(flatten(result).values(), device)), call)).failed:
+            return _in_timed_call(verdict)
+        seconds[1, call], _ = timed(partial(pair.example(call).apply, pair.reference), device)
+    return Verdict("pass", timing=_timing(seconds))
+
+
+def _measure(trial: Trial) -> Verdict:
     backend, recipe = trial.backend, trial.recipe
     redrawn = draw_recipe(trial.op, Replay({**recipe.case.params, VALUES: REDRAWN}), Scope())
     models, beside = fresh_models(trial), fresh_models(trial)
@@ -78,28 +89,27 @@ def _measure(trial: Trial, timed: Callable[..., tuple[float, Tensors]] = _stopwa
             placed = list(map(backend.place, inputs(2 * call + side)))
             torch.manual_seed(0)
             with arounds[side]():
-                seconds[side, call], results = timed(sides[side], placed, backend.device)
+                seconds[side, call], results = timed(partial(sides[side], *placed), backend.device)
             if side == 0:
-                answers.append(results)
+                answers.append(_kept(results, "cpu"))
     for call, results in enumerate(answers):
         if (verdict := judge_outputs(trial, models, inputs(2 * call), results)).failed:
-            return replace(verdict, cause=verdict.cause.under("in a timed call"), mismatch=None)
-    ours, theirs = (tuple(np.quantile(each[_WARM_UP:], [0.25, 0.5, 0.75]).tolist()) for each in seconds)
+            return _in_timed_call(verdict)
     notes: list[str] = []
     if backend.device == "cpu":
         notes.append("the times are for one thread")
     if subject_of(trial).space.examples.scaled:
         notes.append("the times are for the scaled-down example")
-    return Verdict("pass", notes=tuple(notes), timing=Timing(ours, theirs, _CALLS))
+    return Verdict("pass", notes=tuple(notes), timing=_timing(seconds))
 
 
 def run(trial: Trial) -> Verdict:
     if EXAMPLE in trial.recipe.case.params or compare(trial, outputs.observe).status != "pass":
         return not_applicable("only the first example is timed, and only if it passes")
-    if any(watch.session.is_simulated and watch.session.budget.spent for watch in trial.executor.watches):
+    if simulated_gpu_of(trial.backend.device):
         return Verdict("skipped", _SIMULATED, notes=(str(_SIMULATED),))
     try:
-        return _measure(trial)
+        return _measure_at_full_size(trial) if can_run_at_full_size(trial) else _measure(trial)
     except Exception as error:
         return Verdict("fail", _RAISED, describe(error))
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from opwright import __version__
-from opwright.cli import catalog, reports
+from opwright.cli import catalog, reports, simulate
 from opwright.cli.fuzz import fuzz
 from opwright.cli.run import run
 from opwright.cli.verify import verify
@@ -31,6 +31,7 @@ def _root(
 app.command()(run)
 app.command()(verify)
 app.command()(fuzz)
+app.command(context_settings=simulate.CONTEXT)(simulate.simulate)
 app.command()(reports.report)
 app.command()(reports.diff)
 app.command("list")(catalog.list_ops)

@@ -11,9 +11,11 @@ import typer
 from opwright.cli.output import log_to_stderr
 from opwright.core.errors import UsageError
 from opwright.core.limits import MOST_SEED_DIGITS, checked_seed
+from opwright.gpu.models import GPUS
 from opwright.runner.settings import Settings
 
 Command = Callable[..., None]
+GpuName = Annotated[str, typer.Option("--gpu", metavar="|".join(GPUS), help="Which GPU is simulated.")]
 
 
 def _seed(text: str | int) -> int:
@@ -34,6 +36,8 @@ _FLAGS: dict[str, Any] = {
             " executorch, xla, torchax, opwright_xla, FILE.py:CLASS, or an entry point.",
         ),
     ],
+    "simulate": Annotated[bool, typer.Option("--simulate", help="Have a simulated GPU stand in for CUDA.")],
+    "gpu": GpuName,
     "imports": Annotated[
         list[str] | None,
         typer.Option(

@@ -81,7 +81,8 @@ def verify(
     )
     # Other workers would slow a timed call.
     jobs = settings.jobs or (1 if time else None)
-    config = replace(settings, backend=backend or default_backend(spelt), jobs=jobs).config(
+    backend = backend or ("cuda" if settings.simulate else default_backend(spelt))
+    config = replace(settings, backend=backend, jobs=jobs).config(
         source, Selection(checks=subject_checks(backward=True, times=time)), command_line()
     )
     lines = JsonLines(source.pairs, config.policy, config.selection.shard)

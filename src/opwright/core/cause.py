@@ -56,7 +56,9 @@ RANDOM_REFERENCE = Cause(
 )
 NOT_SIMULATED = Cause("not_simulated", "it cannot be run without a GPU: {reason}")
 #: The codes of bad accesses to memory. Their details say exactly where each was.
-MEMORY_FAULTS = frozenset({"out_of_bounds", "gap_read", "unwritten_read", "race", "unwritten_output", "stray_write"})
+MEMORY_FAULTS = frozenset(
+    {"out_of_bounds", "gap_read", "unwritten_read", "race", "unwritten_output", "stray_write", "use_after_free"}
+)
 #: Those of them that touch memory which is not theirs. An output that is left unwritten is only a wrong answer.
 BAD_ACCESSES = MEMORY_FAULTS - {"unwritten_output", "gap_read"}
 KILLED = Cause("killed", "the process was killed by {signal}")
@@ -68,6 +70,7 @@ INSENSITIVE = Cause("insensitive", "the reference's output does not depend on it
 #: The codes of doubts in which the answer is as near as rounding explains, though that proves little.
 AGREEING = frozenset({INSENSITIVE.code, "ill_conditioned", "running_sum", "eager_wrong_too"})
 ANOTHER_FUNCTION = Cause("another_function", "it is another function, though {dtype} hides the difference")
+AT_FULL_SIZE = Cause("at_full_size", "at the size of its own example, {fault}")
 FORWARD_WRONG = Cause("forward_wrong", "its plain call gives a wrong answer on this input")
 FELL_BACK = Cause("fell_back", "fell back: {operators}")
 LEFT_TO_TORCH = Cause("left_to_torch", "it leaves this input to PyTorch")

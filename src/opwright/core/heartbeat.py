@@ -1,8 +1,13 @@
 """What a worker is doing, kept in shared memory so that the parent can read it after a crash."""
 
 import enum
+import threading
+import time
 from collections.abc import Iterator, MutableSequence
 from contextlib import contextmanager
+
+#: Even a build must end some time.
+_LONGEST_BUILD_SECONDS = 1800
 
 
 class Phase(enum.IntEnum):
@@ -45,3 +50,25 @@ class Heartbeat:
 
     def beat(self) -> None:
         self.cells[1] += 1
+
+
+#: That of this process, if it is a worker.
+own_heartbeat = Heartbeat()
+
+
+@contextmanager
+def untimed() -> Iterator[None]:
+    """Surrounds a compiler's build, which does not count against the time limit for a case."""
+    done, deadline = threading.Event(), time.monotonic() + _LONGEST_BUILD_SECONDS
+
+    def keep_beating() -> None:
+        while not done.wait(0.2) and time.monotonic() < deadline:
+            own_heartbeat.beat()
+
+    (thread := threading.Thread(target=keep_beating, daemon=True)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+        own_heartbeat.beat()

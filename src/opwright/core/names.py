@@ -3,6 +3,7 @@
 from typing import Literal, get_args
 
 from opwright.core.errors import UsageError, unknown
+from opwright.gpu.models import GPUS
 
 Depth = Literal["quick", "standard", "deep"]
 DEPTHS: tuple[Depth, ...] = get_args(Depth)
@@ -68,6 +69,12 @@ def depth_name(spelling: str) -> Depth:
         if depth == spelling.strip().lower():
             return depth
     raise unknown("depth", spelling, DEPTHS)
+
+
+def gpu_name(spelling: str) -> str:
+    if (name := spelling.strip().upper()) not in GPUS:
+        raise unknown("GPU", spelling, GPUS)
+    return name
 
 
 def op_name(spelling: str) -> str:

@@ -273,6 +273,13 @@ class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
     shard: tuple[int, int] | None = None
 
     @property
+    def where(self) -> str:
+        """The backend, and whether its GPU was simulated."""
+        return (
+            f"{self.backend} (simulated {self.machine['simulated']})" if "simulated" in self.machine else self.backend
+        )
+
+    @property
     def identity(self) -> dict[str, str]:
         """What the shards of one run, and a run and its continuation, have in common."""
         return {"--backend": self.backend, "--depth": self.depth, "--seed": str(self.seed), **self.selection}

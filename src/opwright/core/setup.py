@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from opwright.core.flags import flag, flags_of
 from opwright.core.source import Source
+from opwright.gpu.models import DEFAULT_GPU
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,9 @@ class Setup:
     imports: tuple[str, ...] = flag("--import", (), repeated=True)
     backend: str = flag("--backend", "cpu")
     seed: int = flag("--seed", 0)
+    #: CUDA is the simulated GPU. That is of this model, also where it is simulated without having been asked for.
+    simulate: bool = flag("--simulate", False)
+    gpu: str = flag("--gpu", DEFAULT_GPU)
     #: From Python callers: a cloudpickle of what the source is given, and of a Backend or None.
     objects: bytes | None = None
     batch: bool = True

@@ -1,13 +1,19 @@
 """What a user's files import and name, found without running them. Comments and docstrings count for nothing."""
 
 import ast
+import importlib.util
 import os
+import sys
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from contextlib import suppress
+from functools import cache, lru_cache
 from importlib.machinery import all_suffixes
 from pathlib import Path
 
 from opwright._files import is_users_file
+
+#: Packages whose kernels are never the user's.
+NOT_SEARCHED = frozenset({"torch", "triton", "opwright", "numpy", "scipy", "pytest", *sys.stdlib_module_names})
 
 
 def syntax_tree(path: Path) -> ast.Module:
@@ -66,13 +72,39 @@ def _words(tree: ast.Module) -> Iterator[str]:
             yield node.value
 
 
+def _own_files(path: Path | None) -> list[Path]:
+    if path is None:
+        return []
+    return with_imported_files([path], [path.parent, Path.cwd()]) if is_users_file(str(path)) else [path]
+
+
 def words_in_code(path: Path | None) -> str:
     """The attributes, imports and strings of a file and of the user's files that it imports, in lower case."""
-    if path is None:
-        return ""
-    files = with_imported_files([path], [path.parent, Path.cwd()]) if is_users_file(str(path)) else [path]
-    return "\n".join(word for file in files for word in _words(syntax_tree(file))).lower()
+    return "\n".join(word for file in _own_files(path) for word in _words(syntax_tree(file))).lower()
 
 
-def may_want_gpu(words: str) -> bool:
+def names_gpu(words: str) -> bool:
     return "cuda" in words or "triton" in words
+
+
+def imports_kernels(path: Path | None) -> bool:
+    """Whether it imports a library with Triton kernels. Many of those look for a GPU as they are imported."""
+    packages: set[str] = set()
+    for node in (node for file in _own_files(path) for node in ast.walk(syntax_tree(file))):
+        if isinstance(node, ast.Import):
+            packages.update(alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            packages.add(node.module.partition(".")[0])
+    return any(map(_has_kernels, packages - NOT_SEARCHED))
+
+
+@cache
+def _has_kernels(package: str) -> bool:
+    with suppress(ImportError, ValueError, OSError):
+        spec = importlib.util.find_spec(package)
+        folders = (spec and spec.submodule_search_locations) or ()
+        files = [file for folder in folders for file in Path(folder).rglob("*.py")]
+        if spec and spec.origin and spec.origin.endswith(".py"):
+            files.append(Path(spec.origin))
+        return any(b"triton.jit" in file.read_bytes() for file in files)
+    return False

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -20,6 +20,7 @@ from opwright.core.verdict import EarlyVerdict, Mismatch, Verdict, differs
 from opwright.execution.batching import Compiler
 from opwright.execution.delegation import DelegationWatch
 from opwright.execution.executor import Executor, Outcome, Tensors
+from opwright.execution.gpus import checking_launches
 from opwright.execution.kernel_faults import verdict_on
 from opwright.execution.kernel_watch import KernelWatch
 from opwright.execution.process_state import Change, undoing_changes, using_threads
@@ -60,6 +61,8 @@ class BackendExecutor(Executor):
     use_batches: bool = True
     #: Called with each program and its inputs just before it runs.
     before_run: Callable[[Sample, Program, Tensors], None] | None = None
+    #: The code was moved to the simulated GPU, though the CPU was named. So work on the host is no fallback.
+    is_on_spare_gpu: bool = False
     used_batch: bool = False
     #: What the code under test changed in the state of the process. Each change has been undone.
     state_changes: list[Change] = field(default_factory=list)
@@ -131,8 +134,8 @@ class BackendExecutor(Executor):
                 runnable = compiled[-1].run
             else:
                 runnable = program.around(kernels.proof.proving(f) if kernels else f)
-            watching = kernels.watching() if kernels else nullcontext()
-            with backend.watch() as seen, undoing_changes(self.state_changes), watching:
+            watching = kernels.watching() if kernels else checking_launches(backend)
+            with self._watching_backend() as seen, undoing_changes(self.state_changes), watching:
                 raw = tuple(runnable(*placed))
             # An error on a device surfaces only now, and would otherwise be charged to a later case.
             backend.synchronize()
@@ -147,6 +150,8 @@ class BackendExecutor(Executor):
         except (Exception, SystemExit) as error:
             self.errors.append(error.error if isinstance(error, StageError) else error)
             raise EarlyVerdict(_raised(error, partial(self._refuses, sample, program))) from error
+        if kernels and kernels.session.kernels:
+            seen = Evidence()
         self._record([seen, *(each.evidence for each in compiled)])
         if kernels and kernels.proof.answer_from_numbers is not None:
             # Running again may change the buffers that are among the outputs.
@@ -161,6 +166,13 @@ class BackendExecutor(Executor):
             self._seen.append(Evidence(False, [f"{op.name} itself, which the --impl only calls"]))
         return Outcome(outputs, placed, raw)
 
+    def _watching_backend(self) -> AbstractContextManager[Evidence]:
+        """The evidence on a user's kernel is its proof of work. Its host code may well read some lengths."""
+        has_kernel = self.kernel_use is not None and self.kernel_use.has_kernel
+        if self.is_on_spare_gpu:
+            return nullcontext(Evidence(native=True))
+        return nullcontext(Evidence()) if has_kernel else self.backend.watch()
+
     def _placed(self, program: Program, tensors: Tensors, kernels: KernelWatch | None) -> list[torch.Tensor]:
         placed = [self.backend.place(tensor) for tensor in tensors]
         placed = kernels.guarding.inputs(placed, program.inputs) if kernels else placed
@@ -172,7 +184,7 @@ class BackendExecutor(Executor):
     def _follows_numbers(self, program: Program, tensors: Tensors, first: KernelWatch) -> bool:
         """Whether the answer changes with the Python numbers that were read from a kernel's result."""
         for change in (_raised_number, _lowered_number):
-            watch = KernelWatch(first.use, self.configuration, is_simulated=first.session.is_simulated)
+            watch = KernelWatch(first.use, self.backend.device, self.configuration)
             watch.proof.change_number = change
             with suppress(Exception, Stopped):
                 placed = self._placed(program, tensors, watch)
@@ -203,7 +215,7 @@ class BackendExecutor(Executor):
     def _kernel_watch(self, program: Program) -> KernelWatch | None:
         if self.kernel_use is None or program.dynamic:
             return None
-        self.watches.append(KernelWatch(self.kernel_use, self.configuration, is_simulated=self.backend.device == "cpu"))
+        self.watches.append(KernelWatch(self.kernel_use, self.backend.device, self.configuration))
         return self.watches[-1]
 
     def _record(self, sources: Sequence[Evidence]) -> None:

@@ -16,8 +16,10 @@ from opwright.core.errors import DeviceSpoilt
 from opwright.core.heartbeat import Heartbeat
 from opwright.core.timing import step, timed
 from opwright.execution.device_health import has_device, is_spoilt
+from opwright.execution.gpus import checking_launches
 from opwright.execution.process_state import Change, undoing_changes
 from opwright.execution.program import Program, define, function, tuple_of
+from opwright.gpu.faults import Stopped
 
 _log = logging.getLogger(__name__)
 #: A batch that fails is split into this many parts.
@@ -148,11 +150,12 @@ class Compiler:
             inputs = [tensor for tensors in placed for tensor in tensors]
             with timed(_log, "compiling and running a batch of %d programs", len(members)), undoing_changes(changes):
                 compiled = self._backend.compile(_joined(members), copies := _copies(inputs, members))
-                with self._backend.watch() as seen, torch.set_grad_enabled(not members[0].is_in_no_grad):
+                grad_mode = torch.set_grad_enabled(not members[0].is_in_no_grad)
+                with grad_mode, self._backend.watch() as seen, checking_launches(self._backend):
                     outputs = compiled.run(*copies)
                     _run_backward(outputs, inputs)
                 self._backend.synchronize()
-        except Exception:
+        except (Exception, Stopped):
             if has_device(self._backend) and is_spoilt(self._backend):
                 raise DeviceSpoilt from None
             return False

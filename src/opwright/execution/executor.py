@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
-from opwright.core.backend import Backend
+from opwright.core.backend import Arithmetic, Backend
 from opwright.core.opinfo import OpInfo
 from opwright.execution.kernel_watch import KernelUse, KernelWatch
 from opwright.execution.program import Program
@@ -38,6 +38,12 @@ class Executor:
     configuration: int = field(default=0, kw_only=True)
     #: What each run showed of them.
     watches: list[KernelWatch] = field(default_factory=list, init=False)
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        """The backend's. A kernel that has multiplied in TF32 on a real GPU is judged as it ships."""
+        has_tf32 = any(watch.session.used_tf32 for watch in self.watches)
+        return replace(self.backend.arithmetic, tf32=True) if has_tf32 else self.backend.arithmetic
 
     @property
     def is_eager_cpu(self) -> bool:

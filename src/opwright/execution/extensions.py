@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from opwright._torch import without_modes
+from opwright.core.heartbeat import untimed
 from opwright.execution.calls import storages_in
 from opwright.gpu.faults import CannotSimulate
 from opwright.gpu.session import current_session
@@ -82,7 +83,7 @@ def _build_folder(root: str, given: Mapping[str, Any]) -> Iterator[Path]:
 
 
 @cache
-def take_over_extensions(device: str) -> None:
+def take_over_extensions(*, builds_cuda: bool) -> None:
     from torch.utils import cpp_extension
 
     def watched(load: Callable[..., Any]) -> Callable[..., Any]:
@@ -92,10 +93,10 @@ def take_over_extensions(device: str) -> None:
             is_cuda = (
                 given.get("cuda_sources") or given.get("with_cuda") or re.search(r"\.cuh?\b", str(given.get("sources")))
             )
-            if is_cuda and device == "cpu":
+            if is_cuda and not builds_cuda:
                 return Extension(None)
             root = os.environ.get("TORCH_EXTENSIONS_DIR") or cpp_extension.get_default_build_root()
-            with _build_folder(root, given) as folder:
+            with untimed(), _build_folder(root, given) as folder:
                 module = load(**{**given, "build_directory": str(folder)})
             return Extension(module) if isinstance(module, ModuleType) else module
 

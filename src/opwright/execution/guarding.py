@@ -7,12 +7,13 @@ from typing import Any
 import torch
 
 from opwright.execution.calls import COPYING, EMPTY, FACTORIES, storages_in
+from opwright.gpu.device.heap import DeviceHeap
 from opwright.gpu.guards import GuardedHeap
 
 
 class Guarding:
-    def __init__(self) -> None:
-        self.heap = GuardedHeap()
+    def __init__(self, heap: GuardedHeap | DeviceHeap) -> None:
+        self.heap = heap
 
     def inputs(self, tensors: Sequence[torch.Tensor], names: Sequence[str]) -> list[torch.Tensor]:
         """Those that share memory are left as they are, since copies would not."""

@@ -12,43 +12,70 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import torch
+
 from opwright._files import INSTALLED, is_users_file
 from opwright._torch import defining_function
 from opwright.core.errors import UsageError
-from opwright.core.source_code import may_want_gpu, syntax_tree, words_in_code
+from opwright.core.source_code import NOT_SEARCHED, imports_kernels, names_gpu, syntax_tree, words_in_code
 from opwright.execution.extensions import Extension, is_built, take_over_extensions
+from opwright.execution.gpus import Placement, is_real_gpu, simulate_gpu
 from opwright.execution.kernel_watch import KernelUse
-from opwright.gpu.device.pretence import Pretence
+from opwright.execution.on_host import GpuNeed
+from opwright.gpu.device.native import simulated_device
 
-_NOT_SEARCHED = frozenset({"torch", "triton", "opwright", "numpy", "scipy", "pytest", *sys.stdlib_module_names})
 #: How many modules deep an installed library is searched for kernels.
 _LIBRARY_DEPTH = 3
 
 
-def take_over_triton(device: str) -> None:
-    if importlib.util.find_spec("triton"):
-        launch = importlib.import_module("opwright.gpu.triton.launch")
-        launch.take_over_launches()
-        if device == "cpu":
-            launch.stand_in_for_the_driver()
+def prepare_gpu(placement: Placement) -> None:
+    """For code that may launch kernels. The simulated GPU takes Triton over by itself."""
+    if placement.spare_gpu:
+        simulate_gpu(placement.spare_gpu)
+    elif is_real_gpu(placement.device) and importlib.util.find_spec("triton"):
+        importlib.import_module("opwright.gpu.triton.launch").take_over_launches()
 
 
 @contextmanager
-def importing_kernels(file: Path | None, device: str, pretence: Pretence) -> Iterator[None]:
-    """Surrounds the import of a user's file that is to run on `device`. What is set up here acts only if it is used."""
-    words = words_in_code(file)
-    if "cpp_extension" in words:
-        take_over_extensions(device)
-    if may_want_gpu(words):
-        take_over_triton(device)
-        pretence.may_begin = True
+def having_gpu(name: str) -> Iterator[None]:
+    """Code inside finds a GPU. If that has to be the simulated one, code that comes afterwards no longer finds it."""
+    if torch.cuda.is_available():
+        prepare_gpu(Placement("cuda"))
+        yield
+        return
+    device = simulate_gpu(name)
     try:
-        with pretence.around() if device == "cpu" else nullcontext():
+        yield
+    finally:
+        device.set_visible(False)
+
+
+@contextmanager
+def importing_kernels(file: Path | None, placement: Placement, need: GpuNeed) -> Iterator[None]:
+    """Surrounds the import of a user's file. If that may look for a GPU, it finds one."""
+    words, obstacle = words_in_code(file), None
+    if "cpp_extension" in words:
+        take_over_extensions(builds_cuda=is_real_gpu(placement.device))
+    need.names_gpu |= names_gpu(words)
+    need.imports_kernels |= placement.spare_gpu is not None and imports_kernels(file)
+    try:
+        if need.is_possible:
+            prepare_gpu(placement)
+    except UsageError as error:
+        # It may well do without.
+        obstacle = error
+    device = simulated_device()
+    allocations = device.allocations if device else 0
+    try:
+        with nullcontext() if device or is_real_gpu(placement.device) else need.on_host():
             yield
     except UsageError as error:
         if isinstance(error.__cause__, ModuleNotFoundError) and error.__cause__.name == "triton":
             raise UsageError(f"{error}. Install opwright with its `triton` extra") from error
+        if obstacle:
+            raise UsageError(f"{error}. Also, {obstacle}") from error
         raise
+    need.has_asked |= bool(device and device.allocations > allocations)
 
 
 def _imported_late(tree: ast.Module) -> Iterator[Any]:
@@ -70,7 +97,7 @@ def is_kernel(value: Any) -> bool:
 
 def _home(value: Any) -> ModuleType | None:
     if isinstance(value, ModuleType):
-        return None if value.__name__.partition(".")[0] in _NOT_SEARCHED else value
+        return None if value.__name__.partition(".")[0] in NOT_SEARCHED else value
     function = defining_function(value) if type(value).__name__ == "CustomOpDef" else value
     owner = function if inspect.isroutine(function) or isinstance(function, type) else type(function)
     module = sys.modules.get(getattr(owner, "__module__", None) or "")
@@ -113,18 +140,18 @@ def file_defining(candidate: Any) -> Path | None:
     return Path(file) if is_users_file(file) else None
 
 
-def kernel_use(candidate: Any, device: str, pretence: Pretence, module: ModuleType | None = None) -> KernelUse:
-    """`module` is the one that it was named in, if any. This also prepares Triton for a candidate that needs it."""
+def kernel_use(candidate: Any, placement: Placement, need: GpuNeed, module: ModuleType | None = None) -> KernelUse:
+    """`module` is the one that it was named in, if any. This also prepares a GPU for a candidate that needs it."""
     file = Path(module.__file__) if module and getattr(module, "__file__", None) else file_defining(candidate)  # type: ignore[arg-type]
     tree = syntax_tree(file) if file else ast.parse("")
     names = vars(module) if module else getattr(_function_of(candidate), "__globals__", {})
-    values = [] if str(names.get("__name__")).partition(".")[0] in _NOT_SEARCHED else list(names.values())
-    with importing_kernels(file, device, pretence):
+    values = [] if str(names.get("__name__")).partition(".")[0] in NOT_SEARCHED else list(names.values())
+    with importing_kernels(file, placement, need):
         values += _imported_late(tree)
     kernels, depth = _nearest_kernels([candidate, *values])
     defines_one = _defines_kernel(tree)
     if defines_one or any(not (isinstance(each, Extension) and is_built(each)) for each in kernels):
-        pretence.is_on = True
-        take_over_triton(device)
+        need.is_certain = True
+        prepare_gpu(placement)
     # A large library may hold kernels that have nothing to do with what was imported from it.
-    return KernelUse(pretence, defines_one or (bool(kernels) and depth <= 1))
+    return KernelUse(need, defines_one or (bool(kernels) and depth <= 1))

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from opwright._torch import TorchDispatchMode, backend_kernel, without_modes, written_arguments
-from opwright.core.errors import describe
+from opwright.execution.gpus import is_real_gpu, simulated_gpu_of
 from opwright.execution.guarding import Guarding
+from opwright.execution.on_host import GpuNeed
 from opwright.execution.proof_of_work import ProofOfWork
-from opwright.gpu.device.pretence import Pretence
-from opwright.gpu.faults import CannotSimulate
+from opwright.gpu.device.heap import DeviceHeap
+from opwright.gpu.device.limits import beyond_simulation
+from opwright.gpu.guards import GuardedHeap
 from opwright.gpu.session import Session
 from opwright.gpu.tuning import Tuning
 from opwright.graph.nodes import tensors_in
@@ -20,13 +22,9 @@ from opwright.graph.nodes import tensors_in
 class KernelUse:
     """What is known of a candidate's kernels."""
 
-    pretence: Pretence = field(default_factory=Pretence)
+    need: GpuNeed = field(default_factory=GpuNeed)
     #: It defines or imports a kernel, so the answer has to come from one.
     has_kernel: bool = False
-
-    @property
-    def is_for_gpu(self) -> bool:
-        return self.pretence.is_on
 
 
 class KernelWatch(TorchDispatchMode):
@@ -37,34 +35,35 @@ class KernelWatch(TorchDispatchMode):
         """Otherwise a candidate's `torch.compile` would silently run eagerly."""
         return True
 
-    def __init__(self, use: KernelUse, configuration: int, *, is_simulated: bool) -> None:
+    def __init__(self, use: KernelUse, device: str, configuration: int) -> None:
         super().__init__()
-        self.use, self.guarding = use, Guarding()
-        self.session = Session(self.guarding.heap, is_simulated, Tuning(configuration))
+        simulated = simulated_gpu_of(device)
+        self.use, self._is_on_host = use, device == "cpu"
+        self.guarding = Guarding(DeviceHeap(simulated) if simulated else GuardedHeap())
+        self.session = Session(self.guarding.heap, not is_real_gpu(device), Tuning(configuration))
         self.proof = ProofOfWork(self.session, has_kernel=use.has_kernel)
 
     @contextmanager
     def watching(self) -> Iterator[None]:
         """Raises `Stopped`, even if the code inside has caught it."""
-        session, use = self.session, self.use
+        session = self.session
         with session.opened(), self._modes():
             try:
                 yield
             except Exception as error:
-                if session.is_simulated and _needs_cuda(error) and (use.is_for_gpu or use.pretence.may_begin):
-                    session.stopped = session.stopped or CannotSimulate(describe(error, 120))
+                if session.is_simulated and self.use.need.is_possible:
+                    session.stopped = session.stopped or beyond_simulation(error)
                 raise
 
     @contextmanager
     def _modes(self) -> Iterator[None]:
-        with self.use.pretence.around() if self.session.is_simulated else nullcontext(), self:
+        with self.use.need.on_host() if self._is_on_host else nullcontext(), self:
             yield
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, getattr(func, "overloadpacket", func).__name__
         written = tensors_in(written_arguments(func, args, kwargs))
-        as_cuda = self.session.is_simulated and self.use.is_for_gpu
-        if not types and (kernel := backend_kernel(func, args, as_cuda=as_cuda)):
+        if not types and (kernel := backend_kernel(func, args)):
             result = self.call_custom_kernel(kernel, args, kwargs)
             self.guarding.note((result, args, kwargs), written)
             self.proof.follow(name, args, kwargs, result, written)
@@ -84,7 +83,3 @@ class KernelWatch(TorchDispatchMode):
         """A custom operator's own allocations and launches are to be watched too."""
         with self._modes():
             return kernel(*args, **kwargs)
-
-
-def _needs_cuda(error: BaseException) -> bool:
-    return any(words in str(error) for words in ("not compiled with CUDA", "NVIDIA driver", "CUDA_HOME", "ATen_cuda"))

@@ -30,14 +30,16 @@ def shipped() -> list[ExpectationFile]:
 def _recorded_here(file: ExpectationFile, found: Description) -> bool:
     """A shipped file has to name the torch and the CPU that it was recorded on, and a nightly is another torch."""
     recorded, release = file.recorded_on, not Version(found.versions["torch"]).is_prerelease
-    return release and "torch" in recorded.versions and "cpu_capability" in recorded.facts and recorded.hold(found)
+    is_cpu = release and found.backend == "cpu"
+    return is_cpu and "torch" in recorded.versions and "cpu_capability" in recorded.facts and recorded.hold(found)
 
 
 class Expectations:
     def __init__(self, found: Description, own: ExpectationFile | None, setup: Setup) -> None:
         self._found, self._setup = found, setup
         # `builtin` is empty under an --impl, because PyTorch's bugs never excuse a user's kernel.
-        built_in = shipped() if found.backend == "cpu" and found.builtin else []
+        has_cpu_kernels = found.backend == "cpu" or (found.backend == "cuda" and "simulated" in found.machine)
+        built_in = shipped() if has_cpu_kernels and found.builtin else []
         self.own = [entry for entry in own.entries if entry.when.hold(found)] if own else []
         self._shipped = [entry for file in built_in for entry in file.entries if entry.when.hold(found)]
         #: Entries recorded somewhere else still apply, but are never stale.

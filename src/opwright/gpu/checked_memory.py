@@ -10,11 +10,11 @@ from functools import partial
 import numpy as np
 
 from opwright.gpu.access import Access, AccessKind, Place
-from opwright.gpu.checkers.bounds import Bounds
+from opwright.gpu.checkers.bounds import USE_AFTER_FREE, Bounds
 from opwright.gpu.checkers.races import Races
 from opwright.gpu.checkers.unwritten import Unwritten
-from opwright.gpu.faults import CannotSimulate
-from opwright.gpu.memory import FIRST_RANGE, RANGE_BITS, AddressSpace, Heap
+from opwright.gpu.faults import CannotSimulate, KernelFault
+from opwright.gpu.memory import FIRST_RANGE, RANGE_BITS, AddressSpace, Freed, Heap
 from opwright.gpu.order import Order
 
 CHECKERS = (Bounds, Unwritten, Races)
@@ -37,7 +37,9 @@ class CheckedMemory:
         self.kernel, self.order, self.space = kernel, Order(grid), AddressSpace(heap)
         self._checkers = [checker() for checker in CHECKERS]
 
-    def _by_range(self, place: Place, pointers: np.ndarray, mask: Mask) -> Iterator[tuple[int, np.ndarray, Mask]]:
+    def _by_range(
+        self, place: Place, kind: AccessKind, pointers: np.ndarray, mask: Mask
+    ) -> Iterator[tuple[int, np.ndarray, Mask]]:
         """The number of each address range that is touched, its addresses, and the mask that picks them."""
         addresses = pointers.ravel() if mask is None else pointers[mask]
         if not addresses.size:
@@ -50,6 +52,14 @@ class CheckedMemory:
             moved = self.space.from_real(pointers if mask is None else np.where(mask, pointers, 0))
             if moved is None:
                 raise CannotSimulate(f"the address used at {place} comes from no tensor that is known")
+            if isinstance(moved, Freed):
+                fields = {
+                    "kernel": self.kernel,
+                    "verb": kind,
+                    "argument": "an address that it was given",
+                    "place": place,
+                }
+                raise KernelFault(USE_AFTER_FREE, f"`{place.source}` uses it, and its tensor is gone", **fields)
             pointers, addresses = moved, moved.ravel() if mask is None else moved[mask]
         for number in np.unique(addresses >> RANGE_BITS).tolist():
             own = (pointers >> RANGE_BITS == number) & (True if mask is None else mask)
@@ -58,7 +68,7 @@ class CheckedMemory:
     def _accesses(
         self, place: Place, kind: AccessKind, size: int, pointers: np.ndarray, mask: Mask, *, uses_old_values: bool
     ) -> Iterator[tuple[Access, Mask]]:
-        for number, addresses, own in self._by_range(place, pointers, mask):
+        for number, addresses, own in self._by_range(place, kind, pointers, mask):
             find_segments = partial(_segments_of, pointers.shape, own, self.order.segments)
             (region, is_wild), offsets = self.space.region_at(number), addresses - self.space.origin(number)
             access = Access(
@@ -73,9 +83,12 @@ class CheckedMemory:
         for checker in self._checkers:
             checker.after(access)
 
-    def load(self, place: Place, pointers: np.ndarray, mask: Mask, other: np.ndarray) -> np.ndarray:
+    def load(
+        self, place: Place, pointers: np.ndarray, mask: Mask, other: np.ndarray, *, is_used: bool = True
+    ) -> np.ndarray:
+        """A load whose value is not used may read anything, though only inside its tensor."""
         result = np.array(np.broadcast_to(other, pointers.shape), order="C")
-        for access, own in self._accesses(place, "reads", other.itemsize, pointers, mask, uses_old_values=True):
+        for access, own in self._accesses(place, "reads", other.itemsize, pointers, mask, uses_old_values=is_used):
             values = access.region.allocation.read(access.index, other.dtype)
             if own is None:
                 return values.reshape(pointers.shape)

@@ -1,4 +1,4 @@
-"""Moving tensors between guard zones, and poisoning what nothing has written. It works for any kernel on any device."""
+"""Moving tensors between guard zones, and poisoning what nothing has written. It is for the CPU and real GPUs."""
 
 import itertools
 from collections.abc import Iterable
@@ -12,6 +12,7 @@ import torch
 from opwright._torch import negative_view
 from opwright.gpu.checkers.unwritten import check_output
 from opwright.gpu.checkers.zones import check_zones
+from opwright.gpu.memory import whole_of
 from opwright.gpu.poison import POISON, ZONE, poisoned, shows_poison
 
 
@@ -63,9 +64,12 @@ class GuardedHeap:
         )
         return next(itertools.chain(inside, near), None)
 
-    def unwritten_bytes(self, storage: torch.UntypedStorage, data: np.ndarray) -> np.ndarray | None:
-        """`data` holds the storage's bytes. The simulator clears the bytes that it writes."""
-        if (allocation := self._guarded.get(id(storage))) is None:
+    def bytes_of(self, storage: torch.UntypedStorage) -> np.ndarray:
+        return whole_of(storage).cpu().numpy()
+
+    def unwritten_bytes(self, tensor: torch.Tensor, data: np.ndarray) -> np.ndarray | None:
+        """The simulator clears the marks of the bytes that it writes."""
+        if (allocation := self._guarded.get(id(tensor.untyped_storage()))) is None:
             return None
         unwritten = poisoned(data, allocation.itemsize) if allocation.is_poisoned else allocation.unwritten
         return unwritten if unwritten is not None and unwritten.any() else None
@@ -77,7 +81,6 @@ class GuardedHeap:
             allocation.unwritten = allocation.unwritten if writer and storage.device.type == "cpu" else None
 
     def check(self, outputs: Iterable[Any]) -> None:
-        """Once a call has ended: nothing was written to a zone, and all of each output was."""
         for each in self._guarded.values():
             size = each.storage.nbytes()
             before, after = (each.whole[start : start + ZONE].cpu().numpy() for start in (0, ZONE + size))
@@ -92,5 +95,5 @@ class GuardedHeap:
         if allocation is None or not (allocation.is_poisoned or allocation.writer):
             return
         data = allocation.whole[ZONE : ZONE + allocation.storage.nbytes()].cpu().numpy()
-        if (unwritten := self.unwritten_bytes(allocation.storage, data)) is not None:
+        if (unwritten := self.unwritten_bytes(output, data)) is not None:
             check_output(output, position, unwritten, allocation.writer)

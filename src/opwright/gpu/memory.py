@@ -4,10 +4,10 @@ Every tensor argument has an address range of its own, far from all others. So h
 address still says which argument it came from. A real address is moved into such a range when it is first used.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -17,36 +17,45 @@ RANGE_BITS, FIRST_RANGE = 44, 1 << 12
 _MIDDLE = 1 << (RANGE_BITS - 1)
 
 
+class Freed:
+    """Stands for an allocation that is gone."""
+
+
 class Heap(Protocol):
     """What is known of memory between launches."""
 
-    def containing(self, address: int) -> torch.UntypedStorage | None:
+    def bytes_of(self, storage: torch.UntypedStorage) -> np.ndarray:
+        """On a real GPU, a copy of them."""
+
+    def containing(self, address: int) -> torch.UntypedStorage | Freed | None:
         """The storage that holds an address, or else one in whose guard zone it lies."""
 
-    def unwritten_bytes(self, storage: torch.UntypedStorage, data: np.ndarray) -> np.ndarray | None:
-        """Marks those of the storage's bytes, which are `data`, that nothing has written. None if there are none."""
+    def unwritten_bytes(self, tensor: torch.Tensor, data: np.ndarray) -> np.ndarray | None:
+        """Marks the bytes that nothing has written, or is None if there are none. `data` is the tensor's storage."""
 
     def written(self, storage: torch.UntypedStorage, writer: str = "") -> None:
         """With no `writer`, it was not a simulated kernel, so which bytes it wrote is unknown."""
+
+    def check(self, outputs: Iterable[Any]) -> None:
+        """Once a call has ended: nothing was written to a guard zone, and all of each output was."""
 
 
 def typed(data: np.ndarray, dtype: np.dtype | str) -> np.ndarray:
     return data[: len(data) - len(data) % np.dtype(dtype).itemsize].view(dtype)
 
 
-def bytes_of(storage: torch.UntypedStorage) -> torch.Tensor:
-    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+def whole_of(storage: torch.UntypedStorage, dtype: torch.dtype = torch.uint8) -> torch.Tensor:
+    return torch.empty(0, dtype=dtype, device=storage.device).set_(storage)
 
 
 class Allocation:
     """A dense one. Nothing else touches its bytes, so one that is only reserved need only answer the same methods."""
 
-    def __init__(self, storage: torch.UntypedStorage, heap: Heap) -> None:
-        self.storage, self.size = storage, storage.nbytes()
-        # On a real GPU this is a copy.
-        self._data = bytes_of(storage).cpu().numpy()
+    def __init__(self, tensor: torch.Tensor, heap: Heap) -> None:
+        self.storage = tensor.untyped_storage()
+        self.size, self._data = self.storage.nbytes(), heap.bytes_of(self.storage)
         #: Marks the bytes that nothing has written, if there may be any.
-        self.unwritten = heap.unwritten_bytes(storage, self._data)
+        self.unwritten = heap.unwritten_bytes(tensor, self._data)
         #: Says which kernel stored to it last, through which argument and where.
         self.writer = ""
 
@@ -72,6 +81,11 @@ class Region:
     @property
     def itemsize(self) -> int:
         return self.tensor.itemsize
+
+    @property
+    def is_freed(self) -> bool:
+        """Its storage was resized to less than it needs, as sharded training does to free a parameter."""
+        return self.span[1] > max(self.allocation.size, self.span[0])
 
     @property
     def description(self) -> str:
@@ -102,13 +116,28 @@ class AddressSpace:
         self._heap = heap
         self.regions: list[Region] = []
         self.allocations: dict[int, Allocation] = {}
+        self._shifts: dict[tuple[str, int], int] = {}
 
     def pointer_to(self, name: str, tensor: torch.Tensor) -> int:
-        storage = tensor.untyped_storage()
-        if id(storage) not in self.allocations:
-            self.allocations[id(storage)] = Allocation(storage, self._heap)
-        self.regions.append(region := Region(name, tensor, self.allocations[id(storage)]))
+        start = tensor.untyped_storage().data_ptr()
+        if start not in self.allocations:
+            self.allocations[start] = Allocation(tensor, self._heap)
+        self.regions.append(region := Region(name, tensor, self.allocations[start]))
         return self.origin(FIRST_RANGE + len(self.regions) - 1) + region.span[0]
+
+    def pointer_at(self, name: str, address: int, dtype: torch.dtype) -> int:
+        """For an argument that is no tensor but has a `data_ptr`. It may touch all of its allocation."""
+        storage = self._heap.containing(address)
+        return (
+            address + self._shift_into(storage, name, dtype) if isinstance(storage, torch.UntypedStorage) else address
+        )
+
+    def _shift_into(self, storage: torch.UntypedStorage, name: str, dtype: torch.dtype = torch.uint8) -> int:
+        """What moves a real address in the storage into a range of its own."""
+        key = name, storage.data_ptr()
+        if key not in self._shifts:
+            self._shifts[key] = self.pointer_to(name, whole_of(storage, dtype)) - storage.data_ptr()
+        return self._shifts[key]
 
     @staticmethod
     def origin(number: int) -> int:
@@ -120,16 +149,16 @@ class AddressSpace:
         position = number - FIRST_RANGE
         return self.regions[min(max(position, 0), len(self.regions) - 1)], not 0 <= position < len(self.regions)
 
-    def from_real(self, addresses: np.ndarray) -> np.ndarray | None:
+    def from_real(self, addresses: np.ndarray) -> np.ndarray | Freed | None:
         """A kernel may be given `data_ptr()`s as integers. Those can only be checked against whole allocations.
 
-        None if one of them is in no allocation that is known.
+        If one of them is in no allocation that is known and live, this gives what the heap said of it.
         """
         while (real := addresses[(addresses > 0) & (addresses < FIRST_RANGE << RANGE_BITS >> 4)]).size:
-            if (storage := self._heap.containing(int(real[0]))) is None:
-                return None
+            if not isinstance(storage := self._heap.containing(int(real[0])), torch.UntypedStorage):
+                return storage
             inside = (addresses >= storage.data_ptr()) & (addresses < storage.data_ptr() + storage.nbytes())
             inside |= addresses == real[0]
-            shift = self.pointer_to("a tensor that was passed by address", bytes_of(storage)) - storage.data_ptr()
+            shift = self._shift_into(storage, "a tensor that was passed by address")
             addresses = np.where(inside, addresses + shift, addresses)
         return addresses

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from opwright.gpu.budget import Budget
+from opwright.gpu.coverage import Coverage
 from opwright.gpu.faults import Stopped
 from opwright.gpu.memory import Heap
 from opwright.gpu.tuning import Tuning
@@ -25,12 +26,20 @@ class Session:
     is_simulated: bool
     tuning: Tuning = field(default_factory=Tuning)
     budget: Budget = field(default_factory=Budget)
+    #: Told which lines and configurations have run, where that is wanted.
+    coverage: Coverage | None = None
     #: Told of the storages that each launch wrote to, and given what each function in C++ returns.
     on_written: Callable[[Written], None] = lambda written: None
     on_returned: Callable[[Any], Any] = lambda result: result
+    on_stopped: Callable[[Stopped], None] = lambda stopped: None
+
+    #: Kernels may be given tensors on the host, as those of a reference are.
+    takes_host_tensors: bool = False
 
     kernels: dict[str, None] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
+    #: A real GPU has multiplied float32 in TF32.
+    used_tf32: bool = False
     #: The first fault, and the latest ordinary error that a launch raised.
     stopped: Stopped | None = None
     launch_error: str = ""
@@ -38,16 +47,23 @@ class Session:
     @contextmanager
     def opened(self) -> Iterator[None]:
         """Raises the first fault, even if the code inside has caught it."""
-        _open.append(self)
+        self.stay_open()
         try:
             yield
         except Exception:
             if not self.stopped:
                 raise
         finally:
-            _open.remove(self)
+            self.close()
         if self.stopped:
             raise self.stopped
+
+    def stay_open(self) -> None:
+        """Take the launches of all code that has no other session, until `close`."""
+        _open.append(self)
+
+    def close(self) -> None:
+        _open.remove(self)
 
     @contextmanager
     def launching(self, kernel: str) -> Iterator[None]:
@@ -55,6 +71,7 @@ class Session:
             yield
         except Stopped as stopped:
             self.stopped = self.stopped or stopped
+            self.on_stopped(stopped)
             raise
         except Exception as error:
             self.launch_error = f"{kernel} raised {type(error).__name__}"

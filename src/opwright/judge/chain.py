@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from opwright._torch import is_inexact
+from opwright.core.backend import Product
 from opwright.graph.flow import outputs_reached
 from opwright.graph.nodes import Graph
 from opwright.judge.arrays import to_array
@@ -35,6 +36,8 @@ class Effort:
     on_run: Callable[[], None] = lambda: None
     #: A plainly wrong answer is rejected after the first runs. That suits a reduction, whose result is checked again.
     is_hasty: bool = False
+    #: The products that the code under test computes in TF32, as in `Arithmetic`.
+    tf32: bool | Collection[Product] = False
 
 
 class ChainOracle:
@@ -54,7 +57,7 @@ class ChainOracle:
         traced = {k: pick for k in sorted(indices) if (pick := pick_behind(graph, graph.outputs[k]))}
         # What an index was picked from is followed through the runs as a further output.
         sources = [pick.source for pick in traced.values()]
-        self._model = RoundingModel(replace(graph, outputs=[*graph.outputs, *sources]), effort.rng)
+        self._model = RoundingModel(replace(graph, outputs=[*graph.outputs, *sources]), effort.rng, effort.tf32)
         truth = self.truth = self._model.truth
         if any(truth[k].shape != eager[k].shape for k in judged):
             raise ValueError("its shapes depend on the precision")

@@ -13,6 +13,7 @@ Each error is drawn uniformly, up to an amplitude:
 """
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -21,6 +22,7 @@ import numpy as np
 import torch
 
 from opwright._torch import argument_names, is_inexact
+from opwright.core.backend import Product
 from opwright.core.call import Call
 from opwright.graph.nodes import Graph, Node, Ref
 from opwright.graph.replay import call_node, replay
@@ -55,6 +57,8 @@ _CANCELLING_TIMES_INPUT = _names("""
 #: They return their result, a mean and a reciprocal standard deviation.
 _NORMALISING = _names("native_layer_norm native_group_norm native_batch_norm _native_batch_norm_legit")
 _MATRIX_PRODUCTS = _names("mm bmm addmm baddbmm mv addmv dot")
+#: TF32 keeps 10 bits, and a tensor core cuts off the rest without rounding.
+_TF32_UNIT = 2.0**-10
 #: Up to here, float64 keeps a fraction that is added to an integer.
 _LARGEST_EXACT = 2.0**40
 _POOL_SIZE, _LARGE = 1 << 20, 1 << 16
@@ -132,8 +136,8 @@ def _running_sum_error(node: Node, call: Call, terms: int) -> float:
 class RoundingModel:
     """Runs a graph once exactly, for `truth` and each node's amplitudes, and then as often as asked with errors."""
 
-    def __init__(self, graph: Graph, rng: np.random.Generator) -> None:
-        self._graph, self._rng = graph, rng
+    def __init__(self, graph: Graph, rng: np.random.Generator, tf32: bool | Collection[Product] = False) -> None:
+        self._graph, self._rng, self._tf32 = graph, rng, tf32
         self._errors: list[_Errors | None] = []
         #: The tensors that no node has rounded yet.
         self._unrounded = {ref.number for ref in graph.leaves}
@@ -165,6 +169,8 @@ class RoundingModel:
             unit = max(precision(ref.dtype).working for ref in inputs if is_inexact(ref.dtype))
             summing = unit * math.sqrt(terms) / 2
             summing = max(summing, 2 * _running_sum_error(node, call, terms)) if unit > 1e-10 else summing
+        if self._is_in_tf32(name, inputs):
+            summing = max(summing, _TF32_UNIT)
         # A copy of what the node writes to would take the write in place of the tensor itself.
         written = node.written + (inputs[1:] if "batch_norm" in name and "backward" not in name else [])
         narrowing = self._nominal if name in _MATRIX_PRODUCTS else 0.0
@@ -193,6 +199,13 @@ class RoundingModel:
         return _Errors(
             tuple(of_inputs), tuple(relative), tuple(absolute), name in _CANCELLING_TIMES_INPUT, is_pick, of_columns
         )
+
+    def _is_in_tf32(self, name: str, inputs: list[Ref]) -> bool:
+        if not self._tf32 or all(ref.dtype != torch.float32 for ref in inputs):
+            return False
+        if name.startswith("convolution"):
+            return self._tf32 is True or "conv" in self._tf32
+        return (name in _MATRIX_PRODUCTS or "attention" in name) and (self._tf32 is True or "matmul" in self._tf32)
 
     def _noise(self, like: torch.Tensor) -> torch.Tensor:
         """Numbers from -1 to 1. A stretch of one pool is much quicker than a fresh draw."""

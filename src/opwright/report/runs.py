@@ -100,7 +100,7 @@ def _merged(shards: dict[Path, RunInfo]) -> tuple[RunInfo, tuple[str, ...]]:
 
 def _labels(infos: Sequence[RunInfo], folders: Sequence[Path]) -> list[str]:
     names = [
-        " on ".join(filter(None, [info.selection.get("--impl", "").rpartition(":")[2], info.backend])) for info in infos
+        " on ".join(filter(None, [info.selection.get("--impl", "").rpartition(":")[2], info.where])) for info in infos
     ]
     with_torch = [f"{name}, torch {info.versions.get('torch')}" for name, info in zip(names, infos, strict=True)]
     with_folder = [f"{name}, {folder}" for name, folder in zip(names, folders, strict=True)]

@@ -186,7 +186,7 @@ def notices(summary: Summary) -> Iterator[Text]:
 def verdict_line(summary: Summary, folder: Path | None) -> Text:
     info, problems = summary.info, summary.problems
     verdict = Text(f"FAILED: {'; '.join(problems)}.", "bold red") if problems else Text("OK.", "bold green")
-    facts = f" {counted(summary.totals.total(), 'result')} on {info.backend} in {info.seconds:.1f} s"
+    facts = f" {counted(summary.totals.total(), 'result')} on {info.where} in {info.seconds:.1f} s"
     facts += f" (torch {info.versions.get('torch')}, {info.depth}, seed {info.seed})"
     facts += f", shard {info.shard[0]}/{info.shard[1]}" if info.shard and folder else ""
     return verdict + plain(facts + (f", stored in {folder}" if folder else ""))

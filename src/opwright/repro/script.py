@@ -9,12 +9,14 @@ import torch
 from opwright._torch import NEGATIVE_VIEW_SOURCE
 from opwright.checks._trial import Trial
 from opwright.core.backend import Backend
-from opwright.core.cause import ANOTHER_FUNCTION, MEMORY_FAULTS, MEMORY_LIMIT
+from opwright.core.cause import ANOTHER_FUNCTION, AT_FULL_SIZE, MEMORY_FAULTS, MEMORY_LIMIT
 from opwright.core.loading import load_module
 from opwright.core.result import Result
 from opwright.core.verdict import Mismatch, Verdict
 from opwright.execution.executor import Executor, Tensors
+from opwright.execution.gpus import simulated_gpu_of
 from opwright.execution.program import Program, literal, tuple_of
+from opwright.gpu.models import DEFAULT_GPU
 from opwright.repro.definitions import Inexpressible, definition
 from opwright.repro.literals import StoredTensors, tensor_source, values_source
 
@@ -168,13 +170,15 @@ def _in_child_process(failure: Result, seconds: float) -> list[str]:
     ]
 
 
-def _watching(executor: Executor) -> list[str]:
-    options = f"device={executor.backend.device!r}, configuration={executor.configuration}"
-    if not (executor.kernel_use and executor.kernel_use.is_for_gpu):
-        options += ", for_gpu=False"
+def _watching(executor: Executor, gpu: str) -> list[str]:
+    options = [f"configuration={executor.configuration}"]
+    if not executor.backend.device.startswith("cuda"):
+        options.append("for_gpu=False")
+    elif gpu != DEFAULT_GPU:
+        options.append(f"gpu={gpu!r}")
     return [
-        "import opwright  # It checks the kernels' memory, and runs those for a GPU where there is none.",
-        f"watch = opwright.watch_kernels({options})",
+        "import opwright  # It checks the kernels' memory, and simulates a GPU where there is none.",
+        f"watch = opwright.watch_kernels({', '.join(options)})",
         "watched = watch.__enter__()",
     ]
 
@@ -186,6 +190,7 @@ def render_script(
     verdict: Verdict | None,
     seconds: float,
     imports: Sequence[str],
+    gpu: str,
 ) -> tuple[str, bytes | None]:
     """The script, and any file of tensors for it. Raises `Inexpressible`.
 
@@ -193,6 +198,8 @@ def render_script(
     """
     if not runs:
         raise Inexpressible("it fails before any call is made")
+    if failure.code == AT_FULL_SIZE.code:
+        raise Inexpressible("it fails only at the size of its own example, which is too large to store")
     if failure.code == ANOTHER_FUNCTION.code:
         raise Inexpressible("the answer is within this dtype's rounding. With --dtype float32, a script can show it")
     backend, defined = trial.backend, {"torch", "sys"}
@@ -201,9 +208,11 @@ def render_script(
     lines = [repr(title), "import sys", "import torch"]
     if verdict is None:
         lines[2:2] = _in_child_process(failure, seconds)
-    use = trial.executor.kernel_use
-    is_watched = use is not None and (failure.code in MEMORY_FAULTS or use.is_for_gpu)
-    lines += _watching(trial.executor) if is_watched else []
+    is_watched = failure.code in MEMORY_FAULTS
+    if is_watched or simulated_gpu_of(backend.device):
+        lines += _watching(trial.executor, gpu)
+        # A compiler would trace the watch, and its kernels' faults are raised without one.
+        is_watched = trial.executor.kernel_use is not None
     for number, module in enumerate(imports):
         lines += definition(f"plugin{number}", load_module(module, "--import"), defined)
     lines += backend.script_setup().splitlines()

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from opwright.core.errors import UsageError
 from opwright.core.limits import check_query_length, checked_seed
-from opwright.core.names import depth_name
+from opwright.core.names import depth_name, device_in, gpu_name
 from opwright.core.settings import Limits, Policy, Selection, available_cores
 from opwright.core.setup import Setup
 from opwright.core.shards import Shard
 from opwright.core.source import Source
+from opwright.gpu.models import DEFAULT_GPU
 from opwright.runner.config import RunConfig
 
 
@@ -19,6 +20,8 @@ class Settings:
     """Each is as its flag takes it. docs/command.md says what they mean."""
 
     backend: str = "cpu"
+    simulate: bool = False
+    gpu: str = DEFAULT_GPU
     imports: Sequence[str] | None = None
     case: str | None = None
     depth: str = "standard"
@@ -43,11 +46,15 @@ class Settings:
         """`selection` has what is particular to the source. Only a run with a `command` can be rerun by one."""
         check_query_length(self.case or "", "--case")
         shard, devices = Shard.parse(self.shard), self._device_indices()
+        if self.simulate and device_in(self.backend) == "cpu":
+            raise UsageError("--simulate stands in for a GPU, so it needs a backend such as cuda or inductor:cuda")
         setup = Setup(
             source,
             tuple(self.imports or ()),
             self.backend,
             checked_seed(self.seed),
+            self.simulate,
+            gpu_name(self.gpu),
             batch=not self.no_batch,
             devices=devices,
             show_output=self.case is not None,

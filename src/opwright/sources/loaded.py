@@ -11,6 +11,7 @@ from opwright.core.opinfo import OpInfo
 from opwright.core.reducer import Pass
 from opwright.core.settings import Selection
 from opwright.core.setup import Setup
+from opwright.execution.gpus import Placement
 from opwright.execution.kernel_watch import KernelUse
 from opwright.graph.nodes import Graph
 from opwright.inputs.recipe import Recipe, replay
@@ -45,6 +46,7 @@ class LoadedSource:
     def __init__(self, setup: Setup, open_backend: Callable[[], Backend], given: Any) -> None:
         """`given` is what a Python caller handed over, or None. A source may load files before the backend opens."""
         self.setup, self.backend = setup, open_backend()
+        self.placement = Placement.on(self.backend, setup.gpu)
 
     def obstacle(self, check: Check) -> Cause | None:
         """Why the check cannot be done here at all."""

@@ -145,11 +145,11 @@ def workable_examples(task: Task, seed: int) -> Examples:
     try:
         return _workable_examples(task, seed)
     except UsageError:
-        pretence = task.reference_pretence
-        if pretence.is_on or not pretence.may_begin:
+        need = task.reference_need
+        if need.is_certain or not need.names_gpu:
             raise
     # It may insist that its inputs are on a GPU.
-    pretence.is_on = True
+    need.is_certain = True
     return _workable_examples(task, seed)
 
 

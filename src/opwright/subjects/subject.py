@@ -30,10 +30,13 @@ class Subject(OpInfo):
         return self.axis(recipe) in (None, *self.binding)
 
     @property
+    def size_limits(self) -> list[str]:
+        return [f"{note}, so their own size was never tried" for note in self.notes]
+
+    @property
     def limits(self) -> list[str]:
         """What holds for every case."""
-        space = self.space
-        limits = [f"{note}, so their own size was never tried" for note in self.notes]
+        space, limits = self.space, []
         if space.task.has_candidate and not space.task.candidate_is_module and space.other_modes:
             limits.append(f"never tried in {space.other_modes[0]} mode, since the candidate is no module")
         if space.task.has_candidate and space.has_constant_state and not space.can_vary_state:

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from types import ModuleType
@@ -15,11 +15,12 @@ from opwright.core.call import Call
 from opwright.core.errors import UsageError, describe
 from opwright.core.loading import load_module, path_of, source_file, split_name
 from opwright.core.settings import Pair
-from opwright.core.source_code import may_want_gpu, words_in_code
+from opwright.core.source_code import names_gpu, words_in_code
+from opwright.execution.gpus import Placement
 from opwright.execution.kernel_sources import file_defining, importing_kernels, kernel_use
 from opwright.execution.kernel_watch import KernelUse
+from opwright.execution.on_host import GpuNeed
 from opwright.execution.process_state import undoing_changes
-from opwright.gpu.device.pretence import Pretence
 from opwright.graph.exported import load_exported
 from opwright.subjects.isolation import Isolation
 
@@ -35,11 +36,10 @@ class Task:
     #: They are called again for each size that is tried, if the examples have to be scaled down.
     make_examples: Callable[[], Sequence[Call]]
     make_init: Callable[[], Sequence[Any]] = tuple
-    #: Where the candidate runs.
-    device: str = "cpu"
-    #: Whether each side is told that it has a GPU. Two that share a file share that too.
-    reference_pretence: Pretence = field(default_factory=Pretence)
-    candidate_pretence: Pretence = field(default_factory=Pretence)
+    #: Where the candidate runs, and whether each side needs a GPU.
+    placement: Placement = field(default_factory=Placement)
+    reference_need: GpuNeed = field(default_factory=GpuNeed)
+    candidate_need: GpuNeed = field(default_factory=GpuNeed)
     isolation: Isolation | None = None
     #: The .pt2 file that the reference came from.
     exported: Path | None = None
@@ -75,24 +75,24 @@ class Task:
     @cached_property
     def kernel_use(self) -> KernelUse:
         if self.candidate is self.reference:
-            return KernelUse(self.reference_pretence)
+            return KernelUse(replace(self.reference_need))
         with undoing_changes(), self.candidates_turn():
-            return kernel_use(self._loaded[0], self.device, self.candidate_pretence, self._loaded[1])
+            return kernel_use(self._loaded[0], self.placement, self.candidate_need, self._loaded[1])
 
     def on_cpu(self) -> AbstractContextManager[None]:
         """Surrounds the reference, which runs on the CPU wherever it was written for."""
-        return self.reference_pretence.around()
+        return self.reference_need.on_host()
 
     @contextmanager
     def as_candidate(self, device: str) -> Iterator[None]:
         """Surrounds the candidate's code outside a watched run."""
-        with self.candidates_turn(), self.kernel_use.pretence.around() if device == "cpu" else nullcontext():
+        with self.candidates_turn(), self.kernel_use.need.on_host() if device == "cpu" else nullcontext():
             yield
 
 
-def _load(spelling: str, role: str, default: str, device: str, pretence: Pretence) -> tuple[Any, ModuleType]:
+def _load(spelling: str, role: str, default: str, placement: Placement, need: GpuNeed) -> tuple[Any, ModuleType]:
     source, name = split_name(spelling)
-    with undoing_changes(), importing_kernels(source_file(source), device, pretence):
+    with undoing_changes(), importing_kernels(source_file(source), placement, need):
         module = load_module(source, f"the {role}")
     if not callable(found := getattr(module, name or default, None)):
         own = [
@@ -119,18 +119,25 @@ def _listed(function: Callable[[], Any], source: str) -> list[Any]:
     return list(values) if isinstance(values, (list, tuple)) else [] if values is None else [values]
 
 
-def task_from_files(pair: Pair, device: str = "cpu") -> Task:
-    ours, file = Pretence(), source_file(split_name(pair.candidate)[0]) if pair.candidate else None
-    theirs = ours if file == source_file(split_name(pair.reference)[0]) else Pretence()
-    load_candidate = partial(_load, pair.candidate, "candidate", _CANDIDATE, device, theirs) if pair.candidate else None
+def task_from_files(pair: Pair, placement: Placement) -> Task:
+    ours, theirs = GpuNeed(), GpuNeed()
+    file = source_file(split_name(pair.candidate)[0]) if pair.candidate else None
+    load_candidate = (
+        partial(_load, pair.candidate, "candidate", _CANDIDATE, placement, theirs) if pair.candidate else None
+    )
     if pair.reference.lower().endswith(".pt2"):
         path = path_of(pair.reference)
         exported = load_exported(path, "the reference")
         args, kwargs = exported.example_inputs
         examples = [Call(tuple(args), dict(kwargs))]
         isolation = Isolation(None, file)
-        return Task(exported.module(), load_candidate, lambda: examples, tuple, device, ours, theirs, isolation, path)
-    reference, module = _load(pair.reference, "reference", _REFERENCE, device, ours)
+        return Task(
+            exported.module(), load_candidate, lambda: examples, tuple, placement, ours, theirs, isolation, path
+        )
+    reference, module = _load(pair.reference, "reference", _REFERENCE, placement, ours)
+    if file == source_file(split_name(pair.reference)[0]):
+        # It is imported only once.
+        theirs.has_asked = ours.has_asked
     source = split_name(pair.reference)[0]
     if not callable(getattr(module, "get_inputs", None)):
         raise UsageError(
@@ -144,19 +151,19 @@ def task_from_files(pair: Pair, device: str = "cpu") -> Task:
     def make_init() -> list[Any]:
         return _listed(module.get_init_inputs, source) if hasattr(module, "get_init_inputs") else []
 
-    return Task(reference, load_candidate, make_examples, make_init, device, ours, theirs, Isolation(module, file))
+    return Task(reference, load_candidate, make_examples, make_init, placement, ours, theirs, Isolation(module, file))
 
 
 def task_from_objects(
-    reference: Any, candidate: Any, examples: Sequence[Call], init: Sequence[Any], device: str
+    reference: Any, candidate: Any, examples: Sequence[Call], init: Sequence[Any], placement: Placement
 ) -> Task:
     return Task(
         reference,
         None if candidate is None else lambda: (candidate, None),
         lambda: examples,
         lambda: init,
-        device,
-        Pretence(may_begin=may_want_gpu(words_in_code(file_defining(reference)))),
+        placement,
+        GpuNeed(names_gpu=names_gpu(words_in_code(file_defining(reference)))),
         isolation=Isolation(sys.modules.get(getattr(reference, "__module__", None) or "")),
     )
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from opwright.checks._check import Check
 from opwright.checks._trial import Trial
 from opwright.core.backend import WHOLE_CALL
-from opwright.core.cause import BROKEN_DECLARATION, FELL_BACK, INTERNAL_ERROR, OUT_OF_MEMORY
+from opwright.core.cause import BROKEN_DECLARATION, FELL_BACK, INTERNAL_ERROR, NOT_SIMULATED, OUT_OF_MEMORY
 from opwright.core.errors import DeclarationError, describe
 from opwright.core.heartbeat import Phase
 from opwright.core.result import FAILURES, WRONG, Result
@@ -21,7 +21,9 @@ from opwright.core.verdict import EarlyVerdict, Verdict
 from opwright.execution.backend_executor import BackendExecutor
 from opwright.execution.device_health import has_device, is_out_of_memory, is_spoilt
 from opwright.execution.executor import Executor, Tensors
-from opwright.execution.kernel_watch import KernelUse, KernelWatch
+from opwright.execution.gpus import simulated_gpu_of
+from opwright.execution.kernel_watch import KernelWatch
+from opwright.execution.on_host import GpuNeed
 from opwright.execution.process_state import Change, leak_verdict
 from opwright.execution.program import Program
 from opwright.inputs.sample import Sample
@@ -31,6 +33,7 @@ from opwright.worker.context import WorkerContext
 _log = logging.getLogger(__name__)
 #: Once so many programs of an operator and check have been wrong alone in one way, batches are believed on that.
 _ENOUGH_CONFIRMATIONS = 3
+_SIMULATED = "it ran on a simulated {gpu}, where PyTorch's own operators are the CPU's kernels and not its CUDA ones"
 
 
 class Attempt(NamedTuple):
@@ -72,12 +75,15 @@ def attempt(
 
     def once(configuration: int) -> Attempt:
         run = partial(_attempt_once, context, check, sample, configuration, use_batches, before_run)
-        outcome = _with_gpu_if_needed(run, context.kernel_use(op))
+        use = context.kernel_use(op) if context.source.placement.spare_gpu else None
+        outcome = _with_gpu_if_needed(run, use.need if use else None)
         fault = op.name, check.name, outcome.verdict.status, str(outcome.verdict.cause)
         is_trusted = trusts_batches or (
             outcome.verdict.failed and len(context.confirmed[fault]) >= _ENOUGH_CONFIRMATIONS
         )
         is_doubtful = outcome.verdict.status in (*FAILURES, "unsupported") and not is_trusted
+        # A kernel that cannot be simulated may be another member's.
+        is_doubtful |= outcome.verdict.cause.code == NOT_SIMULATED.code
         if outcome.used_batch and (is_doubtful or context.is_spoilt):
             _log.info("retrying the case alone, because it was a %s in its batch", outcome.verdict.status)
             outcome = _attempt_once(context, check, sample, configuration, False, before_run)
@@ -95,21 +101,21 @@ def attempt(
     return next((each for each in reversed(outcomes) if each.verdict.status != "pass"), outcomes[0])
 
 
-def _with_gpu_if_needed(run: Callable[[], Attempt], use: KernelUse | None) -> Attempt:
-    """Code that raises on tensors which say that they are on the CPU is tried on some that say otherwise."""
-    if use is None or use.is_for_gpu or not use.pretence.may_begin:
+def _with_gpu_if_needed(run: Callable[[], Attempt], need: GpuNeed | None) -> Attempt:
+    """Code that asks for a GPU, or raises without one, is tried on the simulated one."""
+    if need is None or need.is_certain or not need.is_possible:
         return run()
-    first, pretence = run(), use.pretence
-    if pretence.is_on:
-        # It asked for a GPU halfway through, and was told the truth before that.
+    first = run()
+    if need.has_asked:
+        need.is_certain = True
         return run()
-    if first.verdict.error is None or pretence.runs_without:
-        pretence.runs_without |= first.verdict.status == "pass"
+    if first.verdict.error is None or need.runs_without:
+        need.runs_without |= first.verdict.status == "pass"
         return first
-    pretence.is_on = True
+    need.is_certain = True
     second = run()
-    pretence.is_on = second.verdict.cause != first.verdict.cause
-    return second
+    need.is_certain = second.verdict.cause != first.verdict.cause
+    return second if need.is_certain else first
 
 
 def _attempt_once(
@@ -123,8 +129,9 @@ def _attempt_once(
     """A right answer that did not run natively becomes a `fallback`."""
     context.require_device()
     context.reset_state()
+    backend = context.backend_for(sample.recipe.op)
     executor = BackendExecutor(
-        context.backend,
+        backend,
         context.source.impl,
         context.compiler,
         context.heartbeat,
@@ -132,6 +139,7 @@ def _attempt_once(
         before_run,
         kernel_use=context.kernel_use(sample.recipe.op),
         configuration=configuration,
+        is_on_spare_gpu=backend is not context.backend,
     )
     context.heartbeat.enter(Phase.SUBJECT)
     verdict = _with_leak(_verdict(check, sample, executor), executor.state_changes)
@@ -151,6 +159,8 @@ def _attempt_once(
     count = max((watch.session.tuning.count for watch in executor.watches), default=1)
     native = False if verdict.status == "fallback" else evidence.native
     verdict = _with_kernels(verdict, executor.watches)
+    if verdict.applies and simulated_gpu_of(backend.device):
+        verdict = replace(verdict, notes=(*verdict.notes, _SIMULATED.format(gpu=context.setup.gpu)))
     return Attempt(
         verdict, native, executor.narrow_truth, configuration, count, tuple(evidence.fell_back), executor.used_batch
     )

@@ -4,6 +4,7 @@ import pkgutil
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import cloudpickle
@@ -19,6 +20,7 @@ from opwright.core.result import Result
 from opwright.core.settings import Chunk
 from opwright.core.setup import Setup
 from opwright.execution.batching import Compiler
+from opwright.execution.gpus import simulate_gpu
 from opwright.execution.kernel_watch import KernelUse
 from opwright.execution.process_state import State, ignore_warnings, set_state, standard_state, undoing_changes
 from opwright.inputs.recipe import Recipe
@@ -55,6 +57,16 @@ class WorkerContext:
             return None
         return self.source.kernel_use(op)
 
+    @cached_property
+    def _spare_gpu(self) -> Backend:
+        simulate_gpu(self.setup.gpu)
+        return open_backend("cuda")
+
+    def backend_for(self, op: OpInfo) -> Backend:
+        """Code that needs a GPU gets the simulated one, if it was to run on the CPU."""
+        use = self.kernel_use(op)
+        return self._spare_gpu if use and use.need.is_certain and self.source.placement.spare_gpu else self.backend
+
     def blank(self, op: str, check: str, case: str = "") -> Result:
         """A result for which nothing has to be drawn."""
         return Result(op=op, case=case, check=check, backend=self.setup.backend, dtype="", status="pass")
@@ -75,6 +87,8 @@ def load_context(
     state = standard_state()
     set_state(state)
     ignore_warnings()
+    if setup.simulate:
+        simulate_gpu(setup.gpu)
     # Each import may change the state, even the folder in which the next file is looked for.
     for module in setup.imports:
         with undoing_changes():

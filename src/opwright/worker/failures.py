@@ -128,17 +128,19 @@ def write_repro(context: WorkerContext, request: WriteRepro) -> Iterator[Repro]:
     else:
         sample = _sample(context, check, failure, request.sample)
     blank, extra = _blame(whole, part)
-    # This trial is only described, and never run.
-    trial = Trial(
-        sample, Executor(context.backend, context.source.impl, kernel_use=context.kernel_use(sample.recipe.op))
-    )
     runs: list[ProgramRun] = []
 
-    def render(verdict: Verdict | None, lines: tuple[str, ...]) -> Repro:
+    def described(configuration: int = 0) -> Trial:
+        """It is never run. Which backend the code needs may be known only once that has been."""
+        op = sample.recipe.op
+        backend, use = context.backend_for(op), context.kernel_use(op)
+        return Trial(sample, Executor(backend, context.source.impl, kernel_use=use, configuration=configuration))
+
+    def render(verdict: Verdict | None, lines: tuple[str, ...], configuration: int = 0) -> Repro:
         repro = replace(blank, details=(*extra, *lines))
         try:
-            imports = context.source.script_imports
-            script, tensors = render_script(trial, failure, runs, verdict, request.timeout, imports)
+            trial, imports = described(configuration), context.source.script_imports
+            script, tensors = render_script(trial, failure, runs, verdict, request.timeout, imports, context.setup.gpu)
         except Inexpressible as obstacle:
             return replace(repro, obstacle=str(obstacle))
         return replace(repro, script=script, tensors=tensors)
@@ -151,14 +153,15 @@ def write_repro(context: WorkerContext, request: WriteRepro) -> Iterator[Repro]:
 
     if failure.status in FATAL and not check.spec.for_subjects:
         # The baseline makes the call before any program runs, and may be what crashes.
+        trial = described()
         before_run(sample, trial.programs.discarded_call(), sample.fresh(contiguous=trial.executor.is_eager_cpu))
     outcome = attempt(context, check, sample, use_batches=False, before_run=before_run)
     if outcome.is_same_fault(failure) if part else outcome.fails_like(failure):
-        verdict, trial.executor.configuration = outcome.verdict, outcome.configuration
+        verdict = outcome.verdict
         worst = (
             [f"worst     {verdict.detail}"] if verdict.failed and verdict.detail and not _is_yes_or_no(verdict) else []
         )
-        yield render(verdict, (*details(sample, verdict), *worst))
+        yield render(verdict, (*details(sample, verdict), *worst), outcome.configuration)
 
 
 def _lacks_definition(error: BaseException | None, script: Path) -> bool:

@@ -16,7 +16,7 @@ from multiprocessing.connection import Connection
 from types import SimpleNamespace
 
 from opwright.core.errors import DeviceSpoilt, UsageError
-from opwright.core.heartbeat import Heartbeat
+from opwright.core.heartbeat import own_heartbeat
 from opwright.core.setup import Setup
 from opwright.core.streams import make_streams_tolerant
 from opwright.core.timing import STEPS
@@ -56,7 +56,8 @@ def serve(connection: Connection, cells: MutableSequence[int], launch: Launch) -
         from opwright.worker.startup import prepare_process
 
         prepare_process()
-        context = load_context(setup, launch.slot, Heartbeat(cells), connection.send) if setup else None
+        own_heartbeat.cells = cells
+        context = load_context(setup, launch.slot, own_heartbeat, connection.send) if setup else None
     except Exception as error:
         connection.send(_portable(error))
         return

@@ -17,6 +17,7 @@ from opwright.core.opinfo import OpInfo
 from opwright.core.query import Query, Term
 from opwright.core.result import Inventory
 from opwright.core.settings import Description, Selection
+from opwright.execution.gpus import simulated_gpu_of
 from opwright.inputs.declared import declared_dtypes, parameter_names
 from opwright.worker import messages
 from opwright.worker.context import WorkerContext
@@ -69,6 +70,8 @@ def describe(context: WorkerContext, request: messages.Describe) -> Iterator[Des
         "cores": str(os.cpu_count()),
         **backend.describe(),
     }
+    if simulated_gpu_of(backend.device):
+        machine["simulated"] = context.setup.gpu
     yield Description(
         tuple(names),
         tuple(context.source.ops),

@@ -7,9 +7,10 @@ import torch
 
 from opwright import UsageError
 from opwright.backends import open_backend
-from opwright.backends._device import OnDevice
+from opwright.backends._device import OnDevice, _tf32_products
 from opwright.core.settings import Chunk, Limits
 from opwright.core.setup import Setup
+from opwright.execution.process_state import undoing_changes
 from opwright.runner.pool.process import LocalWorker, _start_method
 from opwright.sources.operators.source import Operators
 from opwright.worker.messages import RunCases
@@ -78,6 +79,14 @@ def test_inductor_on_a_gpu_without_triton_is_a_broken_set_up(monkeypatch):
     monkeypatch.setattr(OnDevice, "__init__", lambda self, device: setattr(self, "device", device))
     with pytest.raises(UsageError, match="needs Triton"):
         open_backend("inductor:cuda")
+
+
+def test_each_tf32_flag_governs_only_its_own_products(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_tf32_supported", lambda: True)
+    assert _tf32_products("cuda") == {"conv", "rnn"}
+    with undoing_changes():
+        torch.set_float32_matmul_precision("high")
+        assert _tf32_products("cuda") == {"matmul", "conv", "rnn"}
 
 
 def test_the_command_says_that_windows_is_not_supported():

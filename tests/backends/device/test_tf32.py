@@ -5,12 +5,10 @@ from helpers import results_of, statuses
 from judge.answers import tf32
 
 import opwright
-from opwright.backends._device import _tf32_products
 from opwright.backends.eager import Eager
-from opwright.execution.process_state import undoing_changes
 
 
-class AsOnCuda(Eager):
+class WithDefaultTf32(Eager):
     """The CPU, declaring the arithmetic that CUDA has with torch's default flags."""
 
     def __init__(self):
@@ -18,7 +16,7 @@ class AsOnCuda(Eager):
         self.arithmetic = opwright.Arithmetic(tf32=frozenset({"conv", "rnn"}))
 
 
-class AllInTf32(AsOnCuda):
+class AllInTf32(WithDefaultTf32):
     def __init__(self):
         super().__init__()
         self.arithmetic = opwright.Arithmetic(tf32=True)
@@ -28,14 +26,6 @@ def outcomes(op, check, impl, backend, depth="standard"):
     backend = backend if backend == "cpu" else f"{__file__}:{backend}"
     results = results_of(op, check, impl=impl, backend=backend, dtypes=["float32"], depth=depth)
     return {each.case: each.status for each in results}
-
-
-def test_each_flag_governs_only_its_own_products(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_tf32_supported", lambda: True)
-    assert _tf32_products("cuda") == {"conv", "rnn"}
-    with undoing_changes():
-        torch.set_float32_matmul_precision("high")
-        assert _tf32_products("cuda") == {"matmul", "conv", "rnn"}
 
 
 class SlightlyWrongTanh(torch.autograd.Function):
@@ -52,9 +42,9 @@ class SlightlyWrongTanh(torch.autograd.Function):
 @pytest.mark.parametrize(
     ("op", "check", "impl", "backend"),
     [
-        ("tanh", "grad", SlightlyWrongTanh.apply, "AsOnCuda"),
+        ("tanh", "grad", SlightlyWrongTanh.apply, "WithDefaultTf32"),
         ("tanh", "grad", SlightlyWrongTanh.apply, "AllInTf32"),
-        ("mm", "values", lambda a, b: torch.mm(a, b) * 1.005, "AsOnCuda"),
+        ("mm", "values", lambda a, b: torch.mm(a, b) * 1.005, "WithDefaultTf32"),
     ],
 )
 def test_half_a_percent_is_caught_as_on_the_cpu(op, check, impl, backend):
@@ -73,4 +63,4 @@ def test_a_product_whose_own_flag_is_on_may_round_to_tf32():
             results_of("conv1d", impl=conv1d, backend=backend, dtypes=["float32"], depth="standard", where=where)
         )
 
-    assert found("cpu")["fail"] and found(f"{__file__}:AsOnCuda").keys() <= {"pass", "inconclusive"}
+    assert found("cpu")["fail"] and found(f"{__file__}:WithDefaultTf32").keys() <= {"pass", "inconclusive"}

@@ -93,7 +93,7 @@ def reads_a_scratch_number(x):
 
 def uses_a_number(x):
     """Right: the kernel's work reaches the answer as a Python float."""
-    return x * float(_launch(torch.ones(1)).item() ** 2) / 2
+    return x * float(_launch(x.new_ones(1)).item() ** 2) / 2
 
 
 @triton.jit

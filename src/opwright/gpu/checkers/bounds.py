@@ -1,4 +1,4 @@
-"""An access leaves the tensor that its pointer came from, or is misaligned."""
+"""An access leaves the tensor that its pointer came from, is misaligned, or goes to memory that was freed."""
 
 from opwright.gpu.access import Access
 from opwright.gpu.checkers.base import Checker
@@ -8,6 +8,7 @@ _OUTSIDE = "{kernel} {verb} out of bounds of {argument} at {place}"
 OUT_OF_BOUNDS = Kind("out_of_bounds", _OUTSIDE)
 #: A read between the elements of a strided tensor stays inside its memory, and spoils only the answer.
 GAP_READ = Kind("gap_read", _OUTSIDE)
+USE_AFTER_FREE = Kind("use_after_free", "{kernel} {verb} memory that was freed through {argument} at {place}")
 
 
 class Bounds(Checker):
@@ -16,6 +17,8 @@ class Bounds(Checker):
         if access.is_wild:
             detail = f"{access.actor(0)} uses a wild address, in `{access.place.source}`"
             raise KernelFault(OUT_OF_BOUNDS, detail, **access.fields | {"argument": "every argument"})
+        if region.is_freed:
+            raise access.fault(USE_AFTER_FREE, 0, f"its storage has {region.allocation.size} bytes")
         start, end = region.span
         if offsets.min() < start or offsets.max() + size > end:
             outside = (offsets < start) | (offsets + size > end)

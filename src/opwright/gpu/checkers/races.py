@@ -96,7 +96,7 @@ class Races(Checker):
         return self._touches[key]
 
     def before(self, access: Access) -> None:
-        if access.kind != "writes":
+        if access.kind == "updates" or access.uses_old_values:
             _refuse(access, self._touches_of(access).read(access.index, access.find_segments))
 
     def after(self, access: Access) -> None:

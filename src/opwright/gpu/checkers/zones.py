@@ -8,9 +8,16 @@ from opwright.gpu.poison import ZONE, poison_bytes
 STRAY_WRITE = Kind("stray_write", "it writes {side} {tensor}")
 
 
+def stray_write(name: str, offset: int, size: int, itemsize: int) -> KernelFault:
+    """`offset` and `size` are in bytes."""
+    detail = f"offset {offset // itemsize} was written, and it has {size // itemsize} elements"
+    return KernelFault(
+        STRAY_WRITE, detail, side="before the start of" if offset < 0 else "past the end of", tensor=name
+    )
+
+
 def check_zones(name: str, before: np.ndarray, after: np.ndarray, size: int, itemsize: int) -> None:
     """`before` and `after` are the bytes on each side of an allocation of `size` bytes."""
-    for side, start, zone in (("before the start of", -ZONE, before), ("past the end of", size, after)):
+    for start, zone in ((-ZONE, before), (size, after)):
         if (changed := np.flatnonzero(zone != poison_bytes(start, ZONE))).size:
-            detail = f"offset {(start + changed[0]) // itemsize} was written, and it has {size // itemsize} elements"
-            raise KernelFault(STRAY_WRITE, detail, side=side, tensor=name)
+            raise stray_write(name, start + int(changed[0]), size, itemsize)

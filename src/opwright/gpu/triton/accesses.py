@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opwright.gpu.checked_memory import CheckedMemory
+from opwright.gpu.triton import block_pointers
 from opwright.gpu.triton.arithmetic import element_dtype, unsigned
+from opwright.gpu.triton.block_pointers import BlockPointer
 from opwright.gpu.triton.ir import Module, Operation
 
 #: Which programs of the group are running, or None if all are.
@@ -24,15 +26,7 @@ def _is_volatile(op: Operation) -> bool:
 
 def programs_communicate(module: Module) -> bool:
     """Whether a program acts on what an atomic returns, as with a lock. Such programs run one after another."""
-    for function in module.functions.values():
-        needed: set[str] = set()
-        for op in reversed(list(function.walk())):
-            is_needed = not needed.isdisjoint(op.results)
-            if is_needed and (op.name in _ATOMICS or _is_volatile(op)):
-                return True
-            if is_needed or not op.results or op.regions or op.name in (*_ATOMICS, "tt.call"):
-                needed.update(op.operands)
-    return False
+    return any((op.name in _ATOMICS or _is_volatile(op)) and op.is_used for op in module.operations)
 
 
 class Descriptor(NamedTuple):
@@ -72,6 +66,8 @@ class MemoryOperations:
             "tt.atomic_store": lambda op, active, *operands: self._exchange(op, active, "write", *operands),
             "tt.atomic_rmw": lambda op, active, *operands: self._exchange(op, active, op.words[0], *operands),
             "tt.atomic_cas": lambda op, active, pointers, *rest: self._atomic(op, active, "cas", pointers, None, *rest),
+            "tt.make_tensor_ptr": block_pointers.make,
+            "tt.advance": block_pointers.advance,
             "tt.make_tensor_descriptor": _make_descriptor,
             "tt.descriptor_load": self._load_block,
             "tt.descriptor_store": self._store_block,
@@ -85,14 +81,18 @@ class MemoryOperations:
         shape = (max(programs, len(pointers), 1 if mask is None else len(mask)), *pointers.shape[1:])
         return np.broadcast_to(pointers, shape), None if mask is None or mask.all() else np.broadcast_to(mask, shape)
 
-    def _load(self, op: Operation, active: Active, pointers: np.ndarray, mask: Any = None, other: Any = None) -> Any:
+    def _load(self, op: Operation, active: Active, pointers: Any, mask: Any = None, other: Any = None) -> Any:
+        if isinstance(pointers, BlockPointer):
+            (pointers, mask), other = block_pointers.elements(op, pointers), block_pointers.padding(op)
         if self._in_order and _is_volatile(op):
             return self._atomic(op, active, "read", pointers, mask)
         # With no `other`, NVIDIA's GPUs give zero.
         other = np.zeros(1, element_dtype(op.types[0].element)) if other is None else other
-        return self._memory.load(op.place, *self._masked(pointers, mask, active, len(other)), other)
+        return self._memory.load(op.place, *self._masked(pointers, mask, active, len(other)), other, is_used=op.is_used)
 
-    def _store(self, op: Operation, active: Active, pointers: np.ndarray, values: np.ndarray, mask: Any = None) -> None:
+    def _store(self, op: Operation, active: Active, pointers: Any, values: np.ndarray, mask: Any = None) -> None:
+        if isinstance(pointers, BlockPointer):
+            pointers, mask = block_pointers.elements(op, pointers)
         self._memory.store(op.place, *self._masked(pointers, mask, active, len(self._memory.order.segments)), values)
 
     def _exchange(self, op: Operation, active: Active, kind: str, pointers: Any, values: Any, mask: Any = None) -> Any:

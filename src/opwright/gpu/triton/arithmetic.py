@@ -14,6 +14,7 @@ import numpy as np
 from scipy import special
 
 from opwright.gpu.faults import CannotSimulate
+from opwright.gpu.ptx import one_instruction
 from opwright.gpu.triton.ir import Operation, Type
 from opwright.gpu.triton.libdevice import libdevice_function
 
@@ -222,6 +223,13 @@ def _range(op: Operation) -> Function:
     return lambda: values
 
 
+def _inline_assembly(op: Operation) -> Function:
+    is_plain = op.attribute("packed_element") == "1" and all(each.element == "f32" for each in op.types)
+    if is_plain and len(op.results) == 1 and (function := one_instruction(op.first_string)):
+        return function
+    raise CannotSimulate(f"inline assembly at {op.place} is not simulated")
+
+
 #: These need the operation's attributes or types.
 _MADE: dict[str, Callable[[Operation], Function]] = {
     **dict.fromkeys(("arith.constant", "ub.poison"), _constant),
@@ -242,6 +250,7 @@ _MADE: dict[str, Callable[[Operation], Function]] = {
     "tt.histogram": _histogram,
     "tt.gather": _gather,
     "tt.clampf": _clamp,
+    "tt.elementwise_inline_asm": _inline_assembly,
     "tt.extern_elementwise": lambda op: libdevice_function(op.attribute("symbol"), dtype_of(op.types[-1])),
 }
 
@@ -251,5 +260,4 @@ def function_for(op: Operation) -> Function:
         return _PLAIN[op.name]
     if op.name in _MADE:
         return _MADE[op.name](op)
-    what = "inline assembly" if op.name == "tt.elementwise_inline_asm" else f"the operation {op.name}"
-    raise CannotSimulate(f"{what} at {op.place} is not simulated")
+    raise CannotSimulate(f"the operation {op.name} at {op.place} is not simulated")

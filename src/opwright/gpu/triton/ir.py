@@ -47,6 +47,8 @@ class Operation:
     regions: list[list["Block"]] = field(default_factory=list)
     #: The names that a loop or a function gives to its arguments.
     arguments: list[str] = field(default_factory=list)
+    #: Something needs one of its results.
+    is_used: bool = True
     #: The simulator's function for it, if it has no effects.
     function: Callable[..., Any] | None = None
 
@@ -68,6 +70,12 @@ class Operation:
     def attribute(self, name: str) -> str:
         found = re.search(rf'\b{name} = (?:"(\d+)"|([\w-]+))', self.text)
         return "" if not found else self.strings[int(found[1])] if found[1] else found[2]
+
+    @property
+    def first_string(self) -> str:
+        """Such as an assertion's message."""
+        found = re.search(r'"(\d+)"', self.text)
+        return self.strings[int(found[1])] if found else ""
 
     @cached_property
     def symbol(self) -> str:
@@ -91,6 +99,7 @@ class Block:
     label: str = ""
     arguments: list[str] = field(default_factory=list)
     operations: list[Operation] = field(default_factory=list)
+    has_run: bool = False
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ a mask of the programs that took it. That makes a launch cost a few NumPy calls 
 """
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from graphlib import TopologicalSorter
 from typing import Any
@@ -16,6 +17,7 @@ from opwright.gpu.checked_memory import CheckedMemory
 from opwright.gpu.faults import CannotSimulate, KernelFault, Kind, TooMuchWork, Unjudged
 from opwright.gpu.triton.accesses import Active, Descriptor, MemoryOperations, programs_communicate
 from opwright.gpu.triton.arithmetic import function_for, same_programs
+from opwright.gpu.triton.block_pointers import BlockPointer
 from opwright.gpu.triton.ir import TERMINATORS, Block, Module, Operation
 
 Values = dict[str, Any]
@@ -33,6 +35,8 @@ _LONGEST_WAIT = 5000
 #: A loop that uses up the work after the first number of turns may be endless. After the second it is taken to be,
 #: if that is also more turns than its tensors have elements.
 _SUSPECT_TURNS, _ENDLESS_TURNS = 500, 10_000
+#: After so long, a launch that would not end in time is given up at once.
+_SECONDS_TO_SEE_PACE = 0.5
 _IGNORED = frozenset({"tt.print", "gpu.barrier", "ttg.barrier", "ttg.local_barrier", "tt.grid_dependency_wait"})
 
 
@@ -45,16 +49,23 @@ def _both(active: Active, test: np.ndarray) -> Active | bool:
 def _merged(taken: Any, new: Sequence[Any], old: Sequence[Any] | None) -> Sequence[Any]:
     if taken is None or old is None:
         return new
-    if any(isinstance(a, Descriptor) and a is not b for a, b in zip(new, old, strict=True)):
+    return [_chosen(taken, a, b) for a, b in zip(new, old, strict=True)]
+
+
+def _chosen(taken: np.ndarray, new: Any, old: Any) -> Any:
+    if new is old:
+        return new
+    if isinstance(new, Descriptor):
         raise CannotSimulate("programs that choose between tensor descriptors are not simulated")
-    return [
-        a if a is b else np.where(taken.reshape(-1, *[1] * (a.ndim - 1)), a, b) for a, b in zip(new, old, strict=True)
-    ]
+    if isinstance(new, BlockPointer):
+        return BlockPointer(*_merged(taken, new, old))
+    return np.where(taken.reshape(-1, *[1] * (new.ndim - 1)), new, old)
 
 
 class Simulator:
     def __init__(self, module: Module, memory: CheckedMemory, budget: Budget) -> None:
         self._name, self._module, self._memory, self._budget = memory.kernel, module, memory, budget
+        self.reached_new_code = False
         self._in_order = programs_communicate(module)
         self._accesses = MemoryOperations(memory, in_order=self._in_order).handlers
         self._grid = memory.order.grid
@@ -70,14 +81,19 @@ class Simulator:
             "tt.get_program_id": lambda op, *_: [self._ids["xyz".index(op.words[0])]],
             "tt.get_num_programs": lambda op, *_: [np.array([self._grid["xyz".index(op.words[0])]], np.int32)],
             "llvm.intr.assume": self._assume,
-            **dict.fromkeys((*_IGNORED, "tt.assert"), lambda *_: []),
+            "tt.assert": self._assert,
+            **dict.fromkeys(_IGNORED, lambda *_: []),
         }
 
     def launch(self, arguments: Sequence[np.ndarray]) -> None:
         grid, count = self._grid, math.prod(self._grid)
         size = 1 if self._in_order else max(1, _GROUP_ELEMENTS // self._module.largest_block)
+        started = time.process_time()
         with np.errstate(all="ignore"):
             for first in range(0, count, size):
+                spent = time.process_time() - started
+                if first and spent > _SECONDS_TO_SEE_PACE and not self._budget.allows(spent * (count - first) / first):
+                    raise TooMuchWork
                 programs = np.arange(first, min(count, first + size))
                 self._ids = tuple(each.astype(np.int32) for each in np.unravel_index(programs, grid, order="F"))
                 self._memory.order.start(programs)
@@ -85,6 +101,8 @@ class Simulator:
 
     def _block(self, block: Block, values: Values, active: Active) -> list[Any]:
         """Returns the operands of its terminator."""
+        if not block.has_run:
+            block.has_run = self.reached_new_code = True
         for op in block.operations:
             operands = [values[name] for name in op.operands]
             if op.function:
@@ -181,6 +199,12 @@ class Simulator:
     def _assume(self, op: Operation, values: Values, active: Active, test: np.ndarray) -> list[Any]:
         if _both(active, ~test) is not False:
             raise KernelFault(DEVICE_ASSERT, f"`{op.place.source}` is false", kernel=self._name, place=op.place)
+        return []
+
+    def _assert(self, op: Operation, values: Values, active: Active, test: np.ndarray) -> list[Any]:
+        """Triton emits these only when it is debugging."""
+        if _both(active, np.asarray(~test.reshape(len(test), -1).all(1))) is not False:
+            raise RuntimeError(f"CUDA error: device-side assert triggered at {op.place}: {op.first_string}")
         return []
 
     def _elementwise(self, op: Operation, operands: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -22,6 +22,7 @@ from opwright._torch.random_state import preserving_random_state
 from opwright.core.errors import DeviceSpoilt, UsageError, describe
 from opwright.core.setup import Setup
 from opwright.execution.process_state import undoing_changes
+from opwright.gpu.device.native import simulated_device
 from opwright.runner.config import RunConfig
 from opwright.runner.pool.pool import WorkerPool
 from opwright.runner.pool.process import LocalWorker
@@ -95,7 +96,8 @@ class InProcessWorker(Worker):
 
 def _can_fork(setup: Setup) -> bool:
     """Accelerators' drivers, compilers' thread pools and macOS's system libraries do not survive a fork."""
-    return sys.platform == "linux" and setup.backend == "cpu" and not torch.accelerator.is_available()
+    has_device = torch.accelerator.is_available() or simulated_device() is not None
+    return sys.platform == "linux" and setup.backend == "cpu" and not has_device
 
 
 def _with_objects(config: RunConfig, objects: bytes, make_worker: WorkerFactory) -> RunConfig:

@@ -19,8 +19,8 @@ from opwright.core.settings import EAGER_CHUNK, Selection
 from opwright.core.setup import Setup
 from opwright.execution.kernel_sources import importing_kernels, kernel_use
 from opwright.execution.kernel_watch import KernelUse
+from opwright.execution.on_host import GpuNeed
 from opwright.execution.process_state import undoing_changes
-from opwright.gpu.device.pretence import Pretence
 from opwright.inputs.recipe import Recipe
 from opwright.sources.loaded import LoadedSource, Planned, by_id
 from opwright.sources.operators.plans import beyond_plan, plan
@@ -41,13 +41,13 @@ class LoadedOperators(LoadedSource):
             self.ops, self.aliases = {**self.ops, **aliases}, frozenset(aliases)
             # Installing a package must not change what a run that names no operator covers.
             self.optional = self.aliases | {op.name for op in catalog.installed()}
-        self._pretence = Pretence()
+        self._need = GpuNeed()
         if source.impl:
             self.impl = self._load_impl(source.impl)
 
     def _load_impl(self, spelling: str) -> Callable[..., Any]:
         file = source_file(split_name(spelling)[0])
-        with undoing_changes(), importing_kernels(file, self.backend.device, self._pretence):
+        with undoing_changes(), importing_kernels(file, self.placement, self._need):
             impl = load_attribute(spelling, "--impl")
         if not callable(impl):
             raise UsageError(f"--impl: {spelling} is not a function")
@@ -83,8 +83,8 @@ class LoadedOperators(LoadedSource):
     @cached_property
     def _impl_kernels(self) -> KernelUse | None:
         with undoing_changes():
-            use = kernel_use(self.impl, self.backend.device, self._pretence)
-        return use if use.is_for_gpu or use.pretence.may_begin or use.has_kernel else None
+            use = kernel_use(self.impl, self.placement, self._need)
+        return use if use.need.is_possible or use.has_kernel else None
 
     def kernel_use(self, op: OpInfo) -> KernelUse | None:
         return None if self.impl is None else self._impl_kernels

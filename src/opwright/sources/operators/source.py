@@ -64,7 +64,7 @@ class Operators(CatalogSource):
         # Users' own operators may be custom operators, whose first call imports Dynamo.
         modules = [DYNAMO] if self.catalogs else built_in_preloads(is_small=is_small)
         if self.impl and importlib.util.find_spec("triton"):
-            modules.append("opwright.gpu.triton.launch")
+            modules += ["triton", "opwright.gpu.triton.launch"]
         return modules
 
     def named_files(self) -> list[str]:

@@ -16,7 +16,7 @@ from opwright.core.limits import MOST_PAIRS
 from opwright.core.loading import is_file_name, path_of, source_file, split_name
 from opwright.core.names import AXES, VariedAxis
 from opwright.core.settings import Pair
-from opwright.core.source_code import may_want_gpu, words_in_code
+from opwright.core.source_code import imports_kernels, names_gpu, words_in_code
 from opwright.core.store import json_lines
 
 Spelt = tuple[str, str | None]
@@ -63,8 +63,8 @@ def read_pairs(path: Path) -> list[Spelt]:
 def default_backend(spelt: Iterable[Spelt]) -> str:
     """`cuda` if a candidate's file is written for a GPU and PyTorch has one. The parent itself may not import torch."""
     files = (split_name(candidate)[0] for _, candidate in spelt if candidate)
-    words = (words_in_code(source_file(file)) for file in files if is_file_name(file))
-    if shutil.which("nvidia-smi") and any(map(may_want_gpu, words)):
+    paths = (source_file(file) for file in files if is_file_name(file))
+    if shutil.which("nvidia-smi") and any(names_gpu(words_in_code(path)) or imports_kernels(path) for path in paths):
         probe = "import sys, torch; sys.exit(not torch.cuda.is_available())"
         return "cpu" if subprocess.run([sys.executable, "-c", probe], capture_output=True).returncode else "cuda"
     return "cpu"

@@ -53,7 +53,7 @@ class LoadedPairs(LoadedSource):
     is_batched = False
 
     def __init__(self, setup: Setup, open_backend: Callable[[], Backend], given: Any) -> None:
-        """A Python caller gives a function that makes its task for a device."""
+        """A Python caller gives a function that makes its task for a placement."""
         super().__init__(setup, open_backend, given)
         assert isinstance(setup.source, Pairs)
         self._source, self._make_task = setup.source, given
@@ -65,8 +65,8 @@ class LoadedPairs(LoadedSource):
         if pair.candidate is None and self.setup.backend == "cpu":
             raise UsageError(f"there is nothing to compare {pair.reference} with. Give a candidate, or a --backend")
         step("recording")
-        device, seed = self.backend.device, self.setup.seed % 2**62
-        task = self._make_task(device) if self._make_task else task_from_files(pair, device)
+        seed = self.setup.seed % 2**62
+        task = self._make_task(self.placement) if self._make_task else task_from_files(pair, self.placement)
         space = InputSpace(task, workable_examples(task, seed), seed)
         dtypes = self._source.casts or ([dtype_label(space.dtype)] if space.dtype else [])
         return Subject(

@@ -78,7 +78,7 @@ class Pairs(Source):
         return len(self.pairs) == 1 and self.pairs[0].candidate is None
 
     def preloads(self, *, is_small: bool) -> list[str]:
-        return ["opwright.gpu.triton.launch"] if importlib.util.find_spec("triton") else []
+        return ["triton", "opwright.gpu.triton.launch"] if importlib.util.find_spec("triton") else []
 
     def named_files(self) -> list[str]:
         return [split_name(each)[0] for pair in self.pairs for each in (pair.reference, pair.candidate) if each]
