@@ -8,6 +8,7 @@ This file is also the pytest plugin that chooses the tests and notes how each en
 """
 
 import argparse
+import itertools
 import json
 import os
 import random
@@ -17,6 +18,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import zlib
 from collections import Counter
 from pathlib import Path
 
@@ -26,6 +28,12 @@ _SETTINGS = "LIBRARY_SUITE"
 def pytest_collection_modifyitems(config, items):
     settings = json.loads(os.environ[_SETTINGS])
     ids = sorted(item.nodeid for item in items if not _is_marked_skipped(item))
+    if settings["each"]:
+        cases = itertools.groupby(ids, lambda name: name.partition("[")[0])
+        by_hash = (
+            sorted(group, key=lambda name: zlib.crc32(f"{settings['seed']}{name}".encode())) for _, group in cases
+        )
+        ids = [name for group in by_hash for name in group[: settings["each"]]]
     chosen = set(settings["only"] or random.Random(settings["seed"]).sample(ids, min(settings["tests"], len(ids))))
     items[:] = [item for item in items if item.nodeid in chosen]
 
@@ -63,15 +71,18 @@ def main():
     parser.add_argument("checkout", type=Path)
     parser.add_argument("paths", nargs="+")
     parser.add_argument("--tests", type=int, default=100)
+    parser.add_argument("--each", type=int, help="Take so many cases of each test function, in place of --tests.")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--timeout", default="20")
     parser.add_argument("--out", type=Path, default=Path(tempfile.mkdtemp(), "outcomes.jsonl"))
     parser.add_argument("--only", type=Path)
+    parser.add_argument("--pytest", default="", help="More flags for pytest.")
     parser.add_argument("--with", dest="command", help="Another command that runs pytest.")
     options = parser.parse_args()
     only = [json.loads(line)["id"] for line in options.only.read_text().splitlines()] if options.only else []
     options.out.write_text("")
-    settings = {"tests": options.tests, "seed": options.seed, "out": str(options.out.absolute()), "only": only}
+    settings = {"tests": sys.maxsize if options.each else options.tests, "each": options.each, "seed": options.seed}
+    settings |= {"out": str(options.out.absolute()), "only": only}
     folders = [Path(__file__).parent, options.checkout, options.checkout / "src"]
     search = os.pathsep.join([*(str(each.absolute()) for each in folders), os.environ.get("PYTHONPATH", "")])
     env = {**os.environ, _SETTINGS: json.dumps(settings), "PYTHONPATH": search, "OMP_NUM_THREADS": "1"}
@@ -80,7 +91,12 @@ def main():
     flags = ["-q", "-p", Path(__file__).stem, "-p", "no:cacheprovider", "--continue-on-collection-errors", "--tb=short"]
     started = time.perf_counter()
     with options.out.with_suffix(".log").open("w") as log:
-        command = [*(shlex.split(options.command) if options.command else ours), *flags, *paths]
+        command = [
+            *(shlex.split(options.command) if options.command else ours),
+            *flags,
+            *shlex.split(options.pytest),
+            *paths,
+        ]
         subprocess.run(command, cwd=options.checkout, env=env, stdout=log, stderr=log, check=False)
     lines = list({line["id"]: line for line in map(json.loads, options.out.read_text().splitlines())}.values())
     reasons = Counter((kind_of(line), re.sub(r"\d+", "N", line["why"].partition("\n")[0])[:170]) for line in lines)

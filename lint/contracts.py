@@ -53,7 +53,7 @@ class PrivateTorchNames(_ListingContract):
 
 
 #: Those of named tuples, of `sys` and of Triton.
-_NOT_TORCHS = {"_replace", "_asdict", "_fields", "_getframe", "_pack_args", "_bench"}
+_NOT_TORCHS = {"_replace", "_asdict", "_fields", "_getframe", "_pack_args", "_bench", "_init_handles", "_allocator"}
 #: An operator such as `torch.ops.aten._softmax` is part of ATen's schema, whatever its name.
 _PRIVATE_PATH = re.compile(r"\btorch(?!\.ops\.)(\.\w+)*?\._[A-Za-z]\w*")
 _OPERATOR_NAMESPACE = re.compile(r"(torch\.ops\.\w+|_?aten)", re.IGNORECASE)

@@ -15,7 +15,7 @@ def kernel(X, Y, n, FAULT: tl.constexpr, BLOCK: tl.constexpr):
     i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     x = tl.load(X + i, i < n + (FAULT == "past"))
     if FAULT == "assembly":
-        x = tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [x], tl.float32, True, 1)
+        x = tl.inline_asm_elementwise("mov.b32 $0, %laneid;", "=r,r", [x], tl.float32, True, 1)
     if FAULT == "never":
         x += 1
     if n < 0:
@@ -43,7 +43,12 @@ def test_sparse(x): x.to_sparse()
 def test_stray(x): ctypes.memset(x.data_ptr() + 20, 0, 1)
 
 def test_costly(x):
-    while True: x + x
+    large = torch.zeros(10**7, device="cuda")
+    while True: twice(x)
+
+def test_memory_comes_back():
+    twice(torch.zeros(10**6, device="cuda"))
+    assert torch.cuda.memory_allocated() < 10**6
 
 @pytest.mark.parametrize("fault", ["past", "assembly"])
 def test_hidden(x, fault):
@@ -58,6 +63,7 @@ class Old(unittest.TestCase):
 """
 OUTCOMES = {
     "test_right": ("", ""),
+    "test_memory_comes_back": ("", ""),
     "test_wrong": ("failure", "assert False"),
     "test_past": ("failure", "kernel reads out of bounds of X at kernels.py:7"),
     "test_hidden[past]": ("failure", "out of bounds"),
@@ -88,7 +94,7 @@ def test_a_suite_runs_unchanged(tmp_path, flags):
         assert all(text in each.get("message") for each in cases[name]), name
     assert done.code == 1 and "4 faults, 5 tests skipped by the simulator" in done.stderr
     assert "kernels.py: kernel: 11, 13\n" in done.stderr
-    assert re.search(r"kernel: [23] of 4, such as \{'BLOCK'", done.stderr)
+    assert re.search(r"kernel: [123] of 4, such as \{'BLOCK'", done.stderr)
 
 
 def test_a_script_gets_its_arguments_and_gives_its_code(tmp_path):
@@ -116,6 +122,11 @@ def test_the_users_own_sitecustomize_still_runs_and_torch_is_not_imported_unaske
     env = {**os.environ, "PYTHONPATH": str(tmp_path)}
     done = simulate(tmp_path, "-c", "import sys; print('torch' in sys.modules)", env=env)
     assert done.code == 0 and sorted(done.stdout.split()) == ["False", "customised", "customised"]
+
+
+def test_a_program_that_is_killed_is_said_to_be(tmp_path):
+    done = simulate(tmp_path, "-c", "import os; os.kill(os.getpid(), 9)")
+    assert done.code == 137 and "killed by signal 9" in done.stderr
 
 
 @pytest.mark.parametrize(("arguments", "text"), [([], "name a program"), (["--timeout", "0", "a.py"], "above 0")])

@@ -92,6 +92,7 @@ def settings_of(
     seed: int,
     expect: str | os.PathLike[str] | None,
     imports: Import | Sequence[Import],
+    timeout: float | None,
 ) -> Settings:
     if type(seed) is not int:
         raise UsageError(f"`seed` is a whole number, not {seed!r}")
@@ -103,6 +104,7 @@ def settings_of(
         imports=_imports(imports),
         depth=str(depth),
         seed=seed,
+        timeout=timeout,
         expect=None if expect is None else Path(expect).absolute(),
         # Test runners already use every core.
         jobs=1,
@@ -126,6 +128,7 @@ def suite(
     seed: int = 0,
     expect: str | os.PathLike[str] | None = None,
     imports: Import | Sequence[Import] = (),
+    timeout: float | None = None,
 ) -> Suite:
     """Operators for pytest to collect. Assign it to a name that starts with `test`, at the top level of a test file.
 
@@ -142,7 +145,7 @@ def suite(
         CHECKS if checks is None else words(checks, check_name, "checks"),
         () if dtypes is None else words(dtypes, dtype_name, "dtypes"),
     )
-    config = settings_of(backend, depth, seed, expect, imports).config(Operators(), selection)
+    config = settings_of(backend, depth, seed, expect, imports, timeout).config(Operators(), selection)
     return Suite(config, own, impl, backend)
 
 
@@ -160,6 +163,7 @@ def check(
     seed: int = 0,
     expect: str | os.PathLike[str] | None = None,
     imports: Import | Sequence[Import] = (),
+    timeout: float | None = None,
 ) -> None:
     """Check an operator as `opwright run` does, and raise AssertionError unless that run would be green.
 
@@ -176,6 +180,7 @@ def check(
         seed: With a case's id, it fixes the case's data.
         expect: A TOML file of known failures.
         imports: Modules, their names or their files, which each worker imports first, as with `--import`.
+        timeout: The seconds for one case, as for `--timeout`.
 
     Raises:
         AssertionError: Something is unexpected, or nothing passed. The message names the repro scripts.
@@ -199,6 +204,7 @@ def check(
         seed=seed,
         expect=expect,
         imports=imports,
+        timeout=timeout,
     )
     assert_green(wanted.config, wanted.objects)
 

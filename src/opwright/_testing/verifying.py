@@ -35,6 +35,7 @@ def verify(
     seed: int = 0,
     expect: str | os.PathLike[str] | None = None,
     imports: Import | Sequence[Import] = (),
+    timeout: float | None = None,
 ) -> None:
     """Compare a candidate with its reference as `opwright verify` does, and raise AssertionError unless that is green.
 
@@ -51,6 +52,7 @@ def verify(
         seed: It fixes the parameters and all data but the examples.
         expect: A TOML file of known failures.
         imports: Modules, their names or their files, which the worker imports first.
+        timeout: The seconds for one case, as for `--timeout`.
 
     Raises:
         AssertionError: The candidate is wrong, or nothing was proven. The message names the repro scripts.
@@ -63,7 +65,7 @@ def verify(
         raise UsageError("the reference and the candidate are each a function, a module or a module class")
     if candidate is None and backend == "cpu":
         raise UsageError("there is nothing to compare the reference with. Give a candidate, or a `backend`")
-    settings = settings_of(backend, depth, seed, expect, imports)
+    settings = settings_of(backend, depth, seed, expect, imports, timeout)
     source = Pairs(
         pairs=(pair_of_objects(reference, candidate, None if vary is None else words(vary, str.strip, "vary")),),
         casts=() if dtypes is None else words(dtypes, float_dtype_name, "dtypes"),

@@ -13,8 +13,9 @@ class InductorLaunch(NamedTuple):
     types: dict[str, Any]
     constants: dict[str, Any]
     given: dict[str, Any]
-    #: An index out of range is an error, as it is in eager PyTorch.
-    has_assertions: bool
+    alignments: Any
+    #: Those of Triton's compiler.
+    options: dict[str, Any]
     #: The user wrote the kernel, and Inductor only launches it.
     is_users: bool
 
@@ -28,8 +29,13 @@ def replace_launcher(choose: Callable[[int], int], launch: Callable[[InductorLau
         # It passes the arguments that it has specialised on, but not those that are declared constant.
         names = [each.name for each in kernel.params if not each.is_constexpr and each.name in meta["signature"]]
         given = {**dict(zip(names, args, strict=False)), **kwargs}
-        constants, asserts = {**meta["constants"], **config.kwargs}, tuner.inductor_meta.get("assert_indirect_indexing")
-        launch(InductorLaunch(kernel, grid, meta["signature"], constants, given, bool(asserts), tuner.custom_kernel))
+        constants, alignments = {**meta["constants"], **config.kwargs}, meta["configs"][0]
+        # When debugging, an index out of range is an error, as it is in eager PyTorch.
+        asserts = bool(tuner.inductor_meta.get("assert_indirect_indexing"))
+        options = {"debug": asserts, "num_warps": config.num_warps, "num_stages": config.num_stages}
+        launch(
+            InductorLaunch(kernel, grid, meta["signature"], constants, given, alignments, options, tuner.custom_kernel)
+        )
 
     tuners: Any = CachingAutotuner
     tuners.precompile, tuners.run = lambda *_, **__: None, run

@@ -9,6 +9,7 @@ import torch
 
 from opwright._torch import POISONING_EMPTY_SOURCE
 from opwright.checks._models import Models, Outline, as_reference, build_models, in_eager, running_reference, subject_of
+from opwright.checks._repeats import judged_once
 from opwright.checks._state import may_be_due_to_state, missing_from, passes_the_example, second_opinion
 from opwright.checks._trial import Trial
 from opwright.core.cause import FELL_BACK, LEFT_TO_TORCH, MEMORY_FAULTS, RANDOM_REFERENCE, Cause
@@ -18,10 +19,11 @@ from opwright.core.timing import step
 from opwright.core.verdict import PASS, EarlyVerdict, Verdict, first_problem, not_applicable
 from opwright.execution.dry_run import DryRun
 from opwright.execution.executor import Outcome, Tensors
-from opwright.execution.gpus import is_real_gpu
+from opwright.execution.gpus import is_real_gpu, kit_session
 from opwright.execution.process_state import undoing_changes
 from opwright.execution.program import Program
 from opwright.execution.refusals import is_refusal
+from opwright.gpu.faults import Stopped
 from opwright.graph.flow import draws_for
 from opwright.graph.nodes import Graph
 from opwright.graph.recording import record
@@ -167,16 +169,32 @@ def _with_proof_of_work(trial: Trial, verdict: Verdict) -> Verdict:
 def _record_candidate(
     trial: Trial, copied: bool, observe: Observe, outlines: list[Outline] | None = None
 ) -> tuple[Graph, Tensors] | None:
-    """A fresh candidate's ATen calls on the CPU. None if it has kernels of its own, or does not run there."""
+    """A fresh candidate's ATen calls on the CPU, or with its launches where they run. None if that fails."""
     task = subject_of(trial).space.task
     has_launched = any(each.session.kernels for each in trial.executor.watches)
-    if not task.has_candidate or task.kernel_use.has_kernel or has_launched:
+    if not task.has_candidate:
         return None
+    if task.kernel_use.has_kernel or has_launched:
+        return _record_with_launches(trial, copied, observe) if has_launched and not trial.backend.compiles else None
     with suppress(Exception):
         seen = observe(trial, build_models(trial, copy_state=copied, device="cpu"))
         with undoing_changes(), task.as_candidate("cpu"):
             graph, outputs = record(in_eager(seen.program, outlines), seen.tensors())
         return graph, [each.detach() for each in outputs]
+    return None
+
+
+def _record_with_launches(trial: Trial, copied: bool, observe: Observe) -> tuple[Graph, Tensors] | None:
+    task, device = subject_of(trial).space.task, trial.backend.device
+    session = kit_session(device, trial.executor.configuration, trial.executor.seconds)
+    with suppress(Exception, Stopped), task.reference_need.paused():
+        seen = observe(trial, build_models(trial, copy_state=copied))
+        placed = [trial.backend.place(each) for each in seen.tensors()]
+        with undoing_changes(), task.candidates_turn(), session.opened():
+            graph, outputs = record(in_eager(seen.program), placed, session=session)
+        # What a kernel in C++ has done is in no node.
+        if len(graph.launches) == session.launches:
+            return graph, [each.detach().cpu() for each in outputs]
     return None
 
 
@@ -227,7 +245,10 @@ def _judge_with_draws(
             lambda: _same_structure(trial, models, observe, outlines) if is_aligned else PASS,
             partial(_record_candidate, trial, models.copied, observe),
         )
-        verdict = comparison.compare(recorded, answer, _effort(trial))
+        judge = partial(comparison.compare, recorded, answer, _effort(trial))
+        is_tuned = draws is None and any(each.session.tuning.count > 1 for each in trial.executor.watches)
+        question = seen.program.setup, *recorded.labels
+        verdict = judged_once(trial.sample, question, outcome.outputs, judge) if is_tuned else judge()
     return with_uncompared(verdict, outlines[0] if outlines else {}), recorded.graph
 
 

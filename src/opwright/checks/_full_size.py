@@ -103,7 +103,8 @@ def _judged(answer: torch.Tensor, own: torch.Tensor, truth: torch.Tensor, *, has
 
 def _run_candidate(trial: Trial, pair: FullSize, call: Call) -> list[torch.Tensor] | Verdict:
     task, executor = subject_of(trial).space.task, trial.executor
-    executor.watches.append(watch := KernelWatch(task.kernel_use, trial.backend.device, executor.configuration))
+    watch = KernelWatch(task.kernel_use, trial.backend.device, executor.configuration, executor.seconds)
+    executor.watches.append(watch)
     torch.manual_seed(0)
     try:
         with task.candidates_turn(), torch.no_grad(), watch.watching():

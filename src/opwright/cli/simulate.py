@@ -9,6 +9,7 @@ from opwright.cli.output import print_lines
 from opwright.cli.shared import GpuName
 from opwright.core.errors import UsageError
 from opwright.core.names import gpu_name
+from opwright.gpu.budget import DEFAULT_SECONDS
 from opwright.gpu.models import DEFAULT_GPU
 from opwright.simulating import command
 from opwright.simulating.summary import summary_lines
@@ -28,7 +29,7 @@ def simulate(
     gpu: GpuName = DEFAULT_GPU,
     timeout: Annotated[
         float, typer.Option(metavar="SECONDS", help="A pytest test that needs more CPU time than this is skipped.")
-    ] = 60,
+    ] = DEFAULT_SECONDS,
 ) -> None:
     """Run a program as `python` would, on a simulated GPU. Exits with its code, or 1 after a kernel's fault."""
     if not program:

@@ -54,6 +54,7 @@ CODES_BY_STORED_TEXT = {
 RANDOM_REFERENCE = Cause(
     "random_reference", "the reference is random, and the candidate does not draw the same numbers"
 )
+TOO_MUCH_TO_SIMULATE = Cause("too_much_to_simulate", "the case is too large to simulate")
 NOT_SIMULATED = Cause("not_simulated", "it cannot be run without a GPU: {reason}")
 #: The codes of bad accesses to memory. Their details say exactly where each was.
 MEMORY_FAULTS = frozenset(

@@ -17,6 +17,7 @@ from opwright.core.cause import (
     NOT_RUN,
     NOT_SIMULATED,
     OUT_OF_MEMORY,
+    TOO_MUCH_TO_SIMULATE,
 )
 from opwright.core.result import DOUBTS, FAILURES, FATAL, Result, RunInfo
 
@@ -35,7 +36,7 @@ EXAMPLES = "examples"
 _BROKEN = frozenset({BROKEN_DECLARATION.code, INTERNAL_ERROR.code})
 #: A doubt whose code is neither here nor in `AGREEING` counts as unexplained, so no new excuse is green.
 _UNJUDGED = frozenset(
-    {OUT_OF_MEMORY.code, "too_much_to_simulate", "reference_refuses", "no_kernel", "oracle_lost", "after_hangs"}
+    {OUT_OF_MEMORY.code, TOO_MUCH_TO_SIMULATE.code, "reference_refuses", "no_kernel", "oracle_lost", "after_hangs"}
 )
 
 
@@ -131,6 +132,9 @@ class Coverage:
     def _ruling(self, result: Result, outcome: Outcome) -> Ruling | None:
         if result.code in _BROKEN:
             return "error"
+        # The case might have shown a bad access, which binds on every axis.
+        if result.code == TOO_MUCH_TO_SIMULATE.code:
+            return "unproven"
         if not result.binding:
             return None
         if outcome == "failed":

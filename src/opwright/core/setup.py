@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from opwright.core.flags import flag, flags_of
 from opwright.core.source import Source
+from opwright.gpu.budget import DEFAULT_SECONDS
 from opwright.gpu.models import DEFAULT_GPU
 
 
@@ -20,6 +21,8 @@ class Setup:
     #: CUDA is the simulated GPU. That is of this model, also where it is simulated without having been asked for.
     simulate: bool = flag("--simulate", False)
     gpu: str = flag("--gpu", DEFAULT_GPU)
+    #: The CPU time that simulating one run of the code under test may take.
+    simulation_seconds: float = DEFAULT_SECONDS
     #: From Python callers: a cloudpickle of what the source is given, and of a Backend or None.
     objects: bytes | None = None
     batch: bool = True

@@ -20,12 +20,13 @@ from opwright.core.verdict import EarlyVerdict, Mismatch, Verdict, differs
 from opwright.execution.batching import Compiler
 from opwright.execution.delegation import DelegationWatch
 from opwright.execution.executor import Executor, Outcome, Tensors
-from opwright.execution.gpus import checking_launches
+from opwright.execution.gpus import checking_launches, simulated_gpu_of
 from opwright.execution.kernel_faults import verdict_on
 from opwright.execution.kernel_watch import KernelWatch
 from opwright.execution.process_state import Change, undoing_changes, using_threads
 from opwright.execution.program import Program
 from opwright.execution.refusals import is_raised_on_purpose
+from opwright.gpu.device.limits import beyond_simulation
 from opwright.gpu.faults import Stopped
 from opwright.inputs.sample import Sample
 from opwright.judge.arrays import identical
@@ -134,7 +135,7 @@ class BackendExecutor(Executor):
                 runnable = compiled[-1].run
             else:
                 runnable = program.around(kernels.proof.proving(f) if kernels else f)
-            watching = kernels.watching() if kernels else checking_launches(backend)
+            watching = kernels.watching() if kernels else checking_launches(backend, self.seconds)
             with self._watching_backend() as seen, undoing_changes(self.state_changes), watching:
                 raw = tuple(runnable(*placed))
             # An error on a device surfaces only now, and would otherwise be charged to a later case.
@@ -148,6 +149,9 @@ class BackendExecutor(Executor):
         except Stopped as stopped:
             raise EarlyVerdict(verdict_on(stopped)) from None
         except (Exception, SystemExit) as error:
+            # A watch has seen to this for a user's own code.
+            if not kernels and simulated_gpu_of(backend.device) and (beyond := beyond_simulation(error)):
+                raise EarlyVerdict(verdict_on(beyond)) from None
             self.errors.append(error.error if isinstance(error, StageError) else error)
             raise EarlyVerdict(_raised(error, partial(self._refuses, sample, program))) from error
         if kernels and kernels.session.kernels:
@@ -184,7 +188,7 @@ class BackendExecutor(Executor):
     def _follows_numbers(self, program: Program, tensors: Tensors, first: KernelWatch) -> bool:
         """Whether the answer changes with the Python numbers that were read from a kernel's result."""
         for change in (_raised_number, _lowered_number):
-            watch = KernelWatch(first.use, self.backend.device, self.configuration)
+            watch = KernelWatch(first.use, self.backend.device, self.configuration, self.seconds)
             watch.proof.change_number = change
             with suppress(Exception, Stopped):
                 placed = self._placed(program, tensors, watch)
@@ -215,7 +219,7 @@ class BackendExecutor(Executor):
     def _kernel_watch(self, program: Program) -> KernelWatch | None:
         if self.kernel_use is None or program.dynamic:
             return None
-        self.watches.append(KernelWatch(self.kernel_use, self.backend.device, self.configuration))
+        self.watches.append(KernelWatch(self.kernel_use, self.backend.device, self.configuration, self.seconds))
         return self.watches[-1]
 
     def _record(self, sources: Sequence[Evidence]) -> None:

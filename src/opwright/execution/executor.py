@@ -11,6 +11,7 @@ from opwright.core.backend import Arithmetic, Backend
 from opwright.core.opinfo import OpInfo
 from opwright.execution.kernel_watch import KernelUse, KernelWatch
 from opwright.execution.program import Program
+from opwright.gpu.budget import DEFAULT_SECONDS
 from opwright.inputs.sample import Sample
 
 Tensors = Sequence[torch.Tensor]
@@ -36,6 +37,8 @@ class Executor:
     kernel_use: KernelUse | None = field(default=None, kw_only=True)
     #: The number of the configuration that autotuned kernels take.
     configuration: int = field(default=0, kw_only=True)
+    #: The CPU time that simulating one run may take.
+    seconds: float = field(default=DEFAULT_SECONDS, kw_only=True)
     #: What each run showed of them.
     watches: list[KernelWatch] = field(default_factory=list, init=False)
 

@@ -3,18 +3,16 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from opwright._torch import TorchDispatchMode, backend_kernel, without_modes, written_arguments
-from opwright.execution.gpus import is_real_gpu, simulated_gpu_of
+from opwright.execution.gpus import kit_session
 from opwright.execution.guarding import Guarding
 from opwright.execution.on_host import GpuNeed
 from opwright.execution.proof_of_work import ProofOfWork
 from opwright.gpu.device.heap import DeviceHeap
 from opwright.gpu.device.limits import beyond_simulation
 from opwright.gpu.guards import GuardedHeap
-from opwright.gpu.session import Session
-from opwright.gpu.tuning import Tuning
 from opwright.graph.nodes import tensors_in
 
 
@@ -35,12 +33,12 @@ class KernelWatch(TorchDispatchMode):
         """Otherwise a candidate's `torch.compile` would silently run eagerly."""
         return True
 
-    def __init__(self, use: KernelUse, device: str, configuration: int) -> None:
+    def __init__(self, use: KernelUse, device: str, configuration: int, seconds: float) -> None:
         super().__init__()
-        simulated = simulated_gpu_of(device)
         self.use, self._is_on_host = use, device == "cpu"
-        self.guarding = Guarding(DeviceHeap(simulated) if simulated else GuardedHeap())
-        self.session = Session(self.guarding.heap, not is_real_gpu(device), Tuning(configuration))
+        self.session = kit_session(device, configuration, seconds)
+        self.session.limits = {}
+        self.guarding = Guarding(cast("DeviceHeap | GuardedHeap", self.session.heap))
         self.proof = ProofOfWork(self.session, has_kernel=use.has_kernel)
 
     @contextmanager

@@ -29,12 +29,22 @@ class GpuNeed:
     has_asked: bool = False
     #: It has run without one, so a later error does not mean that it needs one.
     runs_without: bool = False
+    is_paused: bool = False
     #: The host's copy of each tensor that it made on a GPU as it was imported.
     copies: WeakIdKeyDictionary = field(default_factory=WeakIdKeyDictionary)
 
     @property
     def is_possible(self) -> bool:
         return self.is_certain or self.names_gpu or self.imports_kernels
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Inside `on_host`, this surrounds other code that is to have its GPU."""
+        self.is_paused = True
+        try:
+            yield
+        finally:
+            self.is_paused = False
 
     def on_host(self) -> AbstractContextManager[None]:
         """What it asks to have on a GPU stays on the host. If it insists on a GPU, it is told that it has one."""
@@ -62,6 +72,8 @@ class _OnHost(TorchFunctionMode):
         return self._need.copies[tensor]
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if self._need.is_paused:
+            return func(*args, **(kwargs or {}))
         self._need.has_asked |= func == _IS_CUDA or func is _TENSOR.cuda
         if func in _ON_GPU and self._need.is_certain and args[0].is_cpu:
             return _ON_GPU[func]

@@ -38,11 +38,14 @@ class _Copies:
         return self.pairs[key][1].view(leaf.dtype).as_strided(leaf.shape, leaf.stride(), leaf.storage_offset())
 
 
-def watched_call(function: Callable[..., Any], call: Call, device: str, configuration: int) -> Any:
+def watched_call(function: Callable[..., Any], call: Call, device: str, configuration: int, seconds: float) -> Any:
     """Raises `Stopped`. If it is given tensors on the host, they are copied to the device and its results come back."""
-    copies, is_from_host = _Copies(device), any(each.is_cpu and each.ndim for each in tensors_in(call.leaves()))
+    tensors = tensors_in([getattr(leaf, "base", leaf) for leaf in call.leaves()])
+    copies, is_from_host = _Copies(device), any(each.is_cpu and each.ndim for each in tensors)
     call = call.map(copies.of) if is_from_host else call
-    watch = KernelWatch(KernelUse(GpuNeed(is_certain=device != "cpu")), device, configuration)
+    watch = KernelWatch(KernelUse(GpuNeed(is_certain=device != "cpu")), device, configuration, seconds)
+    # Nothing here reports limits, and finding them takes time.
+    watch.session.limits = None
     given = [each for each in tensors_in(call.leaves()) if not each.requires_grad]
     guarded = dict(zip(map(id, given), watch.guarding.inputs(given, [f"x{k}" for k in range(len(given))]), strict=True))
     with watch.watching():

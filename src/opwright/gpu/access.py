@@ -1,7 +1,7 @@
 """The one record that every checker reads: who touched which bytes, where in the source, and how."""
 
 import linecache
-from collections.abc import Callable
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from opwright.gpu.faults import KernelFault, Kind
-from opwright.gpu.memory import Region, typed
+from opwright.gpu.memory import Index, Region, typed
 from opwright.gpu.order import Order
 
 #: An update is an atomic. Each is the verb that messages use.
@@ -20,6 +20,7 @@ AccessKind = Literal["reads", "writes", "updates"]
 class Place(NamedTuple):
     file: str
     line: int
+    column: int = 0
 
     def __str__(self) -> str:
         return f"{Path(self.file).name}:{self.line}"
@@ -36,13 +37,14 @@ class Access:
     kernel: str
     place: Place
     kind: AccessKind
-    #: Gives the segment that touches each element. Most checks need none, so they are found only on demand. Where all
-    #: actors touch the same elements there are two rows, which stand for all.
-    find_segments: Callable[[], np.ndarray]
     order: Order
+    #: The lanes: a block for each actor, or one block if all have the same. The mask picks those that take part.
+    shape: tuple[int, ...]
+    mask: np.ndarray | None
     region: Region
-    #: In bytes from the start of the allocation, and the bytes in each element.
+    #: In bytes from the start of the allocation, with the least and the greatest. And the bytes in each element.
     offsets: np.ndarray
+    extremes: tuple[int, int]
     size: int
     #: Its addresses come from no argument, and `region` is only the nearest.
     is_wild: bool = False
@@ -52,16 +54,29 @@ class Access:
     stored: tuple[np.ndarray, np.ndarray] | None = None
 
     @cached_property
-    def index(self) -> np.ndarray:
-        """In elements from the start of the allocation."""
+    def elements(self) -> np.ndarray:
+        """Counted from the start of the allocation."""
         return self.offsets >> (self.size.bit_length() - 1)
+
+    @cached_property
+    def index(self) -> Index:
+        """The same, as a slice if they lie side by side in order, which is many times as fast."""
+        (least, greatest), offsets = self.extremes, self.offsets
+        if greatest - least == (len(offsets) - 1) * self.size and (offsets[1:] > offsets[:-1]).all():
+            return slice(least // self.size, greatest // self.size + 1)
+        return self.elements
+
+    @cached_property
+    def lanes(self) -> np.ndarray:
+        """For each element, its position among all the lanes."""
+        return np.arange(len(self.offsets)) if self.mask is None else np.flatnonzero(self.mask)
 
     def marked(self, marks: np.ndarray) -> np.ndarray:
         """For each element, whether any of its bytes is marked among the allocation's."""
         return typed(marks, f"u{self.size}")[self.index] != 0
 
     def actor(self, position: int) -> str:
-        return self.order.actor_of(int(np.atleast_2d(self.find_segments())[0, position]))
+        return self.order.actor_of(int(self.order.segments[self.lanes[position] // math.prod(self.shape[1:])]))
 
     @property
     def fields(self) -> dict[str, object]:

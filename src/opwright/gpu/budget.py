@@ -1,25 +1,54 @@
-"""How much may be simulated."""
+"""How long a simulation may take."""
 
-import math
 import time
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 
-#: A few seconds' worth.
-_DEFAULT = 4_000_000_000
+from opwright.gpu.faults import TooMuchWork
+
+DEFAULT_SECONDS = 60.0
+#: Reading the CPU time is a system call, so it is done only this often.
+_SECONDS_BETWEEN_LOOKS = 0.01
 
 
 @dataclass
 class Budget:
-    """Work is counted in elements, so that a verdict does not depend on the machine's speed."""
+    """It counts CPU time, so a busy machine gives the same verdict. Compiling does not count."""
 
-    most: float = _DEFAULT
-    spent: int = 0
-    #: Where time is limited instead: the process's CPU time at which it is up.
-    deadline: float = math.inf
+    seconds: float = DEFAULT_SECONDS
+    #: Called while the simulation is making progress.
+    on_progress: Callable[[], None] = lambda: None
+    _spent: float = field(default=0.0, init=False)
+    _started: float = field(default=0.0, init=False)
+    _next_look: float = field(default=0.0, init=False)
+
+    @contextmanager
+    def spending(self) -> Iterator[None]:
+        self._started = time.thread_time()
+        try:
+            yield
+        finally:
+            self._spent = self.spent
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        started = time.thread_time()
+        try:
+            yield
+        finally:
+            self._started += time.thread_time() - started
 
     @property
-    def is_exhausted(self) -> bool:
-        return self.spent > self.most
+    def spent(self) -> float:
+        """Only while it is being spent."""
+        return self._spent + time.thread_time() - self._started
 
-    def allows(self, seconds: float) -> bool:
-        return time.process_time() + seconds <= self.deadline
+    def require(self, seconds: float = 0.0) -> None:
+        """Raises `TooMuchWork` unless so much is left."""
+        if (now := time.monotonic()) < self._next_look:
+            return
+        self._next_look = now + _SECONDS_BETWEEN_LOOKS
+        self.on_progress()
+        if self.spent + seconds > self.seconds:
+            raise TooMuchWork(self.seconds)

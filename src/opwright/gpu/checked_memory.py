@@ -10,97 +10,129 @@ from functools import partial
 import numpy as np
 
 from opwright.gpu.access import Access, AccessKind, Place
+from opwright.gpu.checkers.base import Checker
 from opwright.gpu.checkers.bounds import USE_AFTER_FREE, Bounds
 from opwright.gpu.checkers.races import Races
+from opwright.gpu.checkers.threads import ThreadRaces, Threads
 from opwright.gpu.checkers.unwritten import Unwritten
 from opwright.gpu.faults import CannotSimulate, KernelFault
+from opwright.gpu.history import History
 from opwright.gpu.memory import FIRST_RANGE, RANGE_BITS, AddressSpace, Freed, Heap
 from opwright.gpu.order import Order
 
-CHECKERS = (Bounds, Unwritten, Races)
 Mask = np.ndarray | None
 
 
 def _picked(shape: tuple[int, ...], mask: Mask, block: np.ndarray) -> np.ndarray:
-    whole = np.broadcast_to(block, shape)
+    whole = block if block.shape == shape else np.broadcast_to(block, shape)
     return whole.ravel() if mask is None else whole[mask]
 
 
-def _segments_of(shape: tuple[int, ...], mask: Mask, segments: np.ndarray) -> np.ndarray:
-    if shape[0] == len(segments):
-        return _picked(shape, mask, segments.reshape(-1, *[1] * (len(shape) - 1)))
-    return np.stack([_picked(shape, mask, segments[0]), _picked(shape, mask, segments[-1])])
-
-
 class CheckedMemory:
-    def __init__(self, kernel: str, grid: tuple[int, ...], heap: Heap) -> None:
-        self.kernel, self.order, self.space = kernel, Order(grid), AddressSpace(heap)
-        self._checkers = [checker() for checker in CHECKERS]
+    def __init__(
+        self,
+        kernel: str,
+        grid: tuple[int, ...],
+        heap: Heap,
+        threads: Threads | None = None,
+        *,
+        may_read_unwritten: bool = False,
+    ) -> None:
+        self.kernel, self.order, self.space, self.history = kernel, Order(grid), AddressSpace(heap), History()
+        self._checkers: list[Checker] = [Bounds(), Unwritten(may_be_read=may_read_unwritten), Races()]
+        if threads:
+            self._checkers.append(ThreadRaces(threads, self.history.steps))
 
     def _by_range(
         self, place: Place, kind: AccessKind, pointers: np.ndarray, mask: Mask
-    ) -> Iterator[tuple[int, np.ndarray, Mask]]:
-        """The number of each address range that is touched, its addresses, and the mask that picks them."""
-        addresses = pointers.ravel() if mask is None else pointers[mask]
+    ) -> Iterator[tuple[np.ndarray, int, int, Mask]]:
+        """For each address range that is touched: its addresses, the least and the greatest, and their mask."""
+        addresses = _picked(pointers.shape, mask, pointers)
         if not addresses.size:
             return
-        first, last = int(addresses.min()) >> RANGE_BITS, int(addresses.max()) >> RANGE_BITS
-        if first == last >= FIRST_RANGE:
-            yield first, addresses, mask
+        least, greatest = int(addresses.min()), int(addresses.max())
+        if least >> RANGE_BITS == greatest >> RANGE_BITS >= FIRST_RANGE:
+            yield addresses, least, greatest, mask
             return
-        if first < FIRST_RANGE:
-            moved = self.space.from_real(pointers if mask is None else np.where(mask, pointers, 0))
-            if moved is None:
-                raise CannotSimulate(f"the address used at {place} comes from no tensor that is known")
-            if isinstance(moved, Freed):
-                fields = {
-                    "kernel": self.kernel,
-                    "verb": kind,
-                    "argument": "an address that it was given",
-                    "place": place,
-                }
-                raise KernelFault(USE_AFTER_FREE, f"`{place.source}` uses it, and its tensor is gone", **fields)
-            pointers, addresses = moved, moved.ravel() if mask is None else moved[mask]
-        for number in np.unique(addresses >> RANGE_BITS).tolist():
+        if least >> RANGE_BITS < FIRST_RANGE:
+            pointers = self._from_real(place, kind, pointers if mask is None else np.where(mask, pointers, 0))
+        for number in np.unique(_picked(pointers.shape, mask, pointers) >> RANGE_BITS).tolist():
             own = (pointers >> RANGE_BITS == number) & (True if mask is None else mask)
-            yield number, pointers[own], own
+            addresses = pointers[own]
+            yield addresses, int(addresses.min()), int(addresses.max()), own
+
+    def _from_real(self, place: Place, kind: AccessKind, pointers: np.ndarray) -> np.ndarray:
+        moved = self.space.from_real(pointers)
+        if moved is None:
+            raise CannotSimulate(f"the address used at {place} comes from no tensor that is known")
+        if isinstance(moved, Freed):
+            fields = {"kernel": self.kernel, "verb": kind, "argument": "an address that it was given", "place": place}
+            raise KernelFault(USE_AFTER_FREE, f"`{place.source}` uses it, and its tensor is gone", **fields)
+        return moved
 
     def _accesses(
-        self, place: Place, kind: AccessKind, size: int, pointers: np.ndarray, mask: Mask, *, uses_old_values: bool
-    ) -> Iterator[tuple[Access, Mask]]:
-        for number, addresses, own in self._by_range(place, kind, pointers, mask):
-            find_segments = partial(_segments_of, pointers.shape, own, self.order.segments)
-            (region, is_wild), offsets = self.space.region_at(number), addresses - self.space.origin(number)
-            access = Access(
-                self.kernel, place, kind, find_segments, self.order, region, offsets, size, is_wild, uses_old_values
+        self,
+        place: Place,
+        kind: AccessKind,
+        size: int,
+        pointers: np.ndarray,
+        mask: Mask,
+        *,
+        uses_old_values: bool,
+        may_race: bool = False,
+    ) -> Iterator[Access]:
+        """The caller makes each one before it asks for the next."""
+        for addresses, least, greatest, own in self._by_range(place, kind, pointers, mask):
+            (region, is_wild), origin = (
+                self.space.region_at(least >> RANGE_BITS),
+                self.space.origin(least >> RANGE_BITS),
             )
+            where = region, addresses - origin, (least - origin, greatest - origin), size, is_wild
+            access = Access(self.kernel, place, kind, self.order, pointers.shape, own, *where, uses_old_values)
             for checker in self._checkers:
                 checker.before(access)
-            yield access, own
-
-    def _made(self, access: Access) -> None:
-        access.region.allocation.writer = f"{self.kernel} through {access.region.name} at {access.place}"
-        for checker in self._checkers:
-            checker.after(access)
+            yield access
+            if kind != "reads":
+                region.allocation.writer = self.kernel, region.name, place
+                for checker in self._checkers:
+                    checker.after(access)
+            if not may_race and (past := self.history.record(access)):
+                for checker in self._checkers:
+                    checker.meeting(access, past)
 
     def load(
-        self, place: Place, pointers: np.ndarray, mask: Mask, other: np.ndarray, *, is_used: bool = True
+        self,
+        place: Place,
+        pointers: np.ndarray,
+        mask: Mask,
+        other: np.ndarray,
+        *,
+        is_used: bool = True,
+        may_race: bool = False,
     ) -> np.ndarray:
         """A load whose value is not used may read anything, though only inside its tensor."""
-        result = np.array(np.broadcast_to(other, pointers.shape), order="C")
-        for access, own in self._accesses(place, "reads", other.itemsize, pointers, mask, uses_old_values=is_used):
+        result = None
+        for access in self._accesses(
+            place, "reads", other.itemsize, pointers, mask, uses_old_values=is_used, may_race=may_race
+        ):
             values = access.region.allocation.read(access.index, other.dtype)
-            if own is None:
-                return values.reshape(pointers.shape)
-            result[own] = values
-        return result
+            if access.mask is None:
+                result = values.reshape(pointers.shape)
+                continue
+            if result is None:
+                result = np.empty(pointers.shape, other.dtype)
+                result[...] = other
+            result[access.mask] = values
+        return np.broadcast_to(other, pointers.shape) if result is None else result
 
     def store(self, place: Place, pointers: np.ndarray, mask: Mask, values: np.ndarray) -> None:
-        for access, own in self._accesses(place, "writes", values.itemsize, pointers, mask, uses_old_values=False):
-            allocation, new = access.region.allocation, _picked(pointers.shape, own, values).view(f"u{access.size}")
+        for access in self._accesses(place, "writes", values.itemsize, pointers, mask, uses_old_values=False):
+            allocation, new = (
+                access.region.allocation,
+                _picked(access.shape, access.mask, values).view(f"u{access.size}"),
+            )
             access.stored = allocation.read(access.index, new.dtype), new
             allocation.write(access.index, new)
-            self._made(access)
 
     def update(
         self,
@@ -114,9 +146,8 @@ class CheckedMemory:
     ) -> np.ndarray:
         """An atomic. `apply(operands, elements, index)` carries it out and gives the old values."""
         result = np.zeros(pointers.shape, operands[0].dtype)
-        for access, own in self._accesses(place, "updates", result.itemsize, pointers, mask, uses_old_values=reads):
-            picked = [_picked(pointers.shape, own, each) for each in operands]
-            old = access.region.allocation.update(access.index, result.dtype, partial(apply, picked))
-            result[np.ones(result.shape, bool) if own is None else own] = old
-            self._made(access)
+        for access in self._accesses(place, "updates", result.itemsize, pointers, mask, uses_old_values=reads):
+            picked = [_picked(pointers.shape, access.mask, each) for each in operands]
+            old = access.region.allocation.update(access.elements, result.dtype, partial(apply, picked))
+            result.reshape(-1)[access.lanes] = old
         return result

@@ -32,5 +32,6 @@ class CannotSimulate(Unjudged):
 
 
 class TooMuchWork(Unjudged):
-    def __init__(self) -> None:
-        super().__init__(Kind("too_much_to_simulate", "the case is too large to simulate"))
+    def __init__(self, seconds: float) -> None:
+        detail = f"it takes more than {seconds:g} s of CPU time to simulate. --timeout raises that"
+        super().__init__(Kind("too_much_to_simulate", "the case is too large to simulate"), detail)

@@ -16,6 +16,8 @@ import torch
 RANGE_BITS, FIRST_RANGE = 44, 1 << 12
 _MIDDLE = 1 << (RANGE_BITS - 1)
 
+Index = np.ndarray | slice
+
 
 class Freed:
     """Stands for an allocation that is gone."""
@@ -56,13 +58,16 @@ class Allocation:
         self.size, self._data = self.storage.nbytes(), heap.bytes_of(self.storage)
         #: Marks the bytes that nothing has written, if there may be any.
         self.unwritten = heap.unwritten_bytes(tensor, self._data)
-        #: Says which kernel stored to it last, through which argument and where.
-        self.writer = ""
+        #: The kernel that stored to it last, through which argument, and where.
+        self.writer: tuple[str, str, object] | None = None
+        #: Reads cannot race unless this is so, and then need not be remembered.
+        self.may_be_written = True
 
-    def read(self, index: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        return typed(self._data, dtype)[index]
+    def read(self, index: Index, dtype: np.dtype) -> np.ndarray:
+        elements = typed(self._data, dtype)
+        return elements[index].copy() if isinstance(index, slice) else elements.take(index)
 
-    def write(self, index: np.ndarray, values: np.ndarray) -> None:
+    def write(self, index: Index, values: np.ndarray) -> None:
         typed(self._data, values.dtype)[index] = values
 
     def update(self, index: np.ndarray, dtype: np.dtype, apply: Callable[..., np.ndarray]) -> np.ndarray:

@@ -1,11 +1,12 @@
 """Who makes accesses, and which of them happen before which.
 
 An actor is a program of the grid. A segment is a stretch of one actor that ends where it releases, and an actor is
-ordered after the segments that were released at the atomics which it has acquired. Checkers know only segments, so
-finer actors such as threads, and other ways to order them such as barriers, change nothing outside this file.
+ordered after the segments that were released at the atomics which it has acquired.
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -13,17 +14,31 @@ NOBODY = -1
 
 
 class Order:
-    """Which segments happen before the running program's. A program's first segment has its own number."""
+    """Which segments happen before the running program's. A program's first segment has its own number.
+
+    A set of segments is an integer with a bit for each, since a lock joins ever larger ones.
+    """
 
     def __init__(self, grid: tuple[int, ...]) -> None:
         self.grid, self._programs = grid, math.prod(grid)
         self._owners: list[int] = []
-        self._released: dict[int, frozenset[int]] = {}
-        self._before: frozenset[int] = frozenset()
+        self._released: dict[int, int] = {}
+        self._before = 0
+        #: Those of the running programs, which are consecutive.
         self.segments = np.zeros(0, np.int32)
+        #: Where those programs are along each axis of the grid.
+        self.coordinates: list[np.ndarray] = []
 
     def start(self, programs: np.ndarray) -> None:
-        self.segments, self._before = programs.astype(np.int32), frozenset()
+        self.segments, self._before = programs.astype(np.int32), 0
+        self.coordinates = [each.astype(np.int32) for each in np.unravel_index(programs, self.grid, order="F")]
+
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Other programs may run meanwhile."""
+        own = self.segments, self.coordinates, self._before
+        yield
+        self.segments, self.coordinates, self._before = own
 
     def _program_of(self, segment: int) -> int:
         return segment if segment < self._programs else self._owners[segment - self._programs]
@@ -32,18 +47,22 @@ class Order:
         return f"program {tuple(map(int, np.unravel_index(self._program_of(segment), self.grid, order='F')))}"
 
     def acquire(self, addresses: list[int]) -> None:
-        self._before = self._before.union(*{self._released.get(address, frozenset()) for address in addresses})
+        for address in addresses:
+            self._before |= self._released.get(address, 0)
 
     def release(self, addresses: list[int]) -> None:
         """Only for a program that runs alone."""
         ended = int(self.segments[0])
-        self._before |= {ended}
+        self._before |= 1 << ended
         for address in addresses:
-            earlier = self._released.get(address, frozenset())
-            self._released[address] = self._before if earlier <= self._before else earlier | self._before
+            earlier = self._released.get(address)
+            self._released[address] = self._before if earlier is None else earlier | self._before
         self._owners.append(self._program_of(ended))
         self.segments = np.array([self._programs + len(self._owners) - 1], np.int32)
 
     def unordered(self, earlier: np.ndarray, now: np.ndarray) -> np.ndarray:
         differ = (earlier != now) & (earlier != NOBODY)
-        return differ & ~np.isin(earlier, list(self._before)) if self._before and differ.any() else differ
+        if not (self._before and differ.any()):
+            return differ
+        before = np.frombuffer(self._before.to_bytes((self._programs + len(self._owners)) // 8 + 1, "little"), np.uint8)
+        return differ & (before[earlier >> 3] >> (earlier & 7) & 1 == 0)

@@ -22,4 +22,5 @@ def shows_poison(dtype: torch.dtype) -> bool:
 def poisoned(data: np.ndarray, itemsize: int) -> np.ndarray:
     """For each byte, whether its whole element holds poison."""
     width = min(itemsize, 8)
-    return (data.view(f"u{width}") == poison_bytes(0, width).view(f"u{width}")).repeat(width).view(np.uint8)
+    holds, ones = data.view(f"u{width}") == poison_bytes(0, width).view(f"u{width}"), np.ones(width, np.uint8)
+    return (holds * ones.view(f"u{width}")).view(np.uint8)

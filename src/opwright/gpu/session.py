@@ -1,9 +1,9 @@
 """The launches of one stretch of code, such as a call or a test: what they run under, and what they report."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -19,6 +19,21 @@ Written = Mapping[torch.UntypedStorage, str]
 _open: list["Session"] = []
 
 
+class RecordedLaunch(NamedTuple):
+    """A launch that is about to be made, as a step of a recorded program."""
+
+    kernel: str
+    tensors: list[torch.Tensor]
+    #: For each tensor, whether it may be written to.
+    writes: list[bool]
+    #: The types that it rounds floats to.
+    rounds_to: frozenset[torch.dtype]
+    #: The relative error that its approximate instructions may have on a GPU.
+    approximation: float
+    #: Makes it again in float64, on such tensors. With a seed, its constants are moved by their rounding.
+    run_wide: Callable[[Sequence[torch.Tensor], int | None], None]
+
+
 @dataclass(eq=False)
 class Session:
     heap: Heap
@@ -32,12 +47,20 @@ class Session:
     on_written: Callable[[Written], None] = lambda written: None
     on_returned: Callable[[Any], Any] = lambda result: result
     on_stopped: Callable[[Stopped], None] = lambda stopped: None
+    on_launch: Callable[[RecordedLaunch], None] | None = None
+    #: Surrounds a compiler's work, which no time limit counts.
+    untimed: Callable[[], AbstractContextManager[None]] = nullcontext
 
+    #: An error of Triton's front end is told in one line. Otherwise it is raised as it is.
+    explains_errors: bool = True
     #: Kernels may be given tensors on the host, as those of a reference are.
     takes_host_tensors: bool = False
 
     kernels: dict[str, None] = field(default_factory=dict)
+    launches: int = 0
     notes: dict[str, None] = field(default_factory=dict)
+    #: What kernels rely on that the language does not promise. Finding that takes time, so it is None unless wanted.
+    limits: dict[str, None] | None = None
     #: A real GPU has multiplied float32 in TF32.
     used_tf32: bool = False
     #: The first fault, and the latest ordinary error that a launch raised.
@@ -80,9 +103,19 @@ class Session:
     def launched(self, kernel: str, written: Written) -> None:
         """`written` has the storages that it wrote to, each with where it did so if that is known."""
         self.kernels[kernel] = None
+        self.launches += 1
         for storage, writer in written.items():
             self.heap.written(storage, writer)
         self.on_written(written)
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    if (session := current_session()) is None:
+        yield
+        return
+    with session.untimed(), session.budget.paused():
+        yield
 
 
 def current_session() -> Session | None:

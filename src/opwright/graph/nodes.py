@@ -76,6 +76,19 @@ class Node:
         return bool(self.outputs) and all(ref.storage in storages for ref in self.outputs) and not self.written
 
 
+@dataclass(frozen=True)
+class LaunchNode(Node):
+    """A kernel's launch. Its `op` is the `RecordedLaunch`, and its arguments are that one's tensors."""
+
+    @property
+    def name(self) -> str:
+        return f"kernel {self.op.kernel}"
+
+    @cached_property
+    def written(self) -> list[Ref]:
+        return [ref for ref, is_written in zip(self.inputs, self.op.writes, strict=True) if is_written]
+
+
 @dataclass
 class Graph:
     """Views and writes are calls like any other, so running the nodes in order repeats every alias and mutation."""
@@ -96,6 +109,10 @@ class Graph:
     def trusts_its_operands(self) -> bool:
         """Some call checks neither sizes nor indices, so others may be invalid though eager runs on them."""
         return any(len(node.inputs) > 1 and _INTERNAL.search(node.name) for node in self.nodes)
+
+    @property
+    def launches(self) -> list[LaunchNode]:
+        return [node for node in self.nodes if isinstance(node, LaunchNode)]
 
     @property
     def is_random(self) -> bool:

@@ -13,13 +13,16 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from opwright._torch import (
     TorchDispatchMode,
+    backend_kernel,
     move_with_layout,
     without_function_modes,
+    without_modes,
     without_onednn,
     written_arguments,
 )
 from opwright.core.call import Call
-from opwright.graph.nodes import SAMPLERS, Graph, Node, Origin, Ref, tensors_in
+from opwright.gpu.session import RecordedLaunch, Session
+from opwright.graph.nodes import SAMPLERS, Graph, LaunchNode, Node, Origin, Ref, tensors_in
 
 _HALF_TYPES = (torch.float16, torch.bfloat16)
 #: They only announce a tensor that Python has made, which is then a constant.
@@ -33,9 +36,9 @@ def _cast(old: torch.dtype, new: torch.dtype, leaf: Any) -> Any:
 class _Recorder(TorchDispatchMode):
     """It keeps no intermediate tensor alive, so recording takes no more memory than running does."""
 
-    def __init__(self, locate: Callable[[], Origin], draws: Iterable[torch.Tensor]) -> None:
+    def __init__(self, locate: Callable[[], Origin], draws: Iterable[torch.Tensor], *, sees_kernels: bool) -> None:
         super().__init__()
-        self._draws = iter(draws)
+        self._draws, self._sees_kernels = iter(draws), sees_kernels
         self.graph, self._locate, self._numbers = Graph(), locate, itertools.count()
         self._by_object = WeakIdKeyDictionary()
         #: Autograd hands saved tensors back as new objects, so a tensor is also known by its place in its storage.
@@ -73,6 +76,12 @@ class _Recorder(TorchDispatchMode):
         for ref in (ref for tensor in tensors for ref in self._borrowed.pop(self.ref(tensor).storage, ())):
             self.graph.leaves[ref] = move_with_layout(self.graph.leaves[ref], "cpu")
 
+    def add_launch(self, launch: RecordedLaunch) -> None:
+        with without_modes():
+            call = Call(tuple(launch.tensors), {}).map(self.ref)
+            self._before_writing(launch.tensors)
+        self.graph.nodes.append(LaunchNode(launch._replace(tensors=[]), call, ()))
+
     def _call(self, func: Any, call: Call) -> Any:
         try:
             return call.apply(func)
@@ -92,6 +101,9 @@ class _Recorder(TorchDispatchMode):
         if any(isinstance(each, torch.UntypedStorage) for each in args):
             self.graph.gap = "it handles a tensor's storage, as `copy.deepcopy` does"
             return given.apply(func)
+        if self._sees_kernels and not types and (kernel := backend_kernel(func, args)):
+            with self:
+                return given.apply(kernel)
         if func in _ANNOUNCING or any(tensor.is_meta for tensor in tensors_in(args)):
             return given.apply(func)
         with without_function_modes():
@@ -136,14 +148,17 @@ def record(
     inputs: Sequence[torch.Tensor],
     locate: Callable[[], Origin] | None = None,
     draws: Iterable[torch.Tensor] = (),
+    session: Session | None = None,
 ) -> tuple[Graph, list[torch.Tensor]]:
     """Call a function of tensors once, and return its graph and its outputs.
 
     With `locate` the graph is one to compile again. Each node then has its origin, and autograd is off, which leaves
     composite operators such as `linear` whole, as the user called them. `draws` take the place of what the function's
-    samplers draw, in order.
+    samplers draw, in order. The launches of an open `session` are recorded too, also inside custom operators.
     """
-    recorder = _Recorder(locate or Origin, draws)
+    recorder = _Recorder(locate or Origin, draws, sees_kernels=session is not None)
+    if session:
+        session.on_launch = recorder.add_launch
     graph = recorder.graph
     graph.inputs = list(map(recorder.ref, inputs))
     # oneDNN's fused operators have no float64 kernels.

@@ -8,7 +8,7 @@ import torch
 
 from opwright._torch import without_function_modes
 from opwright.core.call import Call
-from opwright.graph.nodes import Graph, Node, Ref, tensors_in
+from opwright.graph.nodes import Graph, LaunchNode, Node, Ref, tensors_in
 
 #: Makes one call in place of the interpreter. It gets the node's position, and the call on this run's tensors.
 CallHook = Callable[[int, Call], list[torch.Tensor]]
@@ -46,7 +46,11 @@ def _laid_out_as(ref: Ref, tensor: torch.Tensor) -> torch.Tensor:
     return copy
 
 
-def call_node(node: Node, call: Call) -> list[torch.Tensor]:
+def call_node(node: Node, call: Call, seed: int | None = None) -> list[torch.Tensor]:
+    """With a `seed`, the constants of a kernel are moved by their rounding."""
+    if isinstance(node, LaunchNode):
+        node.op.run_wide(call.args, seed)
+        return []
     if node.name == "_efficientzerotensor":
         # Forward mode makes these, and they cannot be written to.
         return [torch.zeros(ref.shape, dtype=wide(ref.dtype)) for ref in node.outputs]
@@ -69,6 +73,8 @@ def replay(
     last_uses |= {ref.number: -1 for ref in graph.outputs}
 
     def fill(leaf: Any) -> Any:
+        if type(leaf) is torch.device:
+            return torch.device("cpu")
         if type(leaf) is not Ref:
             return wide(leaf) if type(leaf) is torch.dtype else leaf
         if leaf.number not in values:

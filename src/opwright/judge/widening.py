@@ -13,8 +13,8 @@ from opwright.core.cause import ANOTHER_FUNCTION
 from opwright.core.names import dtype_label
 from opwright.core.verdict import PASS, Verdict
 from opwright.graph.flow import outputs_reached
-from opwright.graph.nodes import Graph, Node, Ref
-from opwright.graph.replay import in_single_precision, is_narrow, replay
+from opwright.graph.nodes import Graph, LaunchNode, Node, Ref
+from opwright.graph.replay import call_node, in_single_precision, is_narrow, replay
 from opwright.judge.arrays import C, magnitude, precision, same, to_array
 from opwright.judge.cancellation import cancelled_terms
 from opwright.judge.chain import ChainOracle, Effort
@@ -39,6 +39,7 @@ def can_widen(graph: Graph) -> bool:
         and node.op is not torch.ops.aten.view.dtype
         and (node.drawn is None or node.only_samples)
         for node in graph.nodes
+        if not isinstance(node, LaunchNode)
     )
 
 
@@ -109,14 +110,24 @@ class Widened:
                 furthest[k] = np.maximum(furthest[k], C * magnitude(to_array(moved[k]) * 1.0 - to_array(exact[k])))
         return furthest
 
-    def _unexplained(self, positions: Sequence[int]) -> dict[int, np.ndarray]:
-        """The widened answers that differ from the truth, less what float64 and rounded constants explain."""
+    @cached_property
+    def _from_kernels_constants(self) -> dict[int, np.ndarray]:
+        """The same for those in the candidate's kernels, which are float32 at best."""
+        nodes, furthest = self.candidate.nodes, dict.fromkeys(self.oracle.outputs, np.zeros(()))
+        for seed in range(_CONSTANT_RUNS):
+            moved = replay(self.candidate, lambda k, call, seed=seed: call_node(nodes[k], call, seed))  # type: ignore[misc]
+            for k in furthest:
+                furthest[k] = np.fmax(furthest[k], C * magnitude(to_array(moved[k]) * 1.0 - to_array(self._wide[k])))
+        return furthest
+
+    def _unexplained(self, positions: Sequence[int], more: Answers) -> dict[int, np.ndarray]:
+        """The widened answers that differ from the truth, less what float64, rounded constants and `more` explain."""
         ours = self._from_constants(self.reference, self.candidate, self.oracle.truth)
         theirs = self._from_constants(self.candidate, self.reference, self._wide)
         differing = {}
         for k in positions:
             output, wide = self.oracle.outputs[k], to_array(self._wide[k])
-            allowed = ours[k] + theirs[k]
+            allowed = ours[k] + theirs[k] + more.get(k, 0)
             if is_inexact(output.dtype):
                 # The largest of an exponential's results says nothing of how well the others can be known.
                 scale = min(output.size.max(initial=0), self._largest_operand)
@@ -128,7 +139,13 @@ class Widened:
 
     def other_function(self, positions: Sequence[int]) -> int | None:
         """The first output in which it differs from the truth by more than float32's rounding explains."""
-        if not (differing := self._unexplained(positions)):
+        first = self._past_float32(self._unexplained(positions, {}))
+        if first is None or not self.candidate.launches:
+            return first
+        return self._past_float32(self._unexplained(positions, self._from_kernels_constants))
+
+    def _past_float32(self, differing: Answers) -> int | None:
+        if not differing:
             return None
         oracle, limit = self.oracle, 1.0
         if has_narrow_dtype(self.reference):
@@ -154,9 +171,12 @@ class Widened:
         """A dtype below the reference's that the candidate passes this output through."""
         used = {ref.dtype for node in self.reference.nodes for ref in node.outputs}
         dtypes = {ref.dtype for node in self.candidate.nodes for ref in node.outputs if is_inexact(ref.dtype)}
+        dtypes.update(*(node.op.rounds_to for node in self.candidate.launches))
         for dtype in sorted(dtypes - used, key=_eps, reverse=True):
 
             def rounds(node: Node, dtype: torch.dtype = dtype) -> bool:
+                if isinstance(node, LaunchNode):
+                    return dtype in node.op.rounds_to
                 reads_floats = any(is_inexact(ref.dtype) for ref in node.inputs)
                 return reads_floats and any(ref.dtype == dtype for ref in node.outputs)
 
@@ -168,8 +188,15 @@ class Widened:
         """The recording stands for the call that was judged only if rounding explains where the two differ."""
         if all(same(answer, to_array(self.recorded[k])).all() for k, answer in answers.items()):
             return True
+        if self.candidate.launches:
+            return all(self._is_as_near(k, answer) for k, answer in answers.items())
         own = ChainOracle(self.candidate, self.recorded, answers, self.effort, self.ignored)
         return max(own.nearness(answers).values()) <= 1
+
+    def _is_as_near(self, k: int, answer: np.ndarray) -> bool:
+        """On a GPU, atomics add in another order each time."""
+        error = self.oracle.outputs[k].error
+        return bool(error(answer).max(initial=0) <= C * error(to_array(self.recorded[k])).max(initial=0))
 
     def _share_lost(self, k: int, answer: np.ndarray) -> float:
         """The largest error past the bound, against the output's scale."""
@@ -193,7 +220,8 @@ class Widened:
                 diagnosis = f"it is the same function, but imprecise: it narrows {name} to {dtype_label(dtype)}"
                 return replace(failure, diagnosis=diagnosis)
         share = max(self._share_lost(k, answer) for k, answer in answers.items())
-        if not share <= math.sqrt(_eps(self._dtype)):
+        approximation = max((node.op.approximation for node in self.candidate.launches), default=0.0)
+        if not share <= max(math.sqrt(_eps(self._dtype)), C * approximation):
             diagnosis = f"it is the same function, but unstable: it loses more than half of {name}'s digits"
             return replace(failure, diagnosis=diagnosis)
         if not self._is_own_rounding(answers):

@@ -11,6 +11,7 @@ from opwright.core.settings import Limits, Policy, Selection, available_cores
 from opwright.core.setup import Setup
 from opwright.core.shards import Shard
 from opwright.core.source import Source
+from opwright.gpu.budget import DEFAULT_SECONDS
 from opwright.gpu.models import DEFAULT_GPU
 from opwright.runner.config import RunConfig
 
@@ -55,6 +56,7 @@ class Settings:
             checked_seed(self.seed),
             self.simulate,
             gpu_name(self.gpu),
+            self.timeout or DEFAULT_SECONDS,
             batch=not self.no_batch,
             devices=devices,
             show_output=self.case is not None,

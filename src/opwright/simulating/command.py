@@ -41,7 +41,11 @@ def _wait_for(process: subprocess.Popen[bytes]) -> int:
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
-    return code if code >= 0 else 128 - code
+    if code >= 0:
+        return code
+    # A shell would have said so.
+    print(f"The program was killed by signal {-code}: {signal.strsignal(-code)}", file=sys.stderr)
+    return 128 - code
 
 
 def simulate(

@@ -30,13 +30,13 @@ def coverage() -> Coverage:
     return Coverage(Path(request().folder))
 
 
-def new_session(configuration: int = 0, deadline: float = math.inf) -> "Session":
+def new_session(configuration: int = 0, seconds: float = math.inf) -> "Session":
     from opwright.gpu.device.heap import DeviceHeap
     from opwright.gpu.device.installing import install
     from opwright.gpu.session import Session
 
     heap, tuning = DeviceHeap(install(GPUS[request().gpu])), Tuning(configuration, is_always_rehearsed=False)
-    return Session(heap, True, tuning, Budget(math.inf, deadline=deadline), coverage())
+    return Session(heap, True, tuning, Budget(seconds), coverage(), explains_errors=False)
 
 
 def note_stop(stopped: Stopped) -> None:

@@ -1,10 +1,9 @@
 """Each simulated test has a session of its own. A fault fails it, and what cannot be judged skips it."""
 
-import math
+import gc
 import signal
 import sys
 import threading
-import time
 import zlib
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
     from opwright.gpu.session import Session
 
 _SESSION = pytest.StashKey["Session"]()
+_WAS_STOPPED = pytest.StashKey[bool]()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -27,13 +27,31 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, Any, Any]:
     if "torch" not in sys.modules:
         return (yield)
     # Tests take different configurations of an autotuned kernel, and each always takes the same.
-    session = item.stash[_SESSION] = new_session(zlib.crc32(item.nodeid.encode(errors="replace")))
+    session = item.stash[_SESSION] = new_session(zlib.crc32(item.nodeid.encode(errors="replace")), request().seconds)
     session.stay_open()
     try:
         return (yield)
     finally:
         session.close()
         del item.stash[_SESSION]
+        if item.stash.get(_WAS_STOPPED, False):
+            _release_frames()
+
+
+def _release_frames() -> None:
+    """Those of a test that was stopped may hold gigabytes, which the next test needs."""
+    for name in ("last_exc", "last_type", "last_value", "last_traceback"):
+        vars(sys).pop(name, None)
+    gc.collect()
+
+
+@contextmanager
+def _timer_paused() -> Iterator[None]:
+    left, _ = signal.setitimer(signal.ITIMER_PROF, 0)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, left)
 
 
 @contextmanager
@@ -44,18 +62,20 @@ def _limited(session: "Session | None") -> Iterator[None]:
         return
 
     def stop(*_: object) -> None:
-        session.stopped = session.stopped or TooMuchWork()
+        session.stopped = session.stopped or TooMuchWork(request().seconds)
         raise session.stopped
 
     before = signal.signal(signal.SIGPROF, stop)
-    session.budget.deadline = time.process_time() + request().seconds
+    session.untimed = _timer_paused
     signal.setitimer(signal.ITIMER_PROF, request().seconds)
     try:
         yield
+    except TooMuchWork:
+        # A signal may come between two lines, and pytest cannot show such a traceback.
+        raise TooMuchWork(request().seconds) from None
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
         signal.signal(signal.SIGPROF, before)
-        session.budget.deadline = math.inf
 
 
 @pytest.hookimpl(wrapper=True)
@@ -84,6 +104,7 @@ def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) ->
     error = call.excinfo.value if call.excinfo else None
     if (stopped := _stop_of(item.stash.get(_SESSION, None), error)) is None:
         return report
+    item.stash[_WAS_STOPPED] = True
     # An xfail is about what a GPU shows.
     vars(report).pop("wasxfail", None)
     if isinstance(stopped, KernelFault):
@@ -91,9 +112,7 @@ def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) ->
             coverage().fault(str(stopped))
         report.outcome, report.longrepr = "failed", _failure(item, stopped)
         return report
-    reason = str(stopped)
-    if isinstance(stopped, TooMuchWork):
-        reason = f"it takes more than {request().seconds:g} s of CPU time to simulate. --timeout raises that"
+    reason = stopped.detail if isinstance(stopped, TooMuchWork) else str(stopped)
     coverage().skip(reason)
     report.outcome, report.longrepr = "skipped", (str(item.path), (item.location[1] or 0) + 1, f"Skipped: {reason}")
     return report

@@ -139,6 +139,7 @@ def _attempt_once(
         before_run,
         kernel_use=context.kernel_use(sample.recipe.op),
         configuration=configuration,
+        seconds=context.setup.simulation_seconds,
         is_on_spare_gpu=backend is not context.backend,
     )
     context.heartbeat.enter(Phase.SUBJECT)
@@ -174,7 +175,9 @@ def _with_kernels(verdict: Verdict, watches: Sequence[KernelWatch]) -> Verdict:
     detail = ". ".join(filter(None, [verdict.detail, *tuned])) if verdict.status in WRONG else verdict.detail
     kernels = dict.fromkeys(name for watch in watches for name in watch.session.kernels)
     operators = dict.fromkeys(name for watch in watches for name in watch.proof.operators if kernels)
-    return replace(verdict, detail=detail, notes=tuple(notes), kernels=tuple(kernels), left_to_torch=tuple(operators))
+    limits = dict.fromkeys((*verdict.limits, *(limit for watch in watches for limit in watch.session.limits or ())))
+    verdict = replace(verdict, detail=detail, notes=tuple(notes), limits=tuple(limits))
+    return replace(verdict, kernels=tuple(kernels), left_to_torch=tuple(operators))
 
 
 def _after_device_error(context: WorkerContext, verdict: Verdict, errors: Sequence[BaseException]) -> Verdict:

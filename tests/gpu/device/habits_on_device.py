@@ -187,6 +187,16 @@ def test_a_graph_runs_at_each_replay_and_not_as_it_is_captured():
         x.sum().item()
 
 
+def test_operators_that_choose_a_gpus_own_code():
+    assert torch.equal(torch.kaiser_window(5, device="cuda").cpu(), torch.kaiser_window(5))
+    scores, targets, lengths = torch.randn(6, 2, 4).log_softmax(2), torch.ones(2, 2).long(), torch.tensor([2, 2])
+    losses = [
+        torch.nn.functional.ctc_loss(scores.to(each), targets.to(each), 3 * lengths, lengths)
+        for each in ("cpu", "cuda")
+    ]
+    assert losses[0].item() == losses[1].item()
+
+
 def test_a_graphed_module_trains():
     layer, x = torch.nn.Linear(3, 2).cuda(), cuda(4, 3)
     expected = torch.autograd.grad(layer(x).square().sum(), layer.weight)

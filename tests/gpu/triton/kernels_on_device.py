@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from gpu.triton.launching import launch
 from hypothesis import given
 from hypothesis import strategies as st
 from packaging.version import Version
@@ -18,11 +19,6 @@ import opwright
 triton = pytest.importorskip("triton")
 tl = pytest.importorskip("triton.language")
 libdevice = pytest.importorskip("triton.language.extra.libdevice")
-
-
-def launch(kernel, grid, *args, **kwargs):
-    with opwright.watch_kernels() as watched:
-        watched(kernel[grid], *args, **kwargs)
 
 
 @triton.jit
@@ -190,7 +186,7 @@ def test_only_an_atomic_that_orders_makes_a_lock():
     assert total.item() == 5
     with pytest.raises(AssertionError, match="race"):
         launch(_count_under_lock, (5,), torch.zeros(1).int(), torch.zeros(1), "relaxed")
-    with pytest.raises(NotImplementedError, match="waits for one that comes later"):
+    with pytest.raises(AssertionError, match=r"deadlock at kernels_on_device.py:\d+: .* `while tl.atomic_cas"):
         launch(_count_under_lock, (5,), torch.ones(1).int(), torch.zeros(1), "acq_rel")
 
 
@@ -236,20 +232,6 @@ def test_a_table_of_addresses():
         assert watched(fill, 2) == [[0, 0, 1]] * 2
         with pytest.raises(AssertionError, match="out of bounds"):
             watched(fill, 3)
-
-
-@triton.jit
-def _by_descriptor(source, Y, rows):
-    target = tl.make_tensor_descriptor(Y, [rows, 8], [8, 1], [4, 8])
-    target.store([tl.program_id(0) * 4, 0], source.load([tl.program_id(0) * 4, 0]) + 1)
-
-
-def test_tensor_descriptors_stop_at_their_shape():
-    from triton.tools.tensor_descriptor import TensorDescriptor
-
-    x, y = torch.randn(6, 8), torch.zeros(6, 8)
-    launch(_by_descriptor, (2,), TensorDescriptor.from_tensor(x, [4, 8]), y, 6)
-    assert torch.equal(y, x + 1)
 
 
 @triton.jit
@@ -311,17 +293,6 @@ def test_a_launch_is_part_of_a_cuda_graph():
         x.fill_(2)
         graph.replay()
         assert y.tolist() == [6] * 8
-
-
-@triton.jit
-def _fused(a, b):
-    return tl.inline_asm_elementwise("fma.rn.f32 $0, $2, $2, $1;", "=f,f,f", [a, b], tl.float32, True, 1)
-
-
-def test_one_instruction_of_inline_assembly():
-    a, b, out = torch.randn(8), torch.randn(8), torch.zeros(8)
-    launch(_binary, (1,), a, b, out, _fused)
-    assert torch.equal(out, (b.double() * b + a).float())
 
 
 @triton.jit

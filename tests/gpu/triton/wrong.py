@@ -12,7 +12,7 @@ def _double(X, Y, n, FAULT: tl.constexpr, BLOCK: tl.constexpr):
         tl.load(X + i + 1, i < n)
     x = tl.load(X + i, i < n)
     if FAULT == "assembly":
-        x = tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [x], tl.float32, True, 1)
+        x = tl.inline_asm_elementwise("shfl.sync.bfly.b32 $0, $1, 0, 31, -1;", "=r,r", [x], tl.float32, True, 1)
     if FAULT == "no_such_function":
         x = tl.tanh(x)
     if FAULT == "accumulates":

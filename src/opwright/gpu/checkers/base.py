@@ -1,6 +1,7 @@
 """What a checker of accesses is."""
 
 from opwright.gpu.access import Access
+from opwright.gpu.history import Past
 
 
 class Checker:
@@ -11,3 +12,6 @@ class Checker:
 
     def after(self, access: Access) -> None:
         """Called once a write or an update has been made."""
+
+    def meeting(self, access: Access, past: Past) -> None:
+        """Called once an access has been made, if some of its elements have been touched before."""

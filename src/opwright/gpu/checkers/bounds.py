@@ -20,10 +20,10 @@ class Bounds(Checker):
         if region.is_freed:
             raise access.fault(USE_AFTER_FREE, 0, f"its storage has {region.allocation.size} bytes")
         start, end = region.span
-        if offsets.min() < start or offsets.max() + size > end:
+        if access.extremes[0] < start or access.extremes[1] + size > end:
             outside = (offsets < start) | (offsets + size > end)
             raise access.fault(OUT_OF_BOUNDS, int(outside.argmax()), region.description)
-        if size != region.itemsize and (misaligned := offsets % size != 0).any():
+        if (size != region.itemsize or access.extremes[0] % size) and (misaligned := offsets % size != 0).any():
             raise access.fault(OUT_OF_BOUNDS, int(misaligned.argmax()), f"that is not aligned to {size} bytes")
         if region.gaps is not None and (between := access.marked(region.gaps)).any():
             kind = GAP_READ if access.kind == "reads" else OUT_OF_BOUNDS

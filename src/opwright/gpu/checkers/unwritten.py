@@ -13,8 +13,11 @@ UNWRITTEN_OUTPUT = Kind("unwritten_output", "an output is partly unwritten{write
 
 
 class Unwritten(Checker):
+    def __init__(self, *, may_be_read: bool) -> None:
+        self._may_be_read = may_be_read
+
     def before(self, access: Access) -> None:
-        unwritten = access.region.allocation.unwritten
+        unwritten = None if self._may_be_read else access.region.allocation.unwritten
         if access.uses_old_values and unwritten is not None and (fresh := access.marked(unwritten)).any():
             raise access.fault(UNWRITTEN_READ, int(fresh.argmax()), "it came from `empty` and has not been written")
 

@@ -83,14 +83,16 @@ def _decomposed(name: str) -> Callable[..., Any]:
 
 
 def install() -> None:
-    kernels = {
-        **dict.fromkeys(("_use_cudnn_ctc_loss", "_use_cudnn_ctc_loss.Tensor"), lambda *_: False),
+    kernels: dict[str, Any] = {
         "_thnn_fused_lstm_cell": _lstm_cell,
         "_thnn_fused_lstm_cell_backward_impl": _lstm_cell_backward,
         "_thnn_fused_gru_cell": _gru_cell,
         "_thnn_fused_gru_cell_backward": _gru_cell_backward,
         **{name: _decomposed(name) for name in ("_fused_rms_norm", "_fused_rms_norm_backward")},
     }
+    for question in ("_use_cudnn_ctc_loss", "_use_miopen_ctc_loss"):
+        if hasattr(torch.ops.aten, question):
+            kernels |= dict.fromkeys((question, f"{question}.Tensor"), lambda *_: False)
     for product in (torch.mm, torch.bmm, torch.addmm, torch.baddbmm):
         kernels |= {f"{product.__name__}.{overload}": _in_float(product) for overload in ("dtype", "dtype_out")}
     _libraries.append(library := torch.library.Library("aten", "IMPL"))

@@ -68,7 +68,8 @@ class DeviceHeap:
             marks = (data == poison_bytes(0, len(data))).view(np.uint8)
         else:
             return None
-        marks &= _unwritten.pop((block.address, block.serial), 1)
+        if (earlier := _unwritten.pop((block.address, block.serial), None)) is not None:
+            marks &= earlier
         if not marks.any():
             self._device.note_write(block.address, State.WRITTEN)
             return None

@@ -1,10 +1,7 @@
-"""The operations of Triton's IR that have no effects, as NumPy functions.
-
-A value is an array whose first dimension counts programs, and is 1 if they all have the same. Integers are held signed
-and pointers as int64. Each result is rounded to its own type, as on a GPU.
-"""
+"""The operations of Triton's IR that have no effects, as NumPy functions. Each result is rounded to its own type."""
 
 import re
+import zlib
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -14,34 +11,15 @@ import numpy as np
 from scipy import special
 
 from opwright.gpu.faults import CannotSimulate
-from opwright.gpu.ptx import one_instruction
+from opwright.gpu.ptx.integers import high_product, quotient
+from opwright.gpu.ptx.rounding import to_float, to_integer
 from opwright.gpu.triton.ir import Operation, Type
 from opwright.gpu.triton.libdevice import libdevice_function
+from opwright.gpu.triton.products import dot, scaled_dot
+from opwright.gpu.triton.undefined import Doubt, Grade, in_doubt
+from opwright.gpu.triton.values import by_program, dtype_of, element_dtype, unsigned, whole
 
 Function = Callable[..., Any]
-
-_DTYPES = {
-    "i1": np.bool_,
-    **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
-    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
-    "bf16": ml_dtypes.bfloat16,
-    "f8E4M3FN": ml_dtypes.float8_e4m3fn,
-    "f8E5M2": ml_dtypes.float8_e5m2,
-}
-
-
-def element_dtype(element: str) -> np.dtype:
-    if (name := element.lstrip("su")) not in _DTYPES:
-        raise CannotSimulate(f"the type {element} is not simulated")
-    return np.dtype(_DTYPES[name])  # type: ignore[call-overload]
-
-
-def dtype_of(kind: Type) -> np.dtype:
-    return np.dtype(np.int64) if kind.is_pointer else element_dtype(kind.element)
-
-
-def unsigned(x: np.ndarray) -> np.ndarray:
-    return x.view(f"u{x.itemsize}")
 
 
 def _signed(x: np.ndarray) -> np.ndarray:
@@ -49,7 +27,10 @@ def _signed(x: np.ndarray) -> np.ndarray:
     return -x.astype(np.int8) if x.dtype == bool else x
 
 
-def _on_integers(function: Function, read: Function = _signed) -> Function:
+def _on_integers(function: Function, read: Function, op: Operation) -> Function:
+    if read is _signed and op.types[0].element != "i1":
+        return function
+
     def apply(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         result = function(read(a), read(b))
         return (result & 1 if a.dtype == bool else result).astype(a.dtype, copy=False)
@@ -57,56 +38,50 @@ def _on_integers(function: Function, read: Function = _signed) -> Function:
     return apply
 
 
-def _on_floats(function: Function) -> Function:
+def _division(function: Function, read: Function, op: Operation) -> Function:
+    divide, doubt = _on_integers(function, read, op), Doubt(Grade.UNDEFINED, "an integer division by zero", op.place)
+    return lambda a, b: divide(a, b) if b.all() else in_doubt(divide(a, b), b == 0, doubt)
+
+
+def _shift(function: Function, read: Function, op: Operation) -> Function:
+    shift, width = _on_integers(function, read, op), int(op.types[0].element[1:])
+    doubt = Doubt(Grade.UNDEFINED, f"a shift by {width} bits or more", op.place)
+    return lambda a, b: in_doubt(shift(a, b), unsigned(b) >= width, doubt)
+
+
+def _on_floats(function: Function, op: Operation) -> Function:
     """Narrow types are computed in float32, and rounded once."""
-
-    def apply(*values: np.ndarray) -> np.ndarray:
-        wide = values if values[0].itemsize >= 4 else [each.astype(np.float32) for each in values]
-        return function(*wide).astype(values[0].dtype, copy=False)
-
-    return apply
+    dtype = dtype_of(op.types[-1])
+    if dtype.itemsize >= 4:
+        return function
+    return lambda *values: function(*(each.astype(np.float32) for each in values)).astype(dtype)
 
 
-def _high_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    wide = np.uint64 if a.itemsize < 8 else object
-    return (a.astype(wide) * b.astype(wide) >> 8 * a.itemsize).astype(a.dtype)
+def _fused(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
+    return (a.astype(np.float64) * b + c).astype(a.dtype)
 
 
-def _named(prefix: str, wrap: Function, **functions: Function) -> dict[str, Function]:
-    return {f"{prefix}.{name}": wrap(function) for name, function in functions.items()}
+def _named(prefix: str, make: Function, *read: Function, **functions: Function) -> dict[str, Function]:
+    return {f"{prefix}.{name}": partial(make, function, *read) for name, function in functions.items()}
+
+
+def _select(test: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.where(test if test.ndim == a.ndim else by_program(test, a.ndim - 1), a, b)
 
 
 _PLAIN: dict[str, Function] = {
-    **_named("arith", _on_integers, addi=np.add, subi=np.subtract, muli=np.multiply, remsi=np.fmod),
-    **_named("arith", _on_integers, maxsi=np.maximum, minsi=np.minimum, shrsi=np.right_shift),
-    **_named("arith", _on_integers, divsi=lambda a, b: (a - np.fmod(a, b)) // b),
-    **_named("arith", partial(_on_integers, read=unsigned), divui=np.floor_divide, remui=np.fmod, shli=np.left_shift),
-    **_named("arith", partial(_on_integers, read=unsigned), maxui=np.maximum, minui=np.minimum, shrui=np.right_shift),
-    **_named("arith", _on_floats, addf=np.add, subf=np.subtract, mulf=np.multiply, divf=np.divide, remf=np.fmod),
-    **_named("arith", _on_floats, maxnumf=np.fmax, minnumf=np.fmin, maximumf=np.maximum, minimumf=np.minimum),
-    **_named("arith", _on_floats, negf=np.negative),
-    **_named("math", _on_floats, exp=np.exp, exp2=np.exp2, log=np.log, log2=np.log2, sin=np.sin, cos=np.cos),
-    **_named("math", _on_floats, sqrt=np.sqrt, rsqrt=lambda x: 1 / np.sqrt(x), erf=special.erf, absf=np.abs),
-    **_named("math", _on_floats, floor=np.floor, ceil=np.ceil, fma=lambda a, b, c: a.astype(np.float64) * b + c),
-    **_named("tt", _on_floats, precise_sqrt=np.sqrt, precise_divf=np.divide, approx_divf=np.divide),
-    "tt.mulhiui": _on_integers(_high_product, unsigned),
     "math.absi": np.abs,
     "arith.andi": np.bitwise_and,
     "arith.ori": np.bitwise_or,
     "arith.xori": np.bitwise_xor,
-    "arith.select": lambda test, a, b: np.where(test.reshape(test.shape + (1,) * (a.ndim - test.ndim)), a, b),
+    "arith.select": _select,
+    "tt.broadcast": lambda x: x,
     "tt.join": lambda a, b: np.stack(np.broadcast_arrays(a, b), -1),
-    "tt.split": lambda x: (x[..., 0], x[..., 1]),
-    "tt.cat": lambda a, b: np.concatenate(same_programs(a, b), 1),
+    "tt.split": lambda x: (x[..., 0], x[..., -1]),
     "tt.unsplat": lambda x: x.reshape(len(x)),
 }
 _COMPARISONS: dict[str, Function] = {"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal}
 _COMPARISONS |= {"gt": np.greater, "ge": np.greater_equal}
-
-
-def same_programs(*values: np.ndarray) -> list[np.ndarray]:
-    count = max(map(len, values))
-    return [np.broadcast_to(each, (count, *each.shape[1:])) for each in values]
 
 
 def _compare_integers(op: Operation) -> Function:
@@ -122,30 +97,35 @@ def _compare_floats(op: Operation) -> Function:
     return lambda a, b: np.where(np.isnan(a) | np.isnan(b), on_nan, test(a, b))
 
 
+def _moved(value: np.ndarray, seed: int) -> np.ndarray:
+    """By as much as its type may have rounded it. A whole number, or one with few digits, is as it was meant."""
+    wide = value.astype(np.float64)
+    if not np.isfinite(wide) or wide == np.rint(wide) or np.frexp(wide)[0] * 16 % 1 == 0:
+        return wide
+    is_up = np.random.default_rng([seed, zlib.crc32(np.abs(wide).tobytes())]).random() < 0.5
+    return wide * (1 + float(ml_dtypes.finfo(value.dtype).eps) * (0.5 if is_up else -0.5))
+
+
 def _constant(op: Operation) -> Function:
-    text = op.text.partition(" : ")[0].strip().removeprefix("dense<").removesuffix(">")
-    kind = op.types[-1] if op.types else Type((), "i1", False)
+    text = re.sub(r"\{.*\}", "", op.text).partition(" : ")[0].strip().removeprefix("dense<").removesuffix(">")
+    kind = op.stated_types[-1] if op.types else Type((), "i1", False)
     dtype = dtype_of(kind)
     if text.startswith("0x"):
         value = np.array(int(text, 16), f"u{dtype.itemsize}").view(dtype)
     else:
         number = {"true": 1, "false": 0}.get(text, text) if op.name == "arith.constant" else 0
         value = np.array(int(number) if dtype.kind in "ib" else float(number)).astype(dtype)
-    block = np.broadcast_to(value, (1, *kind.shape))
+    if op.widening and kind.is_float:
+        value = value.astype(np.float64) if op.widening.seed is None else _moved(value, op.widening.seed)
+    block = by_program(np.asarray(value), len(kind.shape))
     return lambda: block
 
 
 def _to_integer(op: Operation) -> Function:
-    """A GPU saturates, and makes NaN zero."""
+    """PTX saturates, but Triton converts to 16 bits on the way to fewer."""
     dtype = dtype_of(op.types[-1])
-    limits = np.iinfo(f"{'u' if op.name == 'arith.fptoui' else 'i'}{max(dtype.itemsize, 4)}")
-
-    def convert(x: np.ndarray) -> np.ndarray:
-        wide = np.nan_to_num(x.astype(np.float64))
-        inside = wide.clip(limits.min, np.nextafter(limits.max + 1.0, 0)).astype(limits.dtype)
-        return np.where(wide >= limits.max, limits.max, inside).astype(dtype)
-
-    return convert
+    through = np.dtype(f"{'u' if op.name == 'arith.fptoui' else 'i'}{max(dtype.itemsize, 2)}")
+    return lambda x: to_integer(x, through).astype(dtype)
 
 
 def _convert(read: Function, op: Operation) -> Function:
@@ -154,63 +134,66 @@ def _convert(read: Function, op: Operation) -> Function:
 
 
 def _round_float(op: Operation) -> Function:
-    dtype, toward_zero = dtype_of(op.types[-1]), op.attribute("rounding") == "rtz"
-
-    def convert(x: np.ndarray) -> np.ndarray:
-        wide = x.astype(np.float64)
-        if dtype.itemsize == 1:
-            wide = wide.clip(float(ml_dtypes.finfo(dtype).min), float(ml_dtypes.finfo(dtype).max))
-        nearest = wide.astype(dtype)
-        if toward_zero:
-            return (unsigned(nearest) - (np.abs(nearest.astype(np.float64)) > np.abs(wide))).view(dtype)
-        return nearest
-
-    return convert
+    dtype, mode = dtype_of(op.types[-1]), "rz" if op.attribute("rounding") == "rtz" else "rn"
+    return partial(to_float, dtype=dtype, mode=mode, saturates=dtype.itemsize == 1)
 
 
 def _reinterpret(op: Operation) -> Function:
-    dtype = dtype_of(op.types[-1])
-    return lambda x: x.view(dtype)
+    source, target = op.stated_types[0], op.stated_types[-1]
+    if not op.widening or not (source.is_float or target.is_float):
+        return lambda x: x.view(dtype_of(target))
+    if source == target:
+        return lambda x: x
+    if source.is_pointer or target.is_pointer or dtype_of(source).itemsize < 4:
+        raise CannotSimulate(f"the bits that are read at {op.place} would mean something else in float64")
+    return lambda x: x.astype(dtype_of(source)).view(dtype_of(target)).astype(dtype_of(op.types[-1]))
 
 
 def _add_to_pointer(op: Operation) -> Function:
     size = element_dtype(op.types[0].element).itemsize
-    return lambda pointer, offset: pointer + _signed(offset).astype(np.int64) * size
+    return lambda pointer, offset: pointer + np.multiply(_signed(offset), size, dtype=np.int64)
 
 
-def _broadcast(op: Operation) -> Function:
-    shape = op.types[-1].shape
-    return lambda x: np.broadcast_to(x.reshape(x.shape + (1,) * (1 + len(shape) - x.ndim)), (len(x), *shape))
+def _expand(op: Operation) -> Function:
+    index = (*[slice(None)] * (int(op.attribute("axis")) + 1), None)
+    return lambda x: x[index]
 
 
-def _dot(op: Operation) -> Function:
-    """Operands are not rounded to TF32, which is a choice of precision and no fault."""
+def _reshape(op: Operation) -> Function:
+    old, new = op.types[0].shape, op.types[-1].shape
+    return lambda x: whole(x, old).reshape(len(x), *new)
 
-    def dot(a: np.ndarray, b: np.ndarray, total: np.ndarray) -> np.ndarray:
-        wide = np.float64 if total.itemsize == 8 or total.dtype.kind == "i" else np.float32
-        return (a.astype(wide) @ b.astype(wide) + total.astype(wide)).astype(total.dtype)
 
-    return dot
+def _concatenate(op: Operation) -> Function:
+    block = op.types[0].shape
+    return lambda a, b: np.concatenate([whole(a, block, len(b)), whole(b, block, len(a))], 1)
 
 
 def _histogram(op: Operation) -> Function:
-    bins = np.arange(op.types[-1].shape[0])
-    return lambda x, mask=np.True_: ((x[..., None] == bins) & mask[..., None]).sum(1, dtype=np.int32)
+    block, (bins,) = op.types[0].shape, op.types[-1].shape
+
+    def histogram(x: np.ndarray, mask: np.ndarray | np.bool_ = np.True_) -> np.ndarray:
+        counted = whole((x >= 0) & (x < bins) & mask, block)
+        slots = whole(x + bins * by_program(np.arange(len(counted)), len(block)), block)
+        return np.bincount(slots[counted], minlength=len(counted) * bins).reshape(-1, bins).astype(np.int32)
+
+    return histogram
 
 
 def _gather(op: Operation) -> Function:
-    axis = int(op.attribute("axis")) + 1
+    axis, doubt = int(op.attribute("axis")) + 1, Doubt(Grade.UNDEFINED, "a tl.gather out of range", op.place)
 
     def gather(source: np.ndarray, index: np.ndarray) -> np.ndarray:
-        source, index = same_programs(source, index.clip(0, source.shape[axis] - 1))
-        return np.take_along_axis(source, index, axis)
+        source, index = whole(source, op.types[0].shape, len(index)), whole(index, op.types[1].shape, len(source))
+        inside = np.minimum(unsigned(index).astype(np.uint64), source.shape[axis] - 1).astype(np.intp)
+        return in_doubt(np.take_along_axis(source, inside, axis), inside != unsigned(index), doubt)
 
     return gather
 
 
 def _clamp(op: Operation) -> Function:
     lower, upper = (np.fmax, np.fmin) if op.attribute("propagateNan") == "none" else (np.maximum, np.minimum)
-    return _on_floats(lambda x, low, high: upper(lower(x, low), high))
+    return _on_floats(lambda x, low, high: upper(lower(x, low), high), op)
 
 
 def _transpose(op: Operation) -> Function:
@@ -223,34 +206,44 @@ def _range(op: Operation) -> Function:
     return lambda: values
 
 
-def _inline_assembly(op: Operation) -> Function:
-    is_plain = op.attribute("packed_element") == "1" and all(each.element == "f32" for each in op.types)
-    if is_plain and len(op.results) == 1 and (function := one_instruction(op.first_string)):
-        return function
-    raise CannotSimulate(f"inline assembly at {op.place} is not simulated")
-
-
 #: These need the operation's attributes or types.
 _MADE: dict[str, Callable[[Operation], Function]] = {
+    **_named("arith", _on_integers, _signed, addi=np.add, subi=np.subtract, muli=np.multiply),
+    **_named("arith", _on_integers, _signed, maxsi=np.maximum, minsi=np.minimum),
+    **_named("arith", _on_integers, unsigned, maxui=np.maximum, minui=np.minimum),
+    **_named("tt", _on_integers, unsigned, mulhiui=high_product),
+    **_named("arith", _division, _signed, divsi=quotient, remsi=np.fmod),
+    **_named("arith", _division, unsigned, divui=np.floor_divide, remui=np.fmod),
+    **_named("arith", _shift, _signed, shrsi=np.right_shift),
+    **_named("arith", _shift, unsigned, shli=np.left_shift, shrui=np.right_shift),
+    **_named("arith", _on_floats, addf=np.add, subf=np.subtract, mulf=np.multiply, divf=np.divide, remf=np.fmod),
+    **_named("arith", _on_floats, maxnumf=np.fmax, minnumf=np.fmin, maximumf=np.maximum, minimumf=np.minimum),
+    **_named("arith", _on_floats, negf=np.negative),
+    **_named("math", _on_floats, exp=np.exp, exp2=np.exp2, log=np.log, log2=np.log2, sin=np.sin, cos=np.cos),
+    **_named("math", _on_floats, sqrt=np.sqrt, rsqrt=lambda x: 1 / np.sqrt(x), erf=special.erf, absf=np.abs),
+    **_named("math", _on_floats, floor=np.floor, ceil=np.ceil, fma=_fused),
+    **_named("tt", _on_floats, precise_sqrt=np.sqrt, precise_divf=np.divide, approx_divf=np.divide),
     **dict.fromkeys(("arith.constant", "ub.poison"), _constant),
     **dict.fromkeys(("arith.fptosi", "arith.fptoui"), _to_integer),
     **dict.fromkeys(("arith.extsi", "arith.trunci", "arith.sitofp"), partial(_convert, _signed)),
     **dict.fromkeys(("arith.extui", "arith.uitofp"), partial(_convert, unsigned)),
     **dict.fromkeys(("arith.extf", "arith.truncf"), partial(_convert, np.asarray)),
     **dict.fromkeys(("arith.bitcast", "tt.bitcast", "tt.int_to_ptr", "tt.ptr_to_int"), _reinterpret),
-    **dict.fromkeys(("tt.splat", "tt.broadcast"), _broadcast),
-    **dict.fromkeys(("tt.reshape", "tt.expand_dims"), lambda op: lambda x: x.reshape(len(x), *op.types[-1].shape)),
+    "tt.splat": lambda op: partial(by_program, rank=len(op.types[-1].shape)),
+    "tt.expand_dims": _expand,
+    "tt.reshape": _reshape,
+    "tt.cat": _concatenate,
     "arith.cmpi": _compare_integers,
     "arith.cmpf": _compare_floats,
     "tt.fp_to_fp": _round_float,
     "tt.addptr": _add_to_pointer,
     "tt.make_range": _range,
     "tt.trans": _transpose,
-    "tt.dot": _dot,
+    "tt.dot": dot,
+    "tt.dot_scaled": scaled_dot,
     "tt.histogram": _histogram,
     "tt.gather": _gather,
     "tt.clampf": _clamp,
-    "tt.elementwise_inline_asm": _inline_assembly,
     "tt.extern_elementwise": lambda op: libdevice_function(op.attribute("symbol"), dtype_of(op.types[-1])),
 }
 

@@ -8,9 +8,10 @@ from typing import Any
 import triton
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
+from triton.runtime.errors import PTXASError
 
 from opwright.gpu.device.native import simulated_device
-from opwright.gpu.session import current_session
+from opwright.gpu.session import Session, current_session
 from opwright.gpu.tuning import Tuning
 
 _REAL_TUNING = Autotuner.run
@@ -38,8 +39,15 @@ def tune(tuner: Any, *args: Any, **kwargs: Any) -> Any:
     session = current_session()
     if len(tuner.configs) < 2 or not (session or simulated_device()):
         return _REAL_TUNING(tuner, *args, **kwargs)
-    tuning, name = session.tuning if session else Tuning(), tuner.base_fn.__name__
     tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
+    try:
+        return _run_chosen(tuner, session, args, kwargs)
+    finally:
+        tuner.nargs = None
+
+
+def _run_chosen(tuner: Any, session: Session | None, args: Any, kwargs: dict[str, Any]) -> Any:
+    tuning, name = session.tuning if session else Tuning(), tuner.base_fn.__name__
     configs = list(tuner.prune_configs(kwargs))
     first = tuning.choose(len(configs))
     is_rehearsed = not first if tuning.is_always_rehearsed else _is_new_key(tuner, {**tuner.nargs, **kwargs})
@@ -54,7 +62,7 @@ def tune(tuner: Any, *args: Any, **kwargs: Any) -> Any:
                     continue
                 single.pre_hook({**tuner.nargs, **kwargs, **config.all_kwargs()}, reset_only=True)
             result = _REAL_TUNING(single, *args, **kwargs)
-        except (CompileTimeAssertionFailure, triton.OutOfResources):
+        except (CompileTimeAssertionFailure, triton.OutOfResources, PTXASError):
             continue  # Tuning passes over these too.
         if session and session.coverage:
             session.coverage.configurations(name, list(map(_described, tuner.configs)), _described(config))

@@ -1,6 +1,9 @@
 """What takes the place of Triton's driver on the simulated GPU, and of its stopwatch."""
 
 import os
+import re
+import subprocess
+import tempfile
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -10,8 +13,11 @@ import triton
 import triton.testing
 from triton.backends.driver import GPUDriver
 from triton.backends.nvidia.driver import CudaDriver
+from triton.compiler import ASTSource
 
-from opwright.gpu.triton.launch import take_over_launches
+from opwright.gpu.faults import CannotSimulate
+from opwright.gpu.triton.frontend import compile_source
+from opwright.gpu.triton.launch import launch_compiled, reporting_to, take_over_launches
 
 
 def _properties(index: int) -> dict[str, int]:
@@ -27,9 +33,45 @@ def _properties(index: int) -> dict[str, int]:
     }
 
 
+def _load_binary(name: str, cubin: bytes, shared: int, device: int) -> tuple[object, int, int, int, int]:
+    """Handles for the module and the function, the registers and spills of a thread, and the most threads."""
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", file.name]
+        usage = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    registers, stack = (max(map(int, re.findall(rf"{field}:(\d+)", usage))) for field in ("REG", "STACK"))
+    return (
+        object(),
+        0,
+        registers,
+        stack // 4,
+        min(1024, _properties(device)["max_num_regs"] // max(registers, 1) // 32 * 32),
+    )
+
+
+class _Launcher:
+    """For a kernel that has been compiled already, and is launched as `compiled[grid](...)`."""
+
+    def __init__(self, source: Any, metadata: Any) -> None:
+        self._source, self._metadata = source, metadata
+
+    def __call__(self, x: int, y: int, z: int, *rest: Any) -> None:
+        with reporting_to(self._metadata.name) as session:
+            if not isinstance(self._source, ASTSource):
+                raise CannotSimulate("a kernel that is compiled from IR is not simulated")
+            # A stream, a function, two kinds of metadata and two hooks come before the arguments.
+            given = dict(zip(self._source.signature, rest[6:], strict=False))
+            options = {name: getattr(self._metadata, name) for name in ("debug", "num_warps", "num_stages", "num_ctas")}
+            launch_compiled(session, compile_source(self._source, options, given), (x, y, z), self._metadata)
+
+
 def _start_driver(driver: Any) -> None:
     """The real one builds an extension against CUDA's driver."""
-    driver.utils = SimpleNamespace(get_device_properties=_properties)
+    driver.launcher_cls = _Launcher
+    driver.utils = SimpleNamespace(
+        get_device_properties=_properties, load_binary=_load_binary, unload_module=lambda module: None
+    )
     GPUDriver.__init__(driver)
 
 

@@ -1,8 +1,10 @@
 """Simulating the kernels that Inductor generates, which it launches without Triton's launcher."""
 
+from triton.compiler import ASTSource
+
 from opwright._torch.inductor_launches import InductorLaunch, replace_launcher
 from opwright.gpu.session import current_session
-from opwright.gpu.triton.frontend import compile_typed
+from opwright.gpu.triton.frontend import compile_source
 from opwright.gpu.triton.launch import launch_compiled, reporting_to
 
 
@@ -12,11 +14,12 @@ def _choose(count: int) -> int:
 
 
 def _launch(launch: InductorLaunch) -> None:
-    kernel, options = launch.kernel, {"debug": launch.has_assertions}
+    kernel, options = launch.kernel, {**launch.options, "sanitize_overflow": False}
+    constants = {name: value for name, value in launch.constants.items() if name in kernel.arg_names}
+    signature = {name: "constexpr" if name in constants else launch.types[name] for name in kernel.arg_names}
     with reporting_to(kernel.__name__) as session:
-        compiled = compile_typed(kernel, launch.types, launch.constants, launch.given, options)
-        # The arguments of its own kernels stand for whole buffers, whatever their shapes.
-        launch_compiled(session, kernel, compiled, launch.grid, whole_storages=not launch.is_users)
+        compiled = compile_source(ASTSource(kernel, signature, constants, launch.alignments), options, launch.given)
+        launch_compiled(session, compiled, launch.grid, is_generated=not launch.is_users)
 
 
 def install() -> None:

@@ -15,6 +15,7 @@ _VALUE = re.compile(r"%[\w.$-]+(?:#\d+)?")
 _OPERATION = re.compile(r"(?:(?P<results>%[^=]*) = )?(?P<name>[\w.]+|\"\d+\")(?P<rest>.*)")
 _TYPE = re.compile(r"(?<![\w%.#$@-])(?P<shape>(?:\d+x)*)(?P<pointer>!tt\.ptr<)?(?P<element>[su]?i\d+|b?f\d\w*)")
 _ATTRIBUTES = re.compile(r"\{[^{}]*\}")
+BARRIERS = frozenset({"gpu.barrier", "ttg.barrier", "ttg.local_barrier"})
 TERMINATORS = frozenset(
     {"scf.yield", "scf.condition", "tt.return", "tt.reduce.return", "tt.scan.return", "tt.map_elementwise.return"}
     | {"cf.br", "cf.cond_br"}
@@ -26,6 +27,17 @@ class Type(NamedTuple):
     #: Such as f32. For a pointer, it is what that points to.
     element: str
     is_pointer: bool
+
+    @property
+    def is_float(self) -> bool:
+        return self.element.startswith(("f", "bf"))
+
+
+class Widening(NamedTuple):
+    """Every float is taken to be a float64."""
+
+    #: With one, each constant is moved by as much as its own type may have rounded it.
+    seed: int | None = None
 
 
 def _types_in(text: str) -> list[Type]:
@@ -49,17 +61,34 @@ class Operation:
     arguments: list[str] = field(default_factory=list)
     #: Something needs one of its results.
     is_used: bool = True
+    #: That, or it has an effect.
+    is_needed: bool = True
     #: The simulator's function for it, if it has no effects.
     function: Callable[..., Any] | None = None
+    widening: Widening | None = None
+
+    @cached_property
+    def stated_types(self) -> list[Type]:
+        """The last is the result's, for an operation that changes the type."""
+        return _types_in(re.split(" : | -> ", _ATTRIBUTES.sub("", self.text) + " : ", maxsplit=1)[1])
 
     @cached_property
     def types(self) -> list[Type]:
-        """Those that it states. The last is the result's, for an operation that changes the type."""
-        return _types_in(_ATTRIBUTES.sub("", self.text).partition(" : ")[2])
+        """Those that it is run in."""
+        return list(map(self.run_as, self.stated_types))
+
+    def run_as(self, kind: Type) -> Type:
+        return kind._replace(element="f64") if self.widening and kind.is_float else kind
+
+    @cached_property
+    def hints(self) -> dict[str, tuple[int, ...]]:
+        """What `tl.multiple_of` and its like have promised of its result, for each dimension."""
+        found = re.findall(r"tt\.(divisibility|contiguity|constancy) = dense<\[?([\d, ]+)\]?>", self.text)
+        return {name: tuple(map(int, values.split(","))) for name, values in found}
 
     @cached_property
     def argument_types(self) -> list[Type]:
-        """For a function."""
+        """For a function, as it states them."""
         return [_types_in(text)[0] for text in _VALUE.split(self.text)[1:]]
 
     @cached_property
@@ -101,11 +130,17 @@ class Block:
     operations: list[Operation] = field(default_factory=list)
     has_run: bool = False
 
+    @cached_property
+    def needed(self) -> list[Operation]:
+        """Its operations, less those that a compiler would drop."""
+        return [op for op in self.operations if op.is_needed]
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Module:
     #: By their symbols. The first is the kernel.
     functions: dict[str, Operation]
+    text: str
 
     @property
     def kernel(self) -> Operation:
@@ -150,16 +185,16 @@ def _operation(line: str, strings: list[str], place: Place) -> Operation:
     return op
 
 
-def parse(text: str) -> Module:
+def parse(original: str, widening: Widening | None = None) -> Module:
     numbers: dict[str, int] = {}
-    text = _STRING.sub(lambda found: f'"{numbers.setdefault(found[0], len(numbers))}"', text)
+    text = _STRING.sub(lambda found: f'"{numbers.setdefault(found[0], len(numbers))}"', original)
     strings, aliases = list(map(_unescaped, numbers)), dict(re.findall(r"^(#loc\d*) = (.*)", text, re.MULTILINE))
 
     def place_in(location: str) -> Place:
-        found = re.search(r'"(\d+)":(\d+)|#loc\d*', location)
+        found = re.search(r'"(\d+)":(\d+):(\d+)|#loc\d*', location)
         if found is None:
             return Place("", 0)
-        return Place(strings[int(found[1])], int(found[2])) if found[1] else place_in(aliases[found[0]])
+        return Place(strings[int(found[1])], int(found[2]), int(found[3])) if found[1] else place_in(aliases[found[0]])
 
     open_ops = [Operation("", [], [], "", strings, Place("", 0), [[Block()]])]
     for raw in text.splitlines():
@@ -173,11 +208,17 @@ def parse(text: str) -> Module:
         elif line.startswith("}") and line.endswith("{"):
             open_ops[-1].regions.append([Block()])
         elif line.startswith("}"):
-            open_ops.pop()
+            # Its types, its attributes and its place may all follow its regions.
+            closed = open_ops.pop()
+            if closed.name != "tt.func":
+                closed.text += line
+            if not closed.place.line:
+                closed.place = place_in(raw.rpartition(" loc(")[2])
         else:
             op = _operation(line, strings, place_in(raw.rpartition(" loc(")[2]))
+            op.widening = widening
             region[-1].operations.append(op)
             if line.endswith("{"):
                 op.regions.append([Block()])
                 open_ops.append(op)
-    return Module({op.symbol: op for op in open_ops[0].walk() if op.name == "tt.func"})
+    return Module({op.symbol: op for op in open_ops[0].walk() if op.name == "tt.func"}, original)

@@ -1,5 +1,6 @@
 """NVIDIA's libdevice, computed in float64 and then rounded. Its fast approximations are taken as exact."""
 
+import re
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from opwright.gpu.faults import CannotSimulate
+from opwright.gpu.ptx.instructions import as_function
 
 
 def _norm(*parts: np.ndarray) -> np.ndarray:
@@ -18,20 +20,21 @@ def _round_away(x: np.ndarray) -> np.ndarray:
     return np.copysign(np.floor(np.abs(x) + 0.5), x)
 
 
-def _ones(x: np.ndarray) -> np.ndarray:
-    return np.unpackbits(np.ascontiguousarray(x)[..., None].view(np.uint8), -1).sum(-1)
+def _exponent(x: np.ndarray) -> np.ndarray:
+    limits = np.iinfo(np.int32)
+    return np.select([np.isinf(x), np.isnan(x) | (x == 0)], [limits.max, limits.min], np.frexp(x)[1] - 1)
 
 
-def _leading_zeros(x: np.ndarray) -> np.ndarray:
-    bits = np.unpackbits(np.ascontiguousarray(x)[..., None].view(np.uint8), -1, bitorder="little")
-    return (bits[..., ::-1].cumsum(-1) == 0).sum(-1)
+def _remainder(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """To the nearest multiple, or the even one. `fmod` is exact, where a quotient is not."""
+    rest = np.fmod(a, 2 * b)
+    return np.where(np.isinf(b) & np.isfinite(a), a, rest - b * np.rint(rest / b))
 
 
 _AS_IN_NUMPY = """
     floor ceil trunc rint sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh hypot fmod copysign
     signbit isnan isinf fabs abs fmax fmin ldexp
 """
-_ROUNDED = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "sqrt": np.sqrt, "rcp": np.reciprocal}
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in _AS_IN_NUMPY.split()},
     **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
@@ -42,21 +45,14 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("pow", "powi"), np.power),
     **dict.fromkeys(("finite", "isfinite"), np.isfinite),
     **dict.fromkeys(("round", "llround"), _round_away),
-    **dict.fromkeys(("nearbyint", "llrint", "float2int_rn", "float2ll_rn", "double2int_rn", "double2ll_rn"), np.rint),
-    **dict.fromkeys(("float2int_rz", "float2ll_rz", "double2int_rz", "double2ll_rz"), np.trunc),
-    **dict.fromkeys(("float2int_rd", "float2ll_rd", "double2int_rd", "double2ll_rd"), np.floor),
-    **dict.fromkeys(("float2int_ru", "float2ll_ru", "double2int_ru", "double2ll_ru"), np.ceil),
-    **dict.fromkeys(("int2float_rn", "int2double_rn", "ll2float_rn", "ll2double_rn", "double2float_rn"), np.asarray),
+    **dict.fromkeys(("nearbyint", "llrint"), np.rint),
     **dict.fromkeys(("rsqrt", "frsqrt_rn"), lambda x: 1 / np.sqrt(x)),
-    **dict.fromkeys(("fma", "fma_rn", "fmaf_rn"), lambda a, b, c: a * b + c),
-    **dict.fromkeys(("fdivide", "fdiv_rn", "ddiv_rn"), np.divide),
     **dict.fromkeys(("norm3d", "norm4d"), _norm),
     **dict.fromkeys(("rhypot", "rnorm3d", "rnorm4d"), lambda *parts: 1 / _norm(*parts)),
-    **dict.fromkeys(("logb", "ilogb"), lambda x: np.floor(np.log2(np.abs(x)))),
-    **dict.fromkeys(("popc", "popcll"), _ones),
-    **dict.fromkeys(("clz", "clzll"), _leading_zeros),
-    **dict.fromkeys(("ffs", "ffsll"), lambda x: 8 * x.itemsize - _leading_zeros(x & -x)),
-    **{f"{width}{name}_rn": function for width in "fd" for name, function in _ROUNDED.items()},
+    "fma": lambda a, b, c: a * b + c,
+    "fdivide": np.divide,
+    "logb": lambda x: np.where(np.isfinite(x) & (x != 0), np.frexp(x)[1] - 1, np.log2(np.abs(x))),
+    "ilogb": _exponent,
     "llabs": np.abs,
     "scalbn": np.ldexp,
     "jn": special.jv,
@@ -71,17 +67,59 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "rcbrt": lambda x: 1 / np.cbrt(x),
     "saturate": lambda x: np.nan_to_num(x).clip(0, 1),
     "fdim": lambda a, b: np.maximum(a - b, 0),
-    "remainder": lambda a, b: a - b * np.rint(a / b),
+    "remainder": _remainder,
 }
+_INSTRUCTIONS = {
+    **{f"{name}{long}": f"{name}.b{bits}" for name in ("popc", "clz", "brev") for long, bits in (("", 32), ("ll", 64))},
+    **{f"{prefix}mulhi": f"mul.hi.{sign}32" for prefix, sign in (("", "s"), ("u", "u"))},
+    **{f"{prefix}mul64hi": f"mul.hi.{sign}64" for prefix, sign in (("", "s"), ("u", "u"))},
+    **{f"{prefix}mul24": f"mul24.lo.{sign}32" for prefix, sign in (("", "s"), ("u", "u"))},
+    **{f"{prefix}sad": f"sad.{sign}32" for prefix, sign in (("", "s"), ("u", "u"))},
+}
+_ON_BITS: dict[str, Callable[..., Any]] = {
+    "ffs": lambda x: 32 - as_function("clz.b32")(x & -x),
+    "ffsll": lambda x: 64 - as_function("clz.b64")(x & -x),
+    "byte_perm": lambda a, b, selector: as_function("prmt.b32")(a, b, selector & 0x7777),
+    "hadd": lambda a, b: a.astype(np.int64) + b >> 1,
+    "rhadd": lambda a, b: a.astype(np.int64) + b + 1 >> 1,
+    "uhadd": lambda a, b: a.view(np.uint32).astype(np.int64) + b.view(np.uint32) >> 1,
+    "urhadd": lambda a, b: a.view(np.uint32).astype(np.int64) + b.view(np.uint32) + 1 >> 1,
+    "double2hiint": lambda x: x.view(np.int64) >> 32,
+    "double2loint": lambda x: x.view(np.int64),
+    "hiloint2double": lambda high, low: (high.astype(np.int64) << 32 | low.view(np.uint32)).view(np.float64),
+    "rcp64h": lambda x: ((1 / (x.view(np.int64) >> 32 << 32).view(np.float64)).view(np.int64) >> 32 << 32).view(
+        x.dtype
+    ),
+    **dict.fromkeys(("nextafter", "nextafterf"), np.nextafter),
+}
+_PTX_TYPES = {"float": "f32", "double": "f64", "int": "s32", "uint": "u32", "ll": "s64", "ull": "u64"}
+_REINTERPRETED = {"float": "f4", "double": "f8", "int": "i4", "uint": "i4", "longlong": "i8"}
+_MODES = {"rn": "rn", "rz": "rz", "rd": "rm", "ru": "rp"}
+
+
+def _instruction(name: str, dtype: np.dtype) -> str | None:
+    """For a function that is one instruction of PTX, as are those whose names end in a way to round."""
+
+    def own(kind: str) -> str:
+        return "f64" if kind[0] == "f" and dtype == np.float64 else kind
+
+    if found := re.fullmatch(r"([a-z]+)2([a-z]+)_(r[nzdu])", name):
+        source, target = _PTX_TYPES[found[1]], own(_PTX_TYPES[found[2]])
+        return f"cvt.{_MODES[found[3]]}{'' if target[0] == 'f' else 'i'}.{target}.{source}"
+    if found := re.fullmatch(r"(?:[fd](add|sub|mul|div|rcp|sqrt)|(fma)f?)_(r[nzdu])", name):
+        return f"{found[1] or found[2]}.{_MODES[found[3]]}.{own('f32')}"
+    return _INSTRUCTIONS.get(name)
 
 
 def libdevice_function(symbol: str, dtype: np.dtype) -> Callable[..., np.ndarray]:
     """The function with a symbol such as `__nv_tanhf`, whose last letter may only say which type it takes."""
     name = symbol.removeprefix("__nv_").removeprefix("fast_")
     if "_as_" in name:
-        return lambda x: x.view(dtype)
-    if name.startswith("nextafter"):
-        return np.nextafter
+        source, target = (_REINTERPRETED[each] for each in name.split("_as_"))
+        return lambda x: x.astype(source).view(target).astype(dtype)
+    instruction = _instruction(name, dtype)
+    if exact := as_function(instruction) if instruction else _ON_BITS.get(name):
+        return lambda *values: exact(*values).astype(dtype)
     function = _FUNCTIONS.get(name) or (_FUNCTIONS.get(name[:-1]) if name.endswith(("f", "d")) else None)
     if function is None:
         raise CannotSimulate(f"the external function {symbol} is not simulated")

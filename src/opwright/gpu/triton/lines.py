@@ -66,8 +66,8 @@ def noting_lines() -> Iterator[Sources]:
 
 def report_lines(coverage: Coverage, module: Module, sources: Sources) -> None:
     blocks = [block for op in module.operations for region in op.regions for block in region]
-    places = {op.place for block in blocks for op in block.operations}
-    ran = {op.place for block in blocks if block.has_run for op in block.operations}
+    places = {op.place[:2] for block in blocks for op in block.operations}
+    ran = {op.place[:2] for block in blocks if block.has_run for op in block.operations}
     for (file, name), source in sources.items():
         lines = [
             first

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <c10/core/CachingDeviceAllocator.h>
+#include <malloc.h>
 
 #include <cstdlib>
 #include <cstring>
@@ -19,6 +20,7 @@ constexpr uint16_t POISON = 0x7FFA;
 constexpr size_t ALIGNMENT = 512;
 // Freed blocks keep their addresses for a while, so that a use after free finds them.
 constexpr size_t QUARANTINE_BYTES = 64 << 20;
+constexpr int64_t GROWTH_BETWEEN_TRIMS = 512 << 20;
 
 // How much of a block PyTorch's operators have written. Python follows what simulated kernels write.
 enum State : int64_t { UNTOUCHED, PARTLY_WRITTEN, WRITTEN, FREED };
@@ -82,6 +84,7 @@ class Allocator final : public c10::DeviceAllocator {
     int64_t address = reinterpret_cast<int64_t>(data);
     blocks_[address] = {address, int64_t(size), ++serial, state};
     peak = std::max(peak, in_use += size);
+    trim_as_it_grows();
     return {data, data, [](void* data) { instance().release(data); }, GPU};
   }
 
@@ -134,6 +137,18 @@ class Allocator final : public c10::DeviceAllocator {
   }
 
  private:
+  // glibc does not reuse the holes that aligned temporaries leave, and they can double what the process holds.
+  void trim_as_it_grows() {
+    least_since_trim_ = std::min(least_since_trim_, in_use);
+    if (in_use < least_since_trim_ + GROWTH_BETWEEN_TRIMS) return;
+    least_since_trim_ = in_use;
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
+  }
+
+  int64_t least_since_trim_ = 0;
+
   void note_damage(const Block& block) {
     auto offset = mend_zones(block);
     if (offset && !damage_) damage_ = {block, *offset};

@@ -29,6 +29,7 @@ const c10::DispatchKeySet CUDA(DispatchKey::CUDA);
 const Names CHOOSE_FOR_THEMSELVES = {
     "copy_", "convolution", "_convolution", "convolution_backward", "native_group_norm", "_index_put_impl_",
     "_unsafe_index_put", "_stack", "_linalg_check_errors", "_trilinear", "_euclidean_dist", "linalg_lstsq", "bernoulli",
+    "kaiser_window",
 };
 
 void check_options(optional<c10::Device> device, optional<bool> is_pinned) {
