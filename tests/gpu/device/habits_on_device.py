@@ -187,6 +187,19 @@ def test_a_graph_runs_at_each_replay_and_not_as_it_is_captured():
         x.sum().item()
 
 
+def test_flash_attention_by_name():
+    q, k, v = torch.randn(3, 1, 2, 5, 8, device="cuda")
+    attend, aten = torch.nn.functional.scaled_dot_product_attention, torch.ops.aten
+    causal = aten._scaled_dot_product_flash_attention(q, k, v, is_causal=True)[0]
+    torch.testing.assert_close(causal, attend(q, k, v, is_causal=True))
+    given = (*(each.transpose(1, 2) for each in (q[:, :, 3:], k, v)), None, None, 2, 5)
+    near = aten._flash_attention_forward(*given, 0.0, False, False, window_size_left=1, window_size_right=0)[0]
+    band = torch.ones(5, 5, dtype=torch.bool, device="cuda").tril().triu(-1)
+    torch.testing.assert_close(near.transpose(1, 2), attend(q, k, v, band)[:, :, 3:])
+    with pytest.raises(NotImplementedError, match="without dropout"):
+        aten._flash_attention_forward(*given, 0.5, False, False)
+
+
 def test_operators_that_choose_a_gpus_own_code():
     assert torch.equal(torch.kaiser_window(5, device="cuda").cpu(), torch.kaiser_window(5))
     scores, targets, lengths = torch.randn(6, 2, 4).log_softmax(2), torch.ones(2, 2).long(), torch.tensor([2, 2])

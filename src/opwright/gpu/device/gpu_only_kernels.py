@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from opwright.gpu.device.flash_attention import flash_dot_product, flash_forward
+
 #: Its kernels last as long as it does.
 _libraries: list[torch.library.Library] = []
 
@@ -84,6 +86,8 @@ def _decomposed(name: str) -> Callable[..., Any]:
 
 def install() -> None:
     kernels: dict[str, Any] = {
+        "_flash_attention_forward": flash_forward,
+        "_scaled_dot_product_flash_attention": flash_dot_product,
         "_thnn_fused_lstm_cell": _lstm_cell,
         "_thnn_fused_lstm_cell_backward_impl": _lstm_cell_backward,
         "_thnn_fused_gru_cell": _gru_cell,
