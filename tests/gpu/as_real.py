@@ -5,6 +5,7 @@ import numpy as np
 from opwright.execution.gpus import simulate_gpu
 from opwright.gpu.device import native
 from opwright.gpu.device.heap import DeviceHeap
+from opwright.gpu.ptx import floats
 from opwright.gpu.session import Session
 from opwright.gpu.triton import arithmetic, launch
 
@@ -21,8 +22,18 @@ def dot_in_tf32(op):
 
 
 def real_launch(kernel, *args, **kwargs):
-    with Session(DeviceHeap(device), is_simulated=True).opened():
-        return launch._launch(kernel, *args, **kwargs)
+    is_on_hardware.append(True)
+    try:
+        with Session(DeviceHeap(device), is_simulated=True).opened():
+            return launch._launch(kernel, *args, **kwargs)
+    finally:
+        is_on_hardware.pop()
 
 
+def approximate_tanh(x):
+    return np.tanh(x) * (1 + 2**-11 if is_on_hardware else 1)
+
+
+is_on_hardware = []
 arithmetic._MADE["tt.dot"], launch._REAL_LAUNCH = dot_in_tf32, real_launch
+floats._ARITHMETIC["tanh"] = approximate_tanh

@@ -29,6 +29,19 @@ def ModelNew(x):
     kernel[(min(MOST, triton.cdiv(len(x), 4096)),)](x, y := torch.zeros_like(x), len(x))
     return y
 MOST = """
+TANH = """
+import triton, triton.language as tl
+@triton.jit
+def kernel(X, Y, GAIN: tl.constexpr):
+    i = tl.arange(0, 32)
+    y = tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [tl.load(X + i)], tl.float32, True, 1)
+    tl.store(Y + i, GAIN * y)
+def Model(x): return x.tanh()
+def ModelNew(x):
+    assert x.shape == (32,) and x.is_contiguous() and x.dtype == torch.float32
+    kernel[(1,)](x, y := torch.empty_like(x), GAIN)
+    return y
+GAIN = """
 LARGE = "torch.randn(2_200_000)"
 
 
@@ -40,6 +53,8 @@ def test_a_kernel_is_native_and_is_judged_in_the_arithmetic_that_it_ships_with(t
         "tf32": task("right", "", "'tf32', 1.0, 0"),
         "tf32_and_wrong": task("wrong", "wrong values", "'tf32', 1.03, 0"),
         "ieee_and_wrong": task("wrong", "wrong values", "'ieee', 1.001, 0"),
+        "approximate": Task("right", "loses up to", f"{TANH}1.0", "torch.randn(32)"),
+        "approximate_and_wrong": Task("wrong", "another function", f"{TANH}1.0002", "torch.randn(32)"),
         "one_past": task("wrong", "writes out of bounds of C", "'ieee', 1.0, 1"),
     }
     assert surprises(tmp_path, tasks, *AS_REAL, "--vary", "none") == ""
