@@ -1,3 +1,4 @@
+import importlib
 import os
 
 os.environ.update(
@@ -18,6 +19,13 @@ from opwright.gpu.device.native import simulated_device
 torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def fork_server_with_everything(request):
+    """A process has one fork server. If the first test to need it preloaded less, every later worker would be slow."""
+    if hasattr(request.config, "workerinput"):
+        importlib.import_module("helpers").start_shared_fork_server()
 
 
 @pytest.fixture(autouse=True)

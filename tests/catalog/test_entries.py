@@ -71,4 +71,8 @@ def test_installed_operators_are_listed_but_run_only_when_selected():
         next(iter(handle(context, Describe(Selection(each))))).ops for each in ((), (Query.parse("opwright.*"),))
     )
     assert "opwright.masked.mean" in ours and "masked.mean" in everything and not set(ours) & set(everything)
-    assert {each.name for each in handle(context, ListOps(Selection()))} == {*ours, *everything, *context.aliases}
+    assert {each.name for each in handle(context, ListOps(Selection()))} == {
+        *ours,
+        *everything,
+        *context.source.aliases,
+    }
