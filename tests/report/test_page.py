@@ -127,7 +127,7 @@ def test_runs_stand_side_by_side_and_can_be_searched_and_filtered(show, tmp_path
     page.keyboard.type("LANES")
     assert ops(page) == ["mul"]
     page.get_by_label("mul, values, npu: known").click()
-    assert page.get_attribute("dialog a", "href") == known.issue and known.reason in page.inner_text("dialog")
+    assert page.get_attribute("dialog a", "href") == known.issue and known.excuse in page.inner_text("dialog")
 
 
 def test_every_status_has_a_mark_of_its_own(show, tmp_path):
@@ -137,7 +137,9 @@ def test_every_status_has_a_mark_of_its_own(show, tmp_path):
 
 def test_markup_stays_text(show, tmp_path):
     texts = dict.fromkeys(("op", "case", "cause", "message", "reason", "dtype"), MARKUP) | {"case": f"x={MARKUP}"}
-    failure = result("fail", **texts, issue="javascript:document.title=1", repro="repros/add_values_1.py")
+    failure = result(
+        "fail", **texts, expected=True, issue="javascript:document.title=1", repro="repros/add_values_1.py"
+    )
     inventory = Inventory(selected={"__proto__": ["bool"]}, unselected=[MARKUP], core_aten=[MARKUP])
     page = show(store(tmp_path / "run", [failure], inventory, [MARKUP], backend=MARKUP, stale=[MARKUP]))
     assert ops(page) == [MARKUP, "__proto__"]
