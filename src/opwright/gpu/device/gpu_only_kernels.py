@@ -75,6 +75,15 @@ def _gru_cell_backward(d_out: Tensor, saved: Tensor, has_bias: bool) -> tuple[Te
     return d_input, d_hidden, d_out * z, *biases
 
 
+def _rms_norm(x: Tensor, shape: list[int], weight: Tensor | None, eps: float | None) -> tuple[Tensor, Tensor]:
+    """torch 2.9 has no decomposition of it."""
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    squares = wide.square().mean(list(range(-len(shape), 0)), keepdim=True)
+    inverse = (squares + (torch.finfo(wide.dtype).eps if eps is None else eps)).rsqrt()
+    normalized = wide * inverse
+    return (normalized if weight is None else normalized * weight).to(x.dtype).contiguous(), inverse
+
+
 def _decomposed(name: str) -> Callable[..., Any]:
     def kernel(*args: Any, **kwargs: Any) -> Any:
         from torch._decomp import decompositions
@@ -92,7 +101,8 @@ def install() -> None:
         "_thnn_fused_lstm_cell_backward_impl": _lstm_cell_backward,
         "_thnn_fused_gru_cell": _gru_cell,
         "_thnn_fused_gru_cell_backward": _gru_cell_backward,
-        **{name: _decomposed(name) for name in ("_fused_rms_norm", "_fused_rms_norm_backward")},
+        "_fused_rms_norm": _rms_norm,
+        "_fused_rms_norm_backward": _decomposed("_fused_rms_norm_backward"),
     }
     for question in ("_use_cudnn_ctc_loss", "_use_miopen_ctc_loss"):
         if hasattr(torch.ops.aten, question):
