@@ -40,6 +40,7 @@ def true_excludes(*args, **kwargs):
 """
 
 
+@pytest.mark.slow
 def test_a_masked_mean_that_poisons_gradients_or_inverts_its_mask(tmp_path):
     (tmp_path / "means.py").write_text(MEANS)
     flags = ("--dtype", "float32,float64", "--no-shrink")
@@ -81,6 +82,7 @@ def matmul(x, y, out=None):
 """
 
 
+@pytest.mark.slow
 def test_a_matmul_with_a_partial_dtype_a_silent_resize_and_a_wrong_complex_gradient(tmp_path):
     (tmp_path / "kernel.py").write_text(MATMUL)
     run = cli(

@@ -57,6 +57,7 @@ def test_items_have_readable_ids_and_work_with_xdist_junit_and_last_failed(tmp_p
     assert "tanh-expectation-2 FAILED" in again and "1 failed" in again and "passed" not in again.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_the_example_custom_operator_passes(tmp_path):
     shutil.copytree(ROOT / "examples" / "custom_op", tmp_path / "example")
     assert len((tmp_path / "example" / "test_swiglu.py").read_text().splitlines()) <= 15

@@ -129,6 +129,7 @@ def test_work_on_the_host_is_evidence_against(tmp_path, kernel, status, native):
     assert {(result["status"], result["native"]) for result in run.results} == {(status, native)}
 
 
+@pytest.mark.slow
 def test_a_fallback_is_named_and_what_a_check_itself_calls_is_not(tmp_path):
     # `layout` rolls its inputs, and `grad` takes the cosine of eigenvalues.
     words = ["exp", "sin", "linalg.eigh", "--check", "values,layout,grad"]

@@ -12,6 +12,7 @@ TritonKernel.codegen_kernel = lambda *a, **k: generate(*a, **k).replace("xindex 
 """
 
 
+@pytest.mark.slow
 def test_inductors_own_kernels_are_judged(tmp_path):
     flags = ["--check", "values", "--dtype", "float32", "--no-shrink"]
     done = cli("run", "atan", "conv2d", *ON_GPU, *flags, cwd=tmp_path)

@@ -94,6 +94,7 @@ def test_a_read_between_elements_is_wrong_only_where_layouts_bind(tmp_path, axes
 
 
 @on_each_backend
+@pytest.mark.slow
 def test_right_kernels_are_not_accused(tmp_path, backend):
     names = [name for name in TASKS if name != "double"]
     flags = ["--depth", "quick", "--dtype", "float32,bfloat16", "--backend", backend, "--time"]
