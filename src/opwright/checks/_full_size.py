@@ -21,6 +21,7 @@ from opwright.execution.device_health import is_out_of_memory
 from opwright.execution.gpus import is_real_gpu
 from opwright.execution.kernel_watch import KernelWatch
 from opwright.gpu.faults import KernelFault
+from opwright.judge.arrays import C
 from opwright.subjects.pairing import make_pair, move_module
 from opwright.subjects.structure import flatten
 
@@ -90,7 +91,7 @@ def _judged(answer: torch.Tensor, own: torch.Tensor, truth: torch.Tensor, *, has
         digits = torch.float16 if has_tf32 and own.dtype == torch.float32 else own.dtype
         scale = truth.abs().where(is_finite, 0).max() if truth.numel() else 0
         lost = (own.to(truth.dtype) - truth).abs().where(is_finite, 0).max() if truth.numel() else 0
-        allowed = max(torch.finfo(digits).eps ** 0.5 * float(scale), 8 * float(lost))
+        allowed = max(torch.finfo(digits).eps ** 0.5 * float(scale), C * float(lost))
         wrong = is_finite & ~((answer.to(truth.dtype) - truth).abs() <= allowed)
     else:
         wrong = (answer != truth) & (answer != own)

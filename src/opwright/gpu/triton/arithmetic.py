@@ -140,13 +140,15 @@ def _round_float(op: Operation) -> Function:
 
 def _reinterpret(op: Operation) -> Function:
     source, target = op.stated_types[0], op.stated_types[-1]
+    old, new = dtype_of(source), dtype_of(target)
     if not op.widening or not (source.is_float or target.is_float):
-        return lambda x: x.view(dtype_of(target))
+        return lambda x: x.view(new)
     if source == target:
         return lambda x: x
-    if source.is_pointer or target.is_pointer or dtype_of(source).itemsize < 4:
+    if source.is_pointer or target.is_pointer or old.itemsize < 4:
         raise CannotSimulate(f"the bits that are read at {op.place} would mean something else in float64")
-    return lambda x: x.astype(dtype_of(source)).view(dtype_of(target)).astype(dtype_of(op.types[-1]))
+    wide = dtype_of(op.types[-1])
+    return lambda x: x.astype(old).view(new).astype(wide)
 
 
 def _add_to_pointer(op: Operation) -> Function:

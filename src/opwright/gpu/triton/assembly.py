@@ -14,6 +14,7 @@ from opwright.gpu.ptx.machine import MEMORY_OPCODES, Lanes, Machine
 from opwright.gpu.ptx.parsing import parse
 from opwright.gpu.ptx.types import Name
 from opwright.gpu.triton.atomics import Atomics
+from opwright.gpu.triton.hardware import Hardware
 from opwright.gpu.triton.ir import Operation, Type
 from opwright.gpu.triton.undefined import on_both, plain
 from opwright.gpu.triton.values import Active, dtype_of, unsigned, whole
@@ -28,8 +29,7 @@ class Assembly:
 
     memory: CheckedMemory
     atomics: Atomics
-    threads: int
-    multiprocessors: int
+    hardware: Hardware
     #: Makes what is to be told of each turn of a loop, with the values that it carries.
     watch_loop: Callable[[Operation], Callable[[list[np.ndarray]], None]]
 
@@ -54,7 +54,7 @@ def _layout(kind: Type, pack: int) -> tuple[int, int]:
 
 class _Call:
     def __init__(self, assembly: Assembly, op: Operation, active: Active) -> None:
-        self._assembly, self._op, self._memory = assembly, op, assembly.memory
+        self._assembly, self._op, self._memory, self._hardware = assembly, op, assembly.memory, assembly.hardware
         self._pack, self._block = int(op.attribute("packed_element")), op.types[-1].shape
         self._shape = len(self._memory.order.segments), math.ceil(math.prod(self._block) / self._pack)
         self._live = None if active is None else np.broadcast_to(active[:, None], self._shape).ravel()
@@ -94,8 +94,8 @@ class _Call:
 
     def special(self, name: str) -> np.ndarray | None:
         if name == "%smid":
-            return np.repeat(self._memory.order.segments % self._assembly.multiprocessors, self._shape[1])
-        constants = {"%nsmid": self._assembly.multiprocessors, "%ntid.x": self._assembly.threads}
+            return np.repeat(self._memory.order.segments % self._hardware.multiprocessors, self._shape[1])
+        constants = {"%nsmid": self._hardware.multiprocessors, "%ntid.x": self._hardware.threads}
         constants |= dict.fromkeys(("%clock", "%clock64", "%globaltimer"), time.monotonic_ns())
         return np.array([constants[name]]) if name in constants else None
 
@@ -117,7 +117,7 @@ class _Call:
             self._assembly.atomics.make(self._op.place, "write", name.modifiers, *where, values)
 
     def update(self, name: Name, addresses: np.ndarray, lanes: Lanes, operands: list[np.ndarray]) -> np.ndarray:
-        if self._shape[1] < self._assembly.threads:
+        if self._shape[1] < self._hardware.threads:
             raise CannotSimulate(f"several threads would repeat the PTX instruction {name.opcode} for one element")
         where, given = self._lanes(addresses, lanes), map(self._by_program, operands)
         return self._assembly.atomics.make(

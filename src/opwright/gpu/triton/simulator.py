@@ -73,7 +73,7 @@ class Simulator:
         self._scheduler = Scheduler(memory.kernel, memory.order, hardware.capacity) if traits.communicates else None
         atomics = Atomics(memory, self._scheduler, traits)
         self._accesses = MemoryOperations(memory, atomics, uses, self._scheduler, hardware).handlers
-        assembly = Assembly(memory, atomics, hardware.threads, hardware.multiprocessors, self._watch_loop)
+        assembly = Assembly(memory, atomics, hardware, self._watch_loop)
         self._grid = memory.order.grid
         self._controls: dict[str, Callable[..., Any]] = {
             "tt.call": self._call,
