@@ -42,7 +42,8 @@ def verify(
     Args:
         reference: A function, a module or a module class. It runs on the CPU.
         candidate: The same, or None to test the backend's compilation of the reference.
-        examples: The arguments of one call as a tuple or a `call(...)`, or a list of those.
+        examples: The arguments of one call as a tuple or a `call(...)`, or a list of those. Or a function that
+            takes a `Draw` and returns such arguments, as a task's `draw_inputs` does.
         init: The constructor's arguments, for module classes.
         backend: What `--backend` takes, or a `Backend`.
         dtypes: Run the examples and parameters in each of these. The default is their own.

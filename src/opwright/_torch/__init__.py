@@ -123,6 +123,12 @@ def whole_storage(tensor: torch.Tensor) -> torch.Tensor:
     return plain.as_strided((tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0)
 
 
+def storage_at(address: int, device: torch.device, size: int) -> torch.UntypedStorage:
+    """It does not own its memory."""
+    construct: Any = torch._C._construct_storage_from_data_pointer
+    return construct(address, device, size)
+
+
 def move_with_layout(tensor: torch.Tensor, device: str) -> torch.Tensor:
     """A copy on `device` with the same strides, offset, gaps and lazy bits. `Tensor.to` would drop them."""
     if tensor.is_contiguous() and not (tensor.storage_offset() or tensor.is_conj() or tensor.is_neg()):

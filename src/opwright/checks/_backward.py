@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import torch
 
+from opwright._torch import is_inexact
 from opwright.checks._models import Models, running_reference, subject_of
 from opwright.checks._trial import Trial
 from opwright.core.verdict import EarlyVerdict, not_applicable
+from opwright.inputs.spec import TensorSpec
 from opwright.subjects.pairing import build
 from opwright.subjects.structure import flatten
 
@@ -21,6 +23,10 @@ def _differentiable_outputs(trial: Trial, models: Models, wrt: list[str]) -> dic
     except Exception:
         return {}
     return {k: out for k, out in enumerate(flatten(result).values()) if out.requires_grad}
+
+
+def _is_differentiable(spec: TensorSpec) -> bool:
+    return spec.grad and is_inexact(spec.dtype) and not spec.is_index_or_mask
 
 
 def _copy_source(trial: Trial, name: str, leaf: str) -> str:
@@ -49,9 +55,10 @@ def backward_of(trial: Trial, models: Models) -> Backward:
     names, parameters = trial.recipe.names, models.named(parameters=True)
     subject = subject_of(trial)
     if subject.backward:
-        wrt = [spec.name for spec in trial.recipe.tensors if not spec.is_index_or_mask]
+        wrt = [spec.name for spec in trial.recipe.tensors if _is_differentiable(spec)]
     else:
-        requiring = {f"x{position}" for position in subject.space.examples.requiring_grad}
+        leaves = enumerate(trial.recipe.call.leaves())
+        requiring = {getattr(leaf, "name", "") for k, leaf in leaves if k in subject.space.examples.requiring_grad}
         wrt = [name for name in names if name in requiring]
     if not (varying := _differentiable_outputs(trial, models, wrt)):
         # Some inputs, such as running statistics, are refused if they require grad.

@@ -17,8 +17,9 @@ from opwright.inputs.choices import Scope
 from opwright.inputs.cover import Cross
 from opwright.inputs.recipe import Recipe, Ways, replay
 from opwright.inputs.variations import Variation
-from opwright.subjects.cases import CasePlanner, Params
+from opwright.subjects.cases import CasePlanner
 from opwright.subjects.graphs import SubjectSeries
+from opwright.subjects.kinds import Params
 from opwright.subjects.subject import Subject
 
 #: Kinds of values that keep a check on something else away from overflow and cancellation.

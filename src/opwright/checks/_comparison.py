@@ -19,7 +19,7 @@ from opwright.core.timing import step
 from opwright.core.verdict import PASS, EarlyVerdict, Verdict, first_problem, not_applicable
 from opwright.execution.dry_run import DryRun
 from opwright.execution.executor import Outcome, Tensors
-from opwright.execution.gpus import is_real_gpu, kit_session
+from opwright.execution.gpus import kit_session
 from opwright.execution.process_state import undoing_changes
 from opwright.execution.program import Program
 from opwright.execution.refusals import is_refusal
@@ -100,8 +100,10 @@ def compare(trial: Trial, observe: Observe, *, is_forward_right: bool = False) -
         verdict = Verdict("inconclusive", _REACHES_REFERENCE.of(operators=some_of(isolation.replaced_kernels)))
     if subject.axis(trial.recipe) or isinstance(subject, GraphSubject):
         return verdict
-    # On a real GPU, `outputs` goes on to the example's own size.
-    limits = subject.limits if is_real_gpu(trial.backend.device) else [*subject.size_limits, *subject.limits]
+    limits = subject.limits
+    # Otherwise `full_size` goes on to the example's own size.
+    if subject.scaling and (trial.backend.compiles or not subject.space.task.has_candidate):
+        limits.insert(0, f"{subject.scaling}, so their own size was never tried")
     return replace(verdict, notes=(*subject.notes, *verdict.notes), limits=(*limits, *verdict.limits))
 
 

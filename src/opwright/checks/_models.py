@@ -20,7 +20,8 @@ from opwright.graph.recording import record
 from opwright.graph.replay import wide
 from opwright.subjects.graphs import GraphSubject
 from opwright.subjects.pairing import held_by, make_pair, state_of
-from opwright.subjects.space import MODE, STATE, Sizes
+from opwright.subjects.slots import Sizes
+from opwright.subjects.space import DECLARED, MODE, STATE
 from opwright.subjects.structure import flatten, outline
 from opwright.subjects.subject import Subject
 
@@ -68,7 +69,7 @@ def running_reference(trial: Trial) -> Iterator[None]:
 
 def drawn_sizes(trial: Trial) -> Sizes:
     space, drawn = subject_of(trial).space, trial.recipe.drawn
-    return space.sizes_for({name: drawn[name] for name in space.extents if name in drawn})
+    return space.form.sizes_for({name: drawn[name] for name in space.form.extents if name in drawn})
 
 
 def _fingerprint(models: Sequence[Any]) -> str:
@@ -105,7 +106,7 @@ def _set_up(trial: Trial, setup: str, names: dict[str, Any], device: str, *, may
     if may_reuse:
         _reusable.clear()
         trial.executor.forget_compiled()
-        subject.space.release_reference()
+        subject.space.probe.release_reference()
     try:
         with subject.space.task.on_cpu() if device == "cpu" else nullcontext():
             exec(setup, names)
@@ -129,7 +130,8 @@ def build_models(
     trial: Trial, *, copy_state: bool, device: str | None = None, may_reuse: bool = False, **changes: Any
 ) -> Models:
     """`changes` override the options of `make_pair` that the case would give it."""
-    subject, drawn = subject_of(trial), trial.recipe.drawn
+    # What `draw_inputs` draws may have any name.
+    subject, drawn = subject_of(trial), {} if DECLARED in trial.recipe.case.params else trial.recipe.drawn
     if isinstance(subject, GraphSubject):
         return Models(subject.fn, subject.fn, {}, copy_state, subject.program)
     space, task, device = subject.space, subject.space.task, device or trial.backend.device
@@ -153,7 +155,7 @@ def build_models(
     sources |= {"state_of": state_of, "flatten": flatten, "outline": outline}
     constants: dict[str, Any] = {}
     keywords = ", ".join(f"{key}={literal(value)}" for key, value in (options | changes).items())
-    init = literal(space.init_for(drawn_sizes(trial)), constants)
+    init = literal(space.probe.init_for(drawn_sizes(trial)), constants)
     setup = (
         f"reference, op, names, replaced = make_pair(Reference, Candidate, {init}, {keywords})\n"
         "held = state_of(op)\nstate = {name: held[own] for name, own in names.items()}\n"

@@ -2,18 +2,23 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from opwright.checks._check import Check
 from opwright.checks._comparison import Observation, compare, protected
-from opwright.checks._full_size import at_full_size, can_run_at_full_size
 from opwright.checks._models import Models, subject_of
+from opwright.checks._scaled_down import needs_own_size, reconsidered
 from opwright.checks._trial import Trial
-from opwright.core.cause import AGREEING, FORWARD_WRONG, INSENSITIVE
+from opwright.core.cause import AGREEING, FORWARD_WRONG, INSENSITIVE, Cause
 from opwright.core.check_spec import CheckSpec
 from opwright.core.verdict import Verdict, not_applicable
 from opwright.execution.program import tuple_of
-from opwright.subjects.cases import CasePlanner, Params, livelier_values
+from opwright.subjects.cases import CasePlanner
+from opwright.subjects.kinds import Params, livelier_values
+from opwright.subjects.space import RANK
 from opwright.subjects.subject import Subject
+
+_ONLY_OWN_SIZE = Cause("only_own_size", "it takes only the size of its own example, where this cannot be judged")
 
 
 def observe(trial: Trial, models: Models) -> Observation:
@@ -37,11 +42,25 @@ def labels(count: int) -> list[str]:
     return [""] if count == 1 else [f"output {k}" for k in range(count)]
 
 
-def obstacle(trial: Trial) -> Verdict | None:
+def _is_amiss(verdict: Verdict) -> bool:
+    return verdict.status != "pass" and verdict.applies and verdict.cause.code not in AGREEING
+
+
+def _has_other_rank(trial: Trial) -> bool:
+    return RANK in trial.recipe.case.params and not subject_of(trial).space.task.declared
+
+
+def obstacle(trial: Trial, *, is_owed: bool = True) -> Verdict | None:
     """Why a check that builds on this one has nothing to judge. A failure here is for this one to report."""
     verdict = compare(trial, observe)
     if verdict.status == "pass" or (verdict.status == "inconclusive" and verdict.cause.code in AGREEING):
         return None
+    if _has_other_rank(trial):
+        trial.executor.forget_evidence()
+        return not_applicable("its plain call is not right at this rank")
+    if needs_own_size(trial, verdict, partial(compare, observe=observe)):
+        trial.executor.forget_evidence()
+        return Verdict("inconclusive" if is_owed else "skipped", _ONLY_OWN_SIZE)
     if verdict.status == "inconclusive":
         return verdict
     if verdict.status in ("fail", "error"):
@@ -51,8 +70,13 @@ def obstacle(trial: Trial) -> Verdict | None:
 
 def run(trial: Trial) -> Verdict:
     verdict, subject = compare(trial, observe), subject_of(trial)
-    if verdict.status == "pass" and not subject.axis(trial.recipe) and can_run_at_full_size(trial):
-        return at_full_size(trial, verdict)
+    if _has_other_rank(trial) and _is_amiss(verdict):
+        # A kernel promises only its example's rank. If it is right at another, though, it owes the gradient there.
+        trial.executor.forget_evidence()
+        limit = "it is wrong at another rank" if verdict.failed else "it does not take every other rank"
+        return replace(not_applicable("it is not right at this rank"), detail=verdict.message, limits=(limit,))
+    if needs_own_size(trial, verdict, partial(compare, observe=observe)):
+        return reconsidered(trial, verdict)
     if verdict.cause.code != INSENSITIVE.code or subject.axis(trial.recipe) not in ("layouts", "modes"):
         return verdict
     # The values saturated the reference, so the layout or the mode is still untried.
@@ -65,6 +89,7 @@ def run(trial: Trial) -> Verdict:
 
 def variations(subject: Subject, planner: CasePlanner) -> Iterator[Params]:
     yield from planner.values()
+    yield from planner.sequences()
     yield from planner.sizes()
     yield from planner.layouts()
     yield from planner.modes()

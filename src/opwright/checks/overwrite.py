@@ -11,7 +11,8 @@ from opwright.checks._models import Models
 from opwright.checks._trial import Trial
 from opwright.core.check_spec import CheckSpec
 from opwright.core.verdict import Verdict, not_applicable
-from opwright.subjects.cases import CasePlanner, Params
+from opwright.subjects.cases import CasePlanner
+from opwright.subjects.kinds import Params
 from opwright.subjects.subject import Subject
 
 _MOST_INPUTS, _UNDISTURBED = 3, "an undisturbed call"

@@ -16,8 +16,9 @@ from opwright.execution.program import Source, arguments, literal, tuple_of
 from opwright.inputs.choices import Rejected, Replay, Scope
 from opwright.inputs.recipe import draw_recipe
 from opwright.inputs.sample import Sample, make_sample
-from opwright.subjects.cases import CasePlanner, Params, later_calls
+from opwright.subjects.cases import CasePlanner, later_calls
 from opwright.subjects.graphs import GraphSubject, statements
+from opwright.subjects.kinds import Params
 from opwright.subjects.subject import Subject
 
 

@@ -12,8 +12,9 @@ from opwright.core.cause import Cause
 from opwright.core.check_spec import CheckSpec
 from opwright.core.verdict import Verdict, differs, not_applicable
 from opwright.inputs.sample import make_sample
-from opwright.subjects.cases import CasePlanner, Params
+from opwright.subjects.cases import CasePlanner
 from opwright.subjects.domains import is_float8
+from opwright.subjects.kinds import Params
 from opwright.subjects.subject import Subject
 
 _OVERWRITTEN = Cause("result_overwritten", "a later call changes an earlier result")
@@ -26,7 +27,7 @@ def _observe(trial: Trial, models: Models) -> Observation:
     names, sample = trial.recipe.names, trial.sample
     space = subject_of(trial).space
     sizes = drawn_sizes(trial)
-    cost = ((space.accepted(sizes) if sizes else None) or space.examples).cost.total
+    cost = ((space.form.accepted(sizes) if sizes else None) or space.examples).cost.total
     calls = max(_LEAST_CALLS, min(_MOST_CALLS, _ELEMENTS // cost))
     others = [f"other_{name}" for name in names]
     scaled = [not (spec.is_index_or_mask or is_float8(spec.dtype)) for spec in trial.recipe.tensors]
@@ -51,7 +52,7 @@ def _observe(trial: Trial, models: Models) -> Observation:
 def run(trial: Trial) -> Verdict:
     if not trial.recipe.names:
         return not_applicable("it has no input to give new values")
-    verdict = outputs.obstacle(trial) or compare(trial, _observe, is_forward_right=True)
+    verdict = outputs.obstacle(trial, is_owed=False) or compare(trial, _observe, is_forward_right=True)
     if verdict.cause.output == _KEPT:
         # Where the reference itself returns a view of its input, a copy is no fault.
         is_overwritten = verdict.mismatch is not None and not verdict.mismatch.actual

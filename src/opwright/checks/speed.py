@@ -12,11 +12,12 @@ import torch
 from opwright.checks import outputs
 from opwright.checks._check import Check
 from opwright.checks._comparison import compare, judge_outputs
-from opwright.checks._full_size import FullSize, can_run_at_full_size
 from opwright.checks._models import as_reference, subject_of
+from opwright.checks._own_size import own_size_of
 from opwright.checks._state import fresh_models
 from opwright.checks._stopwatch import timed
 from opwright.checks._trial import Trial
+from opwright.checks._whole_run import LargePair, can_run_on_real_gpu
 from opwright.core.cause import Cause
 from opwright.core.check_spec import CheckSpec
 from opwright.core.errors import describe
@@ -27,9 +28,10 @@ from opwright.execution.gpus import simulated_gpu_of
 from opwright.inputs.choices import Replay, Scope
 from opwright.inputs.recipe import draw_recipe
 from opwright.inputs.sample import make_sample
-from opwright.subjects.cases import CasePlanner, Params
+from opwright.subjects.cases import CasePlanner
 from opwright.subjects.domains import REDRAWN
-from opwright.subjects.space import EXAMPLE, VALUES
+from opwright.subjects.kinds import Params
+from opwright.subjects.space import DRAW, EXAMPLE, VALUES
 from opwright.subjects.structure import flatten
 from opwright.subjects.subject import Subject
 
@@ -53,14 +55,15 @@ def _in_timed_call(failure: Verdict) -> Verdict:
 
 
 def _measure_at_full_size(trial: Trial) -> Verdict:
-    pair, task, device = FullSize(trial), subject_of(trial).space.task, trial.backend.device
+    subject, device = subject_of(trial), trial.backend.device
+    pair, task = LargePair(trial, own_size_of(subject).sizes), subject.space.task
     seconds = np.zeros((2, _WARM_UP + _CALLS))
     for call in range(_WARM_UP + _CALLS):
         example = pair.example(call)
         torch.manual_seed(0)
         with task.as_candidate(device):
             seconds[0, call], result = timed(partial(example.apply, pair.candidate), device)
-        if (verdict := pair.judge(list(_kept(flatten(result).values(), device)), call)).failed:
+        if (verdict := pair.judge(list(_kept(flatten(result).values(), device)), partial(pair.example, call))).failed:
             return _in_timed_call(verdict)
         seconds[1, call], _ = timed(partial(pair.example(call).apply, pair.reference), device)
     return Verdict("pass", timing=_timing(seconds))
@@ -68,13 +71,13 @@ def _measure_at_full_size(trial: Trial) -> Verdict:
 
 def _measure(trial: Trial) -> Verdict:
     backend, recipe = trial.backend, trial.recipe
-    redrawn = draw_recipe(trial.op, Replay({**recipe.case.params, VALUES: REDRAWN}), Scope())
     models, beside = fresh_models(trial), fresh_models(trial)
     if isinstance(beside.reference, torch.nn.Module):
         beside.reference.to(backend.device)
 
     def inputs(number: int) -> list[torch.Tensor]:
-        return make_sample(redrawn, trial.sample.seed + number).fresh()
+        params = {**recipe.case.params, VALUES: REDRAWN, DRAW: str(number)}
+        return make_sample(draw_recipe(trial.op, Replay(params), Scope()), trial.sample.seed).fresh()
 
     # Noting each result's structure would be timed too.
     plain = replace(models.program, names={**models.program.names, "flatten": flatten})
@@ -109,7 +112,7 @@ def run(trial: Trial) -> Verdict:
     if simulated_gpu_of(trial.backend.device):
         return Verdict("skipped", _SIMULATED, notes=(str(_SIMULATED),))
     try:
-        return _measure_at_full_size(trial) if can_run_at_full_size(trial) else _measure(trial)
+        return _measure_at_full_size(trial) if can_run_on_real_gpu(trial) else _measure(trial)
     except Exception as error:
         return Verdict("fail", _RAISED, describe(error))
 

@@ -33,6 +33,8 @@ class CheckSpec:
     for_subjects: bool = False
     #: It applies only where there is no candidate, to a backend that can do it. Otherwise no result is stored.
     for_models: bool = False
+    #: It applies only where there is a candidate, and runs only while that has not failed.
+    for_candidates: bool = False
     #: It costs so much that only one generated program in this many gets it.
     one_in: int = 1
     #: It runs only if gradients are asked for, or an example requires one.

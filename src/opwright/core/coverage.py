@@ -1,5 +1,6 @@
 """What the results of one operator or pair showed, in memory that grows only with the number of distinct causes."""
 
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -32,7 +33,9 @@ Outcome = Literal[
     "dropped",
 ]
 EXAMPLES = "examples"
+_EXTENT = re.compile(r"x\d+\.(dim\d+|sequences)|init\d+")
 
+_SPECIAL_INPUTS = {"nan": "NaN", "stale_nan": "NaN in elements that the reference never reads"}
 _BROKEN = frozenset({BROKEN_DECLARATION.code, INTERNAL_ERROR.code})
 #: A doubt whose code is neither here nor in `AGREEING` counts as unexplained, so no new excuse is green.
 _UNJUDGED = frozenset(
@@ -200,19 +203,23 @@ class Coverage:
 def sizes_in(case: str) -> dict[str, int]:
     """The extents that a case of `verify` sets."""
     params = Case.parse(case).params
-    return {name: int(label) for name, label in params.items() if ".dim" in name or name.startswith("init")}
+    return {name: int(label) for name, label in params.items() if _EXTENT.fullmatch(name)}
 
 
 def _input_of(result: Result) -> str:
     """What sets a case apart on its axis, such as "transposed input"."""
     params = Case.parse(result.case).params
     if result.axis == "sizes":
-        return " with ".join(f"{name}={size}" for name, size in sizes_in(result.case).items())
+        usual = ("dtype", "draw", "declared", "state")
+        sized = (name for name in params if name not in usual and not name.endswith((".values", ".layout")))
+        return " with ".join(f"{name}={params[name]}" for name in sized)
+    # A declared input has draws of its own, such as `x.values`.
+    params = {f"inputs.{name.rpartition('.')[2]}" if "." in name else name: label for name, label in params.items()}
     names = {
         "values": f"{params.get('inputs.values', 'other')} values",
         "layouts": f"{params.get('inputs.layout')} input",
         "modes": f"{params.get('mode')} mode",
-        "special": "NaN" if params.get("inputs.values") == "nan" else "infinities",
+        "special": _SPECIAL_INPUTS.get(params.get("inputs.values", ""), "infinities"),
         "empty": "empty input",
     }
     return names.get(result.axis, result.dtype)

@@ -83,6 +83,9 @@ class BackendExecutor(Executor):
     def forget_compiled(self) -> None:
         self.compiler.clear()
 
+    def forget_evidence(self) -> None:
+        self._seen.clear()
+
     def show_progress(self) -> None:
         self.heartbeat.beat()
 

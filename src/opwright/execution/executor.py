@@ -67,5 +67,8 @@ class Executor:
     def forget_compiled(self) -> None:
         """Drop what has been compiled, and with it the models that it holds."""
 
+    def forget_evidence(self) -> None:
+        """The runs so far have no bearing on the verdict."""
+
     def show_progress(self) -> None:
         """Starts the time limit anew, since judging a large model takes many runs of it."""

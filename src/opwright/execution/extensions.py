@@ -52,6 +52,8 @@ def _call(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any)
     if (session := current_session()) is None:
         return function(*args, **kwargs)
     with session.launching(name):
+        if session.sampling:
+            raise CannotSimulate("a kernel in C++ for the CPU cannot be run in part")
         result = function(*args, **kwargs)
     with without_modes():
         session.launched(name, dict.fromkeys(storages_in((args, kwargs, result)), ""))

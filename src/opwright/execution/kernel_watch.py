@@ -13,6 +13,7 @@ from opwright.execution.proof_of_work import ProofOfWork
 from opwright.gpu.device.heap import DeviceHeap
 from opwright.gpu.device.limits import beyond_simulation
 from opwright.gpu.guards import GuardedHeap
+from opwright.gpu.sampling import Sampling
 from opwright.graph.nodes import tensors_in
 
 
@@ -33,11 +34,13 @@ class KernelWatch(TorchDispatchMode):
         """Otherwise a candidate's `torch.compile` would silently run eagerly."""
         return True
 
-    def __init__(self, use: KernelUse, device: str, configuration: int, seconds: float) -> None:
+    def __init__(
+        self, use: KernelUse, device: str, configuration: int, seconds: float, sampling: Sampling | None = None
+    ) -> None:
         super().__init__()
         self.use, self._is_on_host = use, device == "cpu"
         self.session = kit_session(device, configuration, seconds)
-        self.session.limits = {}
+        self.session.limits, self.session.sampling = {}, sampling
         self.guarding = Guarding(cast("DeviceHeap | GuardedHeap", self.session.heap))
         self.proof = ProofOfWork(self.session, has_kernel=use.has_kernel)
 
@@ -68,7 +71,7 @@ class KernelWatch(TorchDispatchMode):
             return result
         result = self.guarding.call(func, args, kwargs, written)
         with without_modes():
-            if not written:
+            if not written and self.session.sampling is None:
                 result = self.guarding.result(name, result)
             if not getattr(func, "is_view", False):
                 self.guarding.note((result, args, kwargs), written)

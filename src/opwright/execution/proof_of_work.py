@@ -55,6 +55,8 @@ class ProofOfWork:
         is_proven = any(each in self._from_kernels for each in storages_in((outputs, inputs)))
         if not is_due or is_proven or not any(each.numel() for each in outputs or inputs):
             return
+        if self._escaped and self._session.sampling:
+            return
         if self._escaped:
             self.answer_from_numbers = [each.detach().clone() for each in (*outputs, *inputs)]
         self.handed_over = bool(launch_error)

@@ -55,14 +55,15 @@ class Access:
 
     @cached_property
     def elements(self) -> np.ndarray:
-        """Counted from the start of the allocation."""
-        return self.offsets >> (self.size.bit_length() - 1)
+        """Counted among those that the allocation holds."""
+        return self.region.allocation.placed(self.offsets) >> (self.size.bit_length() - 1)
 
     @cached_property
     def index(self) -> Index:
         """The same, as a slice if they lie side by side in order, which is many times as fast."""
         (least, greatest), offsets = self.extremes, self.offsets
-        if greatest - least == (len(offsets) - 1) * self.size and (offsets[1:] > offsets[:-1]).all():
+        is_span = self.region.allocation.is_dense and greatest - least == (len(offsets) - 1) * self.size
+        if is_span and (offsets[1:] > offsets[:-1]).all():
             return slice(least // self.size, greatest // self.size + 1)
         return self.elements
 

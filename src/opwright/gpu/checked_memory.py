@@ -4,7 +4,9 @@ Pointers come as an array whose first dimension counts the running actors, or is
 the same shape.
 """
 
+import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -13,12 +15,15 @@ from opwright.gpu.access import Access, AccessKind, Place
 from opwright.gpu.checkers.base import Checker
 from opwright.gpu.checkers.bounds import USE_AFTER_FREE, Bounds
 from opwright.gpu.checkers.races import Races
+from opwright.gpu.checkers.reach import Reach
 from opwright.gpu.checkers.threads import ThreadRaces, Threads
 from opwright.gpu.checkers.unwritten import Unwritten
 from opwright.gpu.faults import CannotSimulate, KernelFault
 from opwright.gpu.history import History
-from opwright.gpu.memory import FIRST_RANGE, RANGE_BITS, AddressSpace, Freed, Heap
+from opwright.gpu.memory import FIRST_RANGE, RANGE_BITS, AddressSpace, Allocation, Freed, Heap
 from opwright.gpu.order import Order
+from opwright.gpu.sampling import Sampling, sample_of
+from opwright.gpu.session import Written
 
 Mask = np.ndarray | None
 
@@ -37,11 +42,30 @@ class CheckedMemory:
         threads: Threads | None = None,
         *,
         may_read_unwritten: bool = False,
+        sampling: Sampling | None = None,
     ) -> None:
-        self.kernel, self.order, self.space, self.history = kernel, Order(grid), AddressSpace(heap), History()
+        self.kernel, self.history, self._sampling = kernel, History(), sampling
+        self.order = Order(grid, sample_of(grid) if sampling else None)
+        self.space = AddressSpace(heap, sampling.allocation if sampling else Allocation)
         self._checkers: list[Checker] = [Bounds(), Unwritten(may_be_read=may_read_unwritten), Races()]
         if threads:
             self._checkers.append(ThreadRaces(threads, self.history.steps))
+
+    @contextmanager
+    def launching(self) -> Iterator[None]:
+        """Surrounds all of the launch's accesses."""
+        if self._sampling is None:
+            yield
+            return
+        self._checkers.append(reach := Reach(self.order.count))
+        with self._sampling.launching(self.kernel, self.order.grid, self.space.allocations):
+            yield
+        reach.settle(math.prod(self.order.grid))
+
+    @property
+    def written(self) -> Written:
+        written = (each for each in self.space.allocations.values() if each.writer)
+        return {each.storage: "{} through {} at {}".format(*each.writer or ()) for each in written}
 
     def _by_range(
         self, place: Place, kind: AccessKind, pointers: np.ndarray, mask: Mask
@@ -131,7 +155,7 @@ class CheckedMemory:
                 access.region.allocation,
                 _picked(access.shape, access.mask, values).view(f"u{access.size}"),
             )
-            access.stored = allocation.read(access.index, new.dtype), new
+            access.stored = allocation.held(access.index, new.dtype), new
             allocation.write(access.index, new)
 
     def update(

@@ -103,7 +103,7 @@ class History:
         """Gives the lanes that stayed, if some of these have the same element."""
         key = access.region.allocation, access.size, role
         if key not in self._marks:
-            self._marks[key] = np.zeros(key[0].size // access.size, self._lane_type)
+            self._marks[key] = np.zeros(key[0].room // access.size, self._lane_type)
         self._marks[key][index] = lanes
         if isinstance(index, slice) or np.array_equal(stayed := self._marks[key][index], lanes):
             return None

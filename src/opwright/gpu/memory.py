@@ -51,17 +51,29 @@ def whole_of(storage: torch.UntypedStorage, dtype: torch.dtype = torch.uint8) ->
 
 
 class Allocation:
-    """A dense one. Nothing else touches its bytes, so one that is only reserved need only answer the same methods."""
+    """The bytes of one storage. Nothing else touches them, so one that is only reserved can keep just a few."""
+
+    is_dense = True
 
     def __init__(self, tensor: torch.Tensor, heap: Heap) -> None:
         self.storage = tensor.untyped_storage()
         self.size, self._data = self.storage.nbytes(), heap.bytes_of(self.storage)
+        #: The bytes that it holds, which is how many a checker has to keep marks for.
+        self.room = self.size
         #: Marks the bytes that nothing has written, if there may be any.
         self.unwritten = heap.unwritten_bytes(tensor, self._data)
         #: The kernel that stored to it last, through which argument, and where.
         self.writer: tuple[str, str, object] | None = None
         #: Reads cannot race unless this is so, and then need not be remembered.
         self.may_be_written = True
+
+    def placed(self, offsets: np.ndarray) -> np.ndarray:
+        """Where it holds the bytes at these offsets of its storage. An `index` counts in those places."""
+        return offsets
+
+    def held(self, index: Index, dtype: np.dtype) -> np.ndarray:
+        """For a checker, and not for the kernel."""
+        return self.read(index, dtype)
 
     def read(self, index: Index, dtype: np.dtype) -> np.ndarray:
         elements = typed(self._data, dtype)
@@ -108,7 +120,7 @@ class Region:
     def gaps(self) -> np.ndarray | None:
         """The bytes of the storage that are not the tensor's, if it has any between its elements."""
         tensor = self.tensor
-        if tensor.is_contiguous():
+        if tensor.is_contiguous() or not self.allocation.is_dense:
             return None
         gaps = np.ones(self.allocation.size, np.uint8)
         strides = [stride * tensor.itemsize for stride in tensor.stride()]
@@ -117,8 +129,8 @@ class Region:
 
 
 class AddressSpace:
-    def __init__(self, heap: Heap) -> None:
-        self._heap = heap
+    def __init__(self, heap: Heap, allocate: Callable[[torch.Tensor, Heap], Allocation] = Allocation) -> None:
+        self._heap, self._allocate = heap, allocate
         self.regions: list[Region] = []
         self.allocations: dict[int, Allocation] = {}
         self._shifts: dict[tuple[str, int], int] = {}
@@ -126,7 +138,7 @@ class AddressSpace:
     def pointer_to(self, name: str, tensor: torch.Tensor) -> int:
         start = tensor.untyped_storage().data_ptr()
         if start not in self.allocations:
-            self.allocations[start] = Allocation(tensor, self._heap)
+            self.allocations[start] = self._allocate(tensor, self._heap)
         self.regions.append(region := Region(name, tensor, self.allocations[start]))
         return self.origin(FIRST_RANGE + len(self.regions) - 1) + region.span[0]
 

@@ -1,5 +1,6 @@
 """The GPUs that can be simulated, as NVIDIA's data sheets and CUDA's programming guide describe them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 
@@ -20,3 +21,9 @@ GPUS = {
     "B200": GpuModel("NVIDIA B200 (simulated)", (10, 0), 148, 180 << 30, 228 << 10, 126 << 20),
 }
 DEFAULT_GPU = "H100"
+LARGEST_GRID = (2**31 - 1, 65535, 65535)
+
+
+def require_grid(grid: Sequence[int]) -> None:
+    if any(not 0 <= size <= most for size, most in zip(grid, LARGEST_GRID, strict=True)):
+        raise RuntimeError(f"CUDA refuses the grid {tuple(grid)}, whose limits are {LARGEST_GRID}")

@@ -7,6 +7,7 @@ ordered after the segments that were released at the atomics which it has acquir
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +20,10 @@ class Order:
     A set of segments is an integer with a bit for each, since a lock joins ever larger ones.
     """
 
-    def __init__(self, grid: tuple[int, ...]) -> None:
-        self.grid, self._programs = grid, math.prod(grid)
+    def __init__(self, grid: tuple[int, ...], sample: np.ndarray | None = None) -> None:
+        """If only a `sample` of the grid runs, programs are numbered by their places in that."""
+        self.grid, self._sample = grid, sample
+        self.count = math.prod(grid) if sample is None else len(sample)
         self._owners: list[int] = []
         self._released: dict[int, int] = {}
         self._before = 0
@@ -31,7 +34,10 @@ class Order:
 
     def start(self, programs: np.ndarray) -> None:
         self.segments, self._before = programs.astype(np.int32), 0
-        self.coordinates = [each.astype(np.int32) for each in np.unravel_index(programs, self.grid, order="F")]
+        self.coordinates = [each.astype(np.int32) for each in self._in_grid(programs)]
+
+    def _in_grid(self, programs: np.ndarray | int) -> tuple[Any, ...]:
+        return np.unravel_index(programs if self._sample is None else self._sample[programs], self.grid, order="F")
 
     @contextmanager
     def suspended(self) -> Iterator[None]:
@@ -41,10 +47,13 @@ class Order:
         self.segments, self.coordinates, self._before = own
 
     def _program_of(self, segment: int) -> int:
-        return segment if segment < self._programs else self._owners[segment - self._programs]
+        return segment if segment < self.count else self._owners[segment - self.count]
+
+    def programs_of(self, segments: np.ndarray) -> np.ndarray:
+        return np.concatenate([np.arange(self.count), self._owners]).astype(int)[segments] if self._owners else segments
 
     def actor_of(self, segment: int) -> str:
-        return f"program {tuple(map(int, np.unravel_index(self._program_of(segment), self.grid, order='F')))}"
+        return f"program {tuple(map(int, self._in_grid(self._program_of(segment))))}"
 
     def acquire(self, addresses: list[int]) -> None:
         for address in addresses:
@@ -58,11 +67,11 @@ class Order:
             earlier = self._released.get(address)
             self._released[address] = self._before if earlier is None else earlier | self._before
         self._owners.append(self._program_of(ended))
-        self.segments = np.array([self._programs + len(self._owners) - 1], np.int32)
+        self.segments = np.array([self.count + len(self._owners) - 1], np.int32)
 
     def unordered(self, earlier: np.ndarray, now: np.ndarray) -> np.ndarray:
         differ = (earlier != now) & (earlier != NOBODY)
         if not (self._before and differ.any()):
             return differ
-        before = np.frombuffer(self._before.to_bytes((self._programs + len(self._owners)) // 8 + 1, "little"), np.uint8)
+        before = np.frombuffer(self._before.to_bytes((self.count + len(self._owners)) // 8 + 1, "little"), np.uint8)
         return differ & (before[earlier >> 3] >> (earlier & 7) & 1 == 0)

@@ -11,6 +11,7 @@ from opwright.gpu.budget import Budget
 from opwright.gpu.coverage import Coverage
 from opwright.gpu.faults import Stopped
 from opwright.gpu.memory import Heap
+from opwright.gpu.sampling import Sampling
 from opwright.gpu.tuning import Tuning
 
 Written = Mapping[torch.UntypedStorage, str]
@@ -48,6 +49,10 @@ class Session:
     on_returned: Callable[[Any], Any] = lambda result: result
     on_stopped: Callable[[Stopped], None] = lambda stopped: None
     on_launch: Callable[[RecordedLaunch], None] | None = None
+    #: With it, tensors may be only reserved, and a sample of each grid runs.
+    sampling: Sampling | None = None
+    #: The integers that launches have shown, such as the sizes of tiles, where those are wanted.
+    numbers: set[int] | None = None
     #: Surrounds a compiler's work, which no time limit counts.
     untimed: Callable[[], AbstractContextManager[None]] = nullcontext
 
@@ -55,6 +60,8 @@ class Session:
     explains_errors: bool = True
     #: Kernels may be given tensors on the host, as those of a reference are.
     takes_host_tensors: bool = False
+    #: No verdict rests on it, so the compiler's later stages are spared.
+    is_a_probe: bool = False
 
     kernels: dict[str, None] = field(default_factory=dict)
     launches: int = 0

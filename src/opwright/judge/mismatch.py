@@ -8,7 +8,7 @@ from opwright.judge.arrays import magnitude
 
 WRONG_VALUES = Cause("wrong_values", "wrong values")
 EAGER_WRONG_TOO = Verdict("inconclusive", Cause("eager_wrong_too", "eager CPU is itself wrong where this answer is"))
-_GROSS = 0.1
+_GROSS, _FAR_OFF = 0.1, 0.02
 
 
 def _number(value: np.generic) -> str:
@@ -67,6 +67,14 @@ def wrong_elements(
 
 def has_values(failure: Verdict) -> bool:
     return failure.mismatch is not None and isinstance(failure.mismatch.actual, np.ndarray)
+
+
+def is_far_off(failure: Verdict) -> bool:
+    """Whether some element is off by so much that no matter of precision or of a formula's form explains it."""
+    assert failure.mismatch is not None
+    actual, expected = failure.mismatch.actual * 1.0, failure.mismatch.expected * 1.0
+    scale = np.nan_to_num(magnitude(expected), posinf=0).max(initial=0)
+    return not np.all(magnitude(actual - expected)[np.isfinite(expected)] <= _FAR_OFF * scale)
 
 
 def is_gross(failure: Verdict) -> bool:

@@ -152,8 +152,8 @@ class _Scheduler:
             self._advance(portion.share)
 
     def _run_check(self, portion: Portion, check: str, worker: Worker, holds_back: HoldsBack) -> None:
-        stopping = self._chunks.stopping
-        if portion.op in (stopping.convicted if spec_of(check).times else stopping.reasons):
+        stopping, spec = self._chunks.stopping, spec_of(check)
+        if portion.op in (stopping.convicted if spec.times or spec.for_candidates else stopping.reasons):
             return
         try:
             for chunk in self._chunks.plan(portion.op, check, portion.selection, worker):

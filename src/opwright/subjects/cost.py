@@ -30,7 +30,7 @@ class Cost:
         return self.elements + self.calls * _ELEMENTS_FOR_A_CALL
 
 
-def _foreseen(func: Any, args: Any) -> int:
+def foreseen_cost(func: Any, args: Any) -> int:
     """The cost of a call whose result, or work, can be far larger than its inputs. It is 0 for any other."""
     name, tensors = func.overloadpacket.__name__, tensors_in(args)
     named = dict(zip(argument_names(func), args, strict=False))
@@ -38,6 +38,9 @@ def _foreseen(func: Any, args: Any) -> int:
         return 0
     if isinstance(size := named.get("size"), (list, tuple)):
         return math.prod(size)
+    if name == "arange":
+        start, end, step = (0, args[0], 1) if len(args) == 1 else (*args, 1)[:3]
+        return max(0, int((end - start) / (step or 1)))
     if name in ("eye", "randperm"):
         return args[0] ** (2 if name == "eye" else 1)
     if name in ("mm", "bmm", "addmm", "baddbmm"):
@@ -67,15 +70,15 @@ class Meter(TorchDispatchMode):
     def cost(self) -> Cost:
         return Cost(self._elements, self._calls)
 
-    def _spend(self, elements: int) -> None:
+    def spend(self, elements: int) -> None:
         self._elements += elements
         if self._elements > self._most:
             raise TooLarge
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self._calls += 1
-        self._spend(foreseen := _foreseen(func, args))
+        self.spend(foreseen := foreseen_cost(func, args))
         result = func(*args, **(kwargs or {}))
         if not (foreseen or func.is_view or func.overloadpacket.__name__.endswith("_")):
-            self._spend(sum(each.numel() for each in tensors_in(result) if each.layout == torch.strided))
+            self.spend(sum(each.numel() for each in tensors_in(result) if each.layout == torch.strided))
         return result

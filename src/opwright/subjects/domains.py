@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 
@@ -18,6 +19,13 @@ def _among(normal: torch.Tensor, special: float) -> torch.Tensor:
     )
 
 
+def _with_rows(values: torch.Tensor, fill: float, share: float = 1.0) -> torch.Tensor:
+    """With the first `share` of every third row filled, the last row among them. A vector is one row."""
+    rows = values.reshape(-1, values.shape[-1] if values.ndim else 1).clone()
+    rows[(len(rows) - 1) % 3 :: 3, : int(rows.shape[1] * share)] = fill
+    return rows.view(values.shape)
+
+
 FINITE_KINDS: dict[str, _Kind] = {
     "signed": lambda normal, _: normal,
     "negative": lambda normal, _: -normal.abs() - 0.25,
@@ -26,6 +34,10 @@ FINITE_KINDS: dict[str, _Kind] = {
     "offset": lambda normal, dtype: normal + min(1000.0, 0.125 / torch.finfo(dtype).eps),
     "ties": lambda normal, _: (normal * 1.5).round().clamp(-2, 2) / 2,
     "zeros": lambda normal, _: torch.where((normal * 64).frac().abs() < 0.4, 0.0, normal),
+    "zero_rows": lambda normal, _: _with_rows(normal, 0.0),
+    # An exponential overflows at each of the first, and is 0 at each of the second.
+    "far_above": lambda normal, _: normal * 4 + 160,
+    "far_below": lambda normal, _: normal * 4 - 160,
 }
 SPECIAL_KINDS: dict[str, _Kind] = {
     "nan": lambda normal, _: _among(normal, torch.nan),
@@ -36,7 +48,11 @@ SPECIAL_KINDS: dict[str, _Kind] = {
 GIVEN, REDRAWN = "normal", "redrawn"
 #: The example's own values, scaled and moved a little. They keep what no other kind does, as a matrix's definiteness.
 NEARBY = "nearby"
-KINDS = (GIVEN, REDRAWN, *FINITE_KINDS, *SPECIAL_KINDS, NEARBY)
+#: Inputs of one shape have some rows in common.
+EQUAL = "equal"
+#: Some rows of a mask are all of its lower or its higher value, or start with a long stretch of that.
+MASK_KINDS = {"rows_low": (min, 1.0), "rows_high": (max, 1.0), "starts_low": (min, 0.8), "starts_high": (max, 0.8)}
+KINDS = (GIVEN, REDRAWN, *FINITE_KINDS, *SPECIAL_KINDS, NEARBY, EQUAL, *MASK_KINDS)
 
 
 @dataclass(frozen=True)
@@ -60,43 +76,88 @@ class ValueDomain:
         plain = plain.float() if is_float8(plain.dtype) else plain
         return ValueDomain(plain, example.dtype, _is_discrete(plain), _sums_along(plain), _structure(plain))
 
+    @staticmethod
+    def is_symmetric(example: torch.Tensor) -> bool:
+        return _structure(example.float() if is_float8(example.dtype) else example.resolve_conj()) == "symmetric"
+
+    @property
+    def traits(self) -> tuple[object, ...]:
+        """Two inputs with the same can hold the same values."""
+        return self.dtype, self.sums_along, self.structure, self.is_positive, self.is_below_one
+
+    @cached_property
+    def is_mask(self) -> bool:
+        """It has two values, or it is logits with minus infinity among them."""
+        example = self.example
+        if not self.is_discrete or self.structure or not example.ndim or example.numel() < 2:
+            return False
+        if example.is_floating_point() or example.dtype == torch.bool:
+            return bool(example.min() != example.max())
+        return example.min() == 0 and example.max() == 1  # type: ignore[return-value]
+
+    @cached_property
+    def _direction(self) -> int:
+        """1 if each row rises and -1 if each falls, as sorted ids and padding masks do, beyond what chance gives."""
+        example = self.example
+        if not example.ndim or example.shape[-1] < 3 or example.is_complex() or self.structure:
+            return 0
+        rises, falls = example[..., 1:] >= example[..., :-1], example[..., 1:] <= example[..., :-1]
+        return 1 if rises.all() else -1 if falls.all() else 0
+
     def generate(self, kind: str, uniform: torch.Tensor, dtype: torch.dtype, below: int | None = None) -> torch.Tensor:
         """Values of a kind from `uniform` numbers in [0, 1). An index is also kept `below` an extent that shrank."""
         same_shape = uniform.shape == self.example.shape
         if not uniform.numel() or not self.example.numel():
             return uniform
-        if same_shape and (kind == GIVEN or (self.is_discrete and kind != REDRAWN)):
+        if kind in MASK_KINDS and self.is_mask:
+            values = self._masked(kind, self._resampled(uniform))
+        elif same_shape and (kind == GIVEN or (self.is_discrete and kind != REDRAWN)):
             values = self.example
         elif same_shape and kind == NEARBY:
             values = self._structured(self.example * (0.75 + uniform / 1000))
         elif self.is_discrete or kind in (GIVEN, REDRAWN, NEARBY):
             values = self._structured(self._resampled(uniform))
         else:
-            values = self._structured(self._continuous(kind, torch.special.ndtri(uniform.clamp(1e-9, 1 - 1e-9)), dtype))
+            normal = torch.special.ndtri(uniform.clamp(1e-9, 1 - 1e-9))
+            values = self._structured(self._continuous(kind, normal, dtype))
         return values if below is None else torch.where(values >= below, values % max(below, 1), values)
 
+    def _masked(self, kind: str, values: torch.Tensor) -> torch.Tensor:
+        pick, share = MASK_KINDS[kind]
+        filled = _with_rows(values, pick(self.example.min().item(), self.example.max().item()), share)
+        return self._in_order(filled)
+
+    def _in_order(self, values: torch.Tensor) -> torch.Tensor:
+        return values.sort(descending=self._direction < 0).values if self._direction else values
+
+    @cached_property
+    def _sorted_pool(self) -> torch.Tensor:
+        return self._pool.double().sort().values
+
+    @property
+    def _pool(self) -> torch.Tensor:
+        if self.structure not in ("upper", "lower"):
+            return self.example.flatten()
+        inside = torch.ones_like(self.example, dtype=torch.bool)
+        return self.example[inside.triu() if self.structure == "upper" else inside.tril()]
+
     def _resampled(self, uniform: torch.Tensor) -> torch.Tensor:
-        example = self.example
-        inside = {"upper": torch.triu, "lower": torch.tril}.get(self.structure, torch.clone)(
-            torch.ones_like(example, dtype=torch.bool)
-        )
-        pool, flat = example[inside], uniform.flatten()
-        if not self.is_discrete and not pool.is_complex():
+        flat = uniform.flatten()
+        if not self.is_discrete and not self.example.is_complex():
             # Interpolating between the example's values gives new ones, and so no ties.
-            ordered, place = pool.double().sort().values, flat * (len(pool) - 1)
+            ordered = self._sorted_pool
+            place = flat * (len(ordered) - 1)
             return torch.lerp(ordered[place.long()], ordered[place.ceil().long()], place.frac()).view(uniform.shape)
-        # Indices that do not repeat may have to stay so, as for a scatter. Offsets have to stay in order.
+        # Indices that do not repeat may have to stay so, as for a scatter.
+        pool = self._pool
         is_distinct = len(pool) >= len(flat) and not is_inexact(pool.dtype) and len(pool.unique()) == len(pool)
-        values = pool[flat.argsort() if is_distinct else (flat * len(pool)).long()]
-        is_sorted = (
-            example.ndim == 1 and len(pool) > 2 and not pool.is_complex() and bool((pool[1:] >= pool[:-1]).all())
-        )
-        return (values.sort().values if is_sorted else values).view(uniform.shape)
+        return self._in_order(pool[flat.argsort() if is_distinct else (flat * len(pool)).long()].view(uniform.shape))
 
     def _continuous(self, kind: str, normal: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-        values = (FINITE_KINDS | SPECIAL_KINDS)[kind](normal, dtype)
+        values = (FINITE_KINDS | SPECIAL_KINDS).get(kind, FINITE_KINDS["signed"])(normal, dtype)
         if self.sums_along is not None:
-            return normal.mul(3 if kind == "large" else 1).softmax(self.sums_along)
+            is_zero = (values == 0) & (normal < normal.amax(self.sums_along, keepdim=True)) & (kind == "zeros")
+            return normal.mul(3 if kind == "large" else 1).softmax(self.sums_along).masked_fill(is_zero, 0)
         if self.is_below_one:
             values = values / (1 + values.abs()) * 0.99
         values = values.abs() if self.is_positive else values

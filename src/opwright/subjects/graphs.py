@@ -119,7 +119,7 @@ def graph_subject(name: str, graph: Graph, seed: int, *, has_constants: bool, is
     def inputs(draw: Draw) -> Call:
         return Call(tuple(specs), {})
 
-    space = InputSpace(task, Examples([example], (), cost, {}), seed)
+    space = InputSpace(task, Examples([example], (), cost, {}), seed, is_generated=True)
     return GraphSubject(
         function,
         inputs,

@@ -7,7 +7,7 @@ which replacements work.
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -29,6 +29,7 @@ _AS_GIVEN, _WANTED, _LARGEST = 4_000_000, 400_000, 200_000_000
 _MODEL_INPUTS = 1_500_000
 #: A smaller number among a constructor's arguments is more likely a kernel's width or a stride than a size.
 _LEAST_SIZE_ARGUMENT = 16
+_LARGEST_PAGE = 256
 #: The longest extent to aim for, by the highest rank among the inputs.
 _EXTENTS = {0: 1024, 1: 1024, 2: 128, 3: 32, 4: 16, 5: 8}
 
@@ -54,12 +55,14 @@ def _replaced(call: Call, sizes: Mapping[int, int]) -> Call:
     return call.map(one)
 
 
-class _Resizing(TorchFunctionMode):
+class Resizing(TorchFunctionMode):
     """Also makes on the CPU what the examples ask for on a GPU, since the reference runs there."""
 
     def __init__(self, sizes: Mapping[int, int], device: str = "cpu") -> None:
         super().__init__()
         self._sizes, self._device = sizes, device
+        #: The integers that tensors were made of.
+        self.literals: list[list[int]] = []
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.Tensor.cuda:
@@ -67,21 +70,27 @@ class _Resizing(TorchFunctionMode):
         call = Call(
             tuple(args), {key: self._device if key == "device" else value for key, value in (kwargs or {}).items()}
         )
+        if func not in (torch.tensor, torch.as_tensor):
+            return _replaced(call, self._sizes).apply(func)
         # The numbers that a tensor is made of are data, and not sizes.
-        return (call if func is torch.tensor else _replaced(call, self._sizes)).apply(func)
+        if (numbers := Call(call.args[:1], {}).leaves()) and all(type(each) is int for each in numbers):
+            self.literals.append(numbers)
+        return call.apply(func)
 
 
 def _try(task: Task, sizes: Mapping[int, int], most: float, seed: int) -> Examples:
     """Raises `TooLarge`, or whatever the reference raises."""
     with Meter(most) as meter, torch.no_grad(), without_onednn(), task.on_cpu():
         torch.manual_seed(seed)
-        with _Resizing(sizes):
+        with Resizing(sizes):
             calls, init = task.make_examples(), task.make_init()
         for call in calls:
             require_dense(call)
         leaves = (enumerate(call.leaves()) for call in calls)
         requiring = frozenset(k for each in leaves for k, leaf in each if getattr(leaf, "requires_grad", None) is True)
         init = _replaced(Call(tuple(init), {}), sizes).args
+        numbers = {old: new for old, new in sizes.items() if old >= _LEAST_SIZE_ARGUMENT}
+        calls = [_replaced(call, numbers) if numbers else call for call in calls]
         calls = [
             call.map(lambda leaf: leaf.detach().cpu() if isinstance(leaf, torch.Tensor) else leaf) for call in calls
         ]
@@ -121,20 +130,37 @@ def _proposals(sizes: Sequence[int], batches: Sequence[int], longest: int) -> It
             yield {size: _halved(size, longest * 2) for size in sizes if size not in kept} | small_batches
 
 
-def _sizes_of(task: Task) -> tuple[list[int], list[int], int]:
-    """The sizes that may be replaced, those that are the first input's batch, and the inputs' highest rank."""
-    with task.on_cpu(), torch.device("meta"), _Resizing({}, "meta"):
-        shapes = [tensor.shape for call in task.make_examples() for tensor in tensors_of(call)]
+def _referred_to(
+    sizes: Collection[int], literals: Sequence[Sequence[int]], tensors: Sequence[torch.Tensor]
+) -> set[int]:
+    """The sizes that written-out offsets, lengths or slots may depend on. Those numbers cannot follow them."""
+    kept: set[int] = set()
+    for numbers in (each for each in literals if max(each) > 4):
+        kept |= {sum(numbers), min((size for size in sizes if size >= max(numbers)), default=0)}
+        kept |= {size for size in sizes if size <= max(_LARGEST_PAGE, max(numbers))}
+        kept |= {size for each in tensors if not each.is_floating_point() for size in each.shape}
+    return kept
+
+
+def _sizes_of(task: Task) -> tuple[list[int], list[int], int, int]:
+    """The sizes that may be replaced, those that are the first input's batch, the inputs' highest rank, and the least
+    that a size may become.
+    """
+    with task.on_cpu(), torch.device("meta"), Resizing({}, "meta") as resizing:
+        tensors = [tensor for call in task.make_examples() for tensor in tensors_of(call)]
         numbers = [leaf for leaf in Call(tuple(task.make_init()), {}).leaves() if type(leaf) is int]
+    shapes = [tensor.shape for tensor in tensors]
     batches = [extent for shape in shapes[:1] for extent in shape[:1] if extent > 3 and len(shape) > 1]
     extents = {extent for shape in shapes for extent in shape if extent > 4 and extent not in numbers}
     sizes = {*extents, *batches, *(number for number in numbers if number >= _LEAST_SIZE_ARGUMENT)}
-    return sorted(sizes), batches, max(map(len, shapes), default=0)
+    sizes -= _referred_to(sizes, resizing.literals, tensors)
+    least = max((max(each) + 1 for each in resizing.literals if max(each) > 4), default=0)
+    return sorted(sizes), [each for each in batches if each in sizes], max(map(len, shapes), default=0), least
 
 
 def _is_fixed_model(task: Task) -> bool:
     """Whether its cost lies in the model itself, as with real weights, and not in sizes that it is given."""
-    with task.on_cpu(), torch.device("meta"), _Resizing({}, "meta"):
+    with task.on_cpu(), torch.device("meta"), Resizing({}, "meta"):
         elements = sum(tensor.numel() for call in task.make_examples() for tensor in tensors_of(call))
         numbers = [leaf for leaf in Call(tuple(task.make_init()), {}).leaves() if type(leaf) is int]
     return elements <= _MODEL_INPUTS and all(number < _LEAST_SIZE_ARGUMENT for number in numbers)
@@ -159,16 +185,16 @@ def _workable_examples(task: Task, seed: int) -> Examples:
             return _try(task, {}, _AS_GIVEN, seed)
         if task.exported or (not task.has_candidate and _is_fixed_model(task)):
             return _try(task, {}, math.inf, seed)
-        sizes, batches, rank = _sizes_of(task)
+        sizes, batches, rank, least = _sizes_of(task)
     except UsageError:
         raise
     except Exception as error:
         raise _refusal(task, error) from error
-    proposals = [
-        dict(each)
-        for each in dict.fromkeys(tuple(each.items()) for each in _proposals(sizes, batches, _EXTENTS.get(rank, 4)))
-    ]
-    proposals, problem = [*proposals, {}], None
+    distinct = dict.fromkeys(
+        tuple((old, max(new, min(old, least))) for old, new in each.items())
+        for each in _proposals(sizes, batches, _EXTENTS.get(rank, 4))
+    )
+    proposals, problem = [*map(dict, distinct), {}], None
     for most in (_WANTED, _WANTED * 10, _WANTED * 100, _LARGEST):
         too_large = []
         for proposal in proposals:

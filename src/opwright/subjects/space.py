@@ -1,83 +1,80 @@
 """The input space of a user's reference: its examples, and other sizes, values, layouts and dtypes around them."""
 
-import itertools
-from collections.abc import Mapping, Sequence
+import zlib
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import torch
 
-from opwright._torch import is_inexact, without_onednn
 from opwright.core.call import Call
 from opwright.core.case import FAULT, OMITTED
+from opwright.execution.program import Source
 from opwright.inputs.choices import Axis, Rejected
 from opwright.inputs.draw import Draw
 from opwright.inputs.dtypes import FLOATS
 from opwright.inputs.layouts import exact_layout, layouts_for
 from opwright.inputs.spec import TensorSpec
-from opwright.subjects.cost import Cost, Meter, TooLarge
-from opwright.subjects.domains import GIVEN, KINDS, ValueDomain, is_float8
-from opwright.subjects.extents import Extent, Slot, find_extents
+from opwright.subjects.domains import EQUAL, GIVEN, KINDS, NEARBY, ValueDomain, is_float8
+from opwright.subjects.form import Form
+from opwright.subjects.integers.indices import SAME, SENTINELS
+from opwright.subjects.integers.sequences import NEAR, PATTERNS
 from opwright.subjects.pairing import build, checkpoint_of, held_by, is_equal, state_of
+from opwright.subjects.probing import Probe
+from opwright.subjects.ranks import Shapes, other_ranks
 from opwright.subjects.scaling import Examples
+from opwright.subjects.slots import Sizes, with_leaves
+from opwright.subjects.stale import FILLS, unread_elements
 from opwright.subjects.structure import flatten
 from opwright.subjects.task import Task
 
 #: The names of the draws, beside one for each extent and each Python scalar.
 EXAMPLE, VALUES, LAYOUT, STATE, DRAW, MODE = "example", "inputs.values", "inputs.layout", "state", "draw", "mode"
+LENGTHS, INDICES, RANK, DECLARED, SIZE = "lengths", "indices", "rank", "declared", "size"
+#: The example at its own size, and at sizes far past it. Neither is ever drawn, so such a case has no tensors.
+OWN, BEYOND = "own", "beyond"
+#: Beside some extents: one of them is at its full length, and the others are small.
+FULL_LENGTH = "full_length"
 LAYOUTS = ("contiguous", "transposed", "sliced", "stepped", "offset")
-#: No case may cost more elements than this, or than a few times the example.
-_MOST_ELEMENTS = 1_500_000
-#: What finding the extents may cost in all.
-_PROBING_ELEMENTS = 20_000_000
-
-Sizes = Mapping[Slot, int]
 
 
 @dataclass(frozen=True)
-class Accepted:
-    """What the reference made of some sizes."""
+class Variation:
+    """What the draws of one case come to."""
 
-    cost: Cost
-    #: Of its outputs and its parameters.
-    shapes: Sequence[tuple[int, ...]]
-    is_finite: bool
-
-
-def _with_leaves(call: Call, values: Mapping[int, Any]) -> Call:
-    positions = itertools.count()
-    return call.map(lambda leaf: values.get(next(positions), leaf))
+    sizes: Sizes
+    dtype: torch.dtype | None = None
+    kind: str = GIVEN
+    layout: str = "contiguous"
+    #: The patterns of the integers, if they have any.
+    lengths: str = ""
+    indices: str = ""
+    number: int = 0
 
 
 class InputSpace:
     """It is the `inputs` of a subject's OpInfo. Each draw's default is what the example has."""
 
-    def __init__(self, task: Task, examples: Examples, seed: int) -> None:
-        self.task, self.examples, self.seed = task, examples, seed
-        self._call = examples.calls[0]
-        self._leaves = self._call.leaves()
-        self._answers: dict[tuple[Any, ...], Accepted | None] = {}
-        self._built: tuple[Any, Any] = (None, None)
+    def __init__(
+        self, task: Task, examples: Examples, seed: int, *, varies_sizes: bool = True, is_generated: bool = False
+    ) -> None:
+        self.task, self.examples, self.seed, self._varies_sizes = task, examples, seed, varies_sizes
+        self.probe = Probe(task, examples, seed)
+        self.form = Form(self.probe, has_candidate=task.has_candidate, is_generated=is_generated)
 
     @cached_property
     def _plain_domains(self) -> dict[int, ValueDomain]:
-        return {k: ValueDomain.of(leaf) for k, leaf in enumerate(self._leaves) if isinstance(leaf, torch.Tensor)}
+        return {k: ValueDomain.of(tensor) for k, tensor in self.probe.tensors.items()}
 
     def _reference_state(self) -> list[torch.Tensor]:
-        return list(state_of(self._reference(self.examples.init)).values())
-
-    def release_reference(self) -> None:
-        """A large model's copy should not lie in memory beside those that a case builds."""
-        self._built = (None, None)
+        return list(state_of(self.probe.reference()).values())
 
     @cached_property
     def dtype(self) -> torch.dtype | None:
         """The examples' own floating-point dtype, or else that of the parameters. Tensors in float8 stay in it."""
-        dtypes = [each.dtype for each in self._plain_domains.values()] + [
-            each.dtype for each in self._reference_state()
-        ]
+        dtypes = [each.dtype for each in (*self.probe.tensors.values(), *self._reference_state())]
         if any(map(is_float8, dtypes)):
             return None
         return next((dtype for dtype in dtypes if dtype.is_floating_point), None)
@@ -93,7 +90,7 @@ class InputSpace:
         """Modules that come built can be given other parameters only if both hold the same ones, and nothing else."""
         if not self.task.is_built:
             return True
-        reference, candidate = self._reference(self.examples.init), self.task.candidate
+        reference, candidate = self.probe.reference(), self.task.candidate
         ours, theirs = checkpoint_of(reference), checkpoint_of(candidate)
         is_same = ours.keys() == theirs.keys() and all(is_equal(ours[name], theirs[name]) for name in ours)
         return is_same and held_by(reference).keys() >= held_by(candidate).keys()
@@ -101,7 +98,7 @@ class InputSpace:
     @cached_property
     def other_modes(self) -> list[str]:
         """Those of train and eval in which the reference does something else than as it was built."""
-        if not isinstance(self._reference(self.examples.init), torch.nn.Module):
+        if not isinstance(self.probe.reference(), torch.nn.Module):
             return []
 
         def behaviour(training: bool | None) -> list[torch.Tensor]:
@@ -109,10 +106,10 @@ class InputSpace:
                 model = build(self.task.reference, self.examples.init, self.seed).cpu()
                 if training is not None:
                     model.train(training)
-                result = self._call.map(lambda leaf: leaf.clone() if torch.is_tensor(leaf) else leaf).apply(model)
+                result = self.probe.call.map(lambda leaf: leaf.clone() if torch.is_tensor(leaf) else leaf).apply(model)
             return [*flatten(result).values(), *model.buffers()]
 
-        modules, modes = list(self._reference(self.examples.init).modules()), []
+        modules, modes = list(self.probe.reference().modules()), []
         for mode, training in (("eval", False), ("train", True)):
             # A mode in which the reference raises is outside its domain.
             with suppress(Exception):
@@ -125,209 +122,169 @@ class InputSpace:
     @cached_property
     def accepts_other_values(self) -> bool:
         """Whether the reference has an answer for values that are drawn without regard to each other."""
-        generator = torch.Generator().manual_seed(0)
-        drawn = {
-            position: domain.generate(
-                "signed", torch.rand(domain.example.shape, generator=generator).double(), domain.dtype
-            )
-            for position, domain in self._domains.items()
-        }
-        return bool((found := self._run({}, drawn)) and found.is_finite)
+        return bool((found := self.probe.ask({}, self.values(Variation({}, kind="signed")))) and found.is_finite)
 
     def has_layout(self, layout: str) -> bool:
-        return any(
-            layout in layouts_for(tuple(each.example.shape), each.dtype) for each in self._plain_domains.values()
-        )
+        return any(layout in layouts_for(tuple(each.shape), each.dtype) for each in self.probe.tensors.values())
 
     @property
     def is_discrete(self) -> bool:
         """Whether every input holds indices, labels or a mask."""
         return all(domain.is_discrete for domain in self._plain_domains.values())
 
-    # What the reference accepts
-
-    def init_for(self, sizes: Sizes) -> tuple[Any, ...]:
-        given = {slot.position: size for slot, size in sizes.items() if slot.kind == "init"}
-        return _with_leaves(Call(self.examples.init, {}), given).args
-
-    def _reference(self, init: tuple[Any, ...]) -> Any:
-        """It is only asked what it accepts, so the last one built can serve again."""
-        if self._built[0] != repr(init):
-            with self.task.on_cpu():
-                model = build(self.task.reference, init, self.seed)
-            self._built = repr(init), model.cpu() if isinstance(model, torch.nn.Module) else model
-        return self._built[1]
-
-    def _shape(self, position: int, sizes: Sizes) -> tuple[int, ...]:
-        shape = self._plain_domains[position].example.shape
-        return tuple(sizes.get(Slot("tensor", position, dim), extent) for dim, extent in enumerate(shape))
-
-    def _index_limit(self, position: int, sizes: Sizes) -> int | None:
-        """Integers may be indices into any extent that is above them all. If one of those shrinks, so must they."""
-        example = self._plain_domains[position].example
-        if is_inexact(example.dtype) or example.dtype == torch.bool or not example.numel():
-            return None
-        others = (slot for slot in sizes if slot.kind != "tensor" or slot.position != position)
-        return min((sizes[slot] for slot in others if self._slots[slot] > example.max()), default=None)
-
-    def _run(self, sizes: Sizes, given: Mapping[int, Any]) -> Accepted | None:
-        try:
-            with (
-                Meter(max(_MOST_ELEMENTS, 3 * self.examples.cost.elements)) as meter,
-                torch.no_grad(),
-                without_onednn(),
-                self.task.on_cpu(),
-            ):
-                leaves: dict[int, Any] = {
-                    slot.position: size for slot, size in sizes.items() if slot.kind == "argument"
-                }
-                for position, domain in self._plain_domains.items():
-                    shape, example = self._shape(position, sizes), domain.example
-                    # Only the shapes matter here, so the example's values are just repeated.
-                    values = example.flatten()[torch.arange(torch.empty(shape).numel()) % max(1, example.numel())]
-                    limit = self._index_limit(position, sizes)
-                    leaves[position] = (values if limit is None else values % max(limit, 1)).view(shape)
-                leaves |= given
-                leaves |= {k: leaves[k].to(domain.dtype) for k, domain in self._plain_domains.items()}
-                reference = self._reference(self.init_for(sizes))
-                outputs = list(flatten(_with_leaves(self._call, leaves).apply(reference)).values())
-        except (Exception, TooLarge):
-            return None
-        # A weight's first two dimensions are features, and any others are a kernel's width.
-        shapes = [tuple(each.shape) for each in outputs] + [
-            tuple(each.shape[:2]) for each in state_of(reference).values()
-        ]
-        return Accepted(meter.cost, shapes, not any(each.isnan().any() for each in outputs))
-
-    def accepted(self, sizes: Sizes, scalars: Mapping[int, Any] | None = None) -> Accepted | None:
-        """None if the reference refuses these sizes and scalars, or they cost too much."""
-        key = (*sorted(sizes.items()), *(scalars or {}).items())
-        if key not in self._answers:
-            is_square = all(
-                len({*self._shape(position, sizes)[-2:]}) == 1
-                for position, domain in self._plain_domains.items()
-                if domain.structure == "symmetric"
-            )
-            self._answers[key] = self._run(sizes, scalars or {}) if is_square else None
-        return self._answers[key]
-
     @cached_property
-    def _slots(self) -> dict[Slot, int]:
-        slots = {
-            Slot("tensor", position, dim): extent
-            for position, domain in self._plain_domains.items()
-            for dim, extent in enumerate(domain.example.shape)
-        }
-        init = Call(self.examples.init, {}).leaves() if isinstance(self.task.reference, type) else []
-        slots |= {Slot("argument", k): leaf for k, leaf in enumerate(self._leaves) if type(leaf) is int and leaf > 1}
-        return slots | {Slot("init", k): leaf for k, leaf in enumerate(init) if type(leaf) is int and leaf > 1}
-
-    @cached_property
-    def extents(self) -> dict[str, Extent]:
-        """Each is named after its first slot."""
-
-        def probe(sizes: Sizes) -> Sequence[tuple[int, ...]] | None:
-            return (found := self.accepted(sizes)) and found.shapes  # type: ignore[return-value]
-
-        most_probes = min(200, max(len(set(self._slots.values())), _PROBING_ELEMENTS // self.examples.cost.total))
-        named = {}
-        for extent in find_extents(self._slots, probe, most_probes):
-            kind, position, dim = extent.slots[0]
-            named[f"{self._name(position)}.dim{dim}" if kind == "tensor" else f"init{position}"] = extent
-        return named
-
-    def sizes_for(self, chosen: Mapping[str, int]) -> dict[Slot, int]:
-        changed = {name: size for name, size in chosen.items() if size != self.extents[name].size}
-        return {slot: size for name, size in changed.items() for slot in self.extents[name].slots}
-
-    @cached_property
-    def _domains(self) -> dict[int, ValueDomain]:
+    def domains(self) -> dict[int, ValueDomain]:
         def accepts(position: int, values: torch.Tensor) -> bool:
-            return bool((found := self._run({}, {position: values})) and found.is_finite)
+            return bool((found := self.probe.ask({}, {position: values})) and found.is_finite)
 
-        return {
-            position: domain.narrowed(partial(accepts, position)) for position, domain in self._plain_domains.items()
-        }
+        return {k: domain.narrowed(partial(accepts, k)) for k, domain in self._plain_domains.items()}
+
+    @cached_property
+    def twins(self) -> dict[int, int]:
+        """For an input that could equal an earlier one, the position of that."""
+        firsts: dict[Any, int] = {}
+        domains = ((k, each) for k, each in self.domains.items() if not each.is_discrete and each.example.numel() > 1)
+        pairs = ((k, firsts.setdefault((each.example.shape, each.traits), k)) for k, each in domains)
+        return {k: first for k, first in pairs if k != first}
+
+    @cached_property
+    def ranks(self) -> dict[str, Shapes]:
+        has_structure = self.form.integers.family or self.form.integers.doubt
+        return {} if has_structure or not self.task.has_candidate else dict(other_ranks(self.probe, self.form.extents))
 
     @cached_property
     def scalars(self) -> dict[str, tuple[int, dict[str, Any]]]:
-        """For each Python scalar of the call that is no extent: its position, and other values by their labels."""
-        in_extents = {
-            slot.position for extent in self.extents.values() for slot in extent.slots if slot.kind == "argument"
-        }
+        """For each Python scalar of the call that is no size: its position, and other values by their labels."""
         found = {}
-        for position, leaf in enumerate(self._leaves):
-            if type(leaf) in (bool, int, float) and position not in in_extents:
-                others = (
-                    [not leaf]
-                    if type(leaf) is bool
-                    else [leaf + 1, leaf - 1]
-                    if type(leaf) is int
-                    else [leaf * 3 or 0.25, leaf / 2, leaf * 0.75]
-                )
-                valid = [value for value in others if value != leaf and self.accepted({}, {position: value})]
-                found[self._name(position)] = (
-                    position,
-                    {f"{value:g}" if type(value) is float else str(value): value for value in valid},
-                )
+        for position, leaf in enumerate(self.probe.leaves):
+            if type(leaf) in (bool, int, float) and position not in self.form.settled_numbers:
+                valid = [value for value in _near(leaf) if value != leaf and self.form.accepted({}, {position: value})]
+                labels = {f"{value:g}" if type(value) is float else str(value): value for value in valid}
+                found[f"x{position}"] = position, labels
         return found
 
     # The draws
 
-    @staticmethod
-    def _name(position: int) -> str:
-        return f"x{position}"
-
     def __call__(self, draw: Draw) -> Call:
         dtype = draw.dtype(list(dict.fromkeys([self.dtype, *FLOATS]))) if self.dtype else None
         draw._ask(Axis(FAULT, {OMITTED: 1}, "argument", int))
+        if self.task.declared and draw._ask(Axis(DECLARED, {OMITTED: False, "yes": True}, "via")):
+            return self.task.declared(draw)
         if number := draw.option(EXAMPLE, *range(1, len(self.examples.calls))):
             call = self.examples.calls[number]
             given = {k: ValueDomain.of(leaf) for k, leaf in enumerate(call.leaves()) if isinstance(leaf, torch.Tensor)}
-            return _with_leaves(call, {k: self._spec(k, each, each.example.shape, dtype) for k, each in given.items()})
-        chosen = {
-            name: draw._ask(Axis(name, {OMITTED: extent.size}, "length", _parse_size))
-            for name, extent in self.extents.items()
-        }
-        scalars = {}
-        for name, (position, options) in self.scalars.items():
-            if (value := draw._ask(Axis(name, {OMITTED: None, **options}))) is not None:
-                scalars[position] = value
-        sizes = self.sizes_for(chosen)
-        if (sizes or scalars) and not self.accepted(sizes, scalars):
+            specs = {k: self._spec(k, each, each.example.shape, Variation({}, dtype)) for k, each in given.items()}
+            return with_leaves(call, specs)
+        size = draw._ask(Axis(SIZE, {each: each for each in (OMITTED, OWN, BEYOND, FULL_LENGTH)}, "via"))
+        if size in (OWN, BEYOND):
+            return Call((Source("*get_inputs()"),), {})
+        sizes, scalars = self.form.sizes_for(self._draw_extents(draw)), self._draw_scalars(draw)
+        if (sizes or scalars) and not self.form.accepted(sizes, scalars, is_long=size == FULL_LENGTH):
             raise Rejected
-        kind = draw._ask(Axis(VALUES, {each: each for each in KINDS}, "values"))
+        shapes = self._draw_rank(draw, sizes)
+        lengths = draw._ask(Axis(LENGTHS, {OMITTED: "", **{each: each for each in PATTERNS}}, parse=_parse_pattern))
+        indices = draw.option(INDICES, SAME, SENTINELS) or ""
+        kind = draw._ask(Axis(VALUES, {each: each for each in (*KINDS, *FILLS)}, "values"))
         layout = draw._ask(Axis(LAYOUT, {each: each for each in LAYOUTS}, "layout"))
         draw.option(STATE, "random")
         draw.option(MODE, "train", "eval")
         # It changes nothing but the id, and with that the data.
-        draw._ask(Axis(DRAW, {OMITTED: 0}, "argument", int))
-        leaves: dict[int, Any] = {
-            slot.position: size for slot, size in sizes.items() if slot.kind == "argument"
-        } | scalars
-        for position, domain in self._domains.items():
-            shape, limit = self._shape(position, sizes), self._index_limit(position, sizes)
-            leaves[position] = self._spec(position, domain, shape, dtype, kind, layout, limit)
-        return _with_leaves(self._call, leaves)
+        number = draw._ask(Axis(DRAW, {OMITTED: 0}, "argument", int))
+        leaves = self._leaves(Variation(sizes, dtype, kind, layout, lengths, indices, number), shapes)
+        return with_leaves(self.probe.call, leaves | scalars)
 
-    def _spec(
-        self,
-        position: int,
-        domain: ValueDomain,
-        shape: Sequence[int],
-        dtype: torch.dtype | None,
-        kind: str = GIVEN,
-        layout: str = "contiguous",
-        below: int | None = None,
-    ) -> TensorSpec:
-        example, shape = domain.example, tuple(shape)
-        own_dtype = dtype if dtype and domain.dtype == self.dtype else domain.dtype
-        if layout == "contiguous" or layout not in layouts_for(shape, own_dtype):
-            layout = _layout_like(example, shape)
-        values = partial(domain.generate, kind, dtype=own_dtype, below=below)
-        return TensorSpec(
-            self._name(position), shape, own_dtype, layout, "uniform", build=values, is_index_or_mask=domain.is_discrete
+    def _draw_extents(self, draw: Draw) -> dict[str, int]:
+        # A failure is shrunk along lengths. Where sizes do not bind, a smaller one would be outside the contract.
+        axis = partial(Axis, role="length" if self._varies_sizes else "via", parse=_parse_size)
+        return {name: draw._ask(axis(name, {OMITTED: extent.size})) for name, extent in self.form.extents.items()}
+
+    def _draw_scalars(self, draw: Draw) -> dict[int, Any]:
+        drawn = {k: draw._ask(Axis(name, {OMITTED: None, **options})) for name, (k, options) in self.scalars.items()}
+        return {k: value for k, value in drawn.items() if value is not None}
+
+    def _draw_rank(self, draw: Draw, sizes: Sizes) -> Shapes:
+        def parse(label: str) -> Shapes:
+            if label not in self.ranks:
+                raise ValueError(label)
+            return self.ranks[label]
+
+        shapes: Shapes = draw._ask(Axis(RANK, {OMITTED: {}}, parse=parse))
+        draw.require(not (shapes and sizes))
+        return shapes
+
+    def _seed(self, case: Variation) -> int:
+        return zlib.crc32(repr((self.seed, sorted(case.sizes.items()), case.kind, case.number)).encode())
+
+    def _numbers_and_integers(self, case: Variation) -> dict[int, Any]:
+        leaves: dict[int, Any] = {slot.position: size for slot, size in case.sizes.items() if slot.kind == "argument"}
+        redraws = case.kind not in (GIVEN, NEARBY, *FILLS)
+        return leaves | self.form.integers.draw(
+            case.sizes, self._seed(case), redraws=redraws, lengths=case.lengths, indices=case.indices
         )
+
+    def values(self, case: Variation) -> dict[int, Any]:
+        """The leaves of a case by position, made at once and contiguous. Raises `Rejected`."""
+        leaves, generator = self._numbers_and_integers(case), torch.Generator().manual_seed(self._seed(case))
+        for k, domain in self.domains.items():
+            dtype, kind = self._dtype_of(domain, case), "signed" if case.kind in FILLS else case.kind
+            if k not in leaves:
+                uniform = torch.rand(self.probe.shape(k, case.sizes), generator=generator, dtype=torch.float64)
+                leaves[k] = domain.generate(kind, uniform, dtype, self.form.index_limit(k, case.sizes))
+            leaves[k] = leaves[k].to(dtype)
+        return leaves
+
+    def _leaves(self, case: Variation, shapes: Shapes) -> dict[int, Any]:
+        leaves = self._with_stale_elements(case) if case.kind in FILLS else self._numbers_and_integers(case)
+        for k, domain in self.domains.items():
+            shape = self.probe.shape(k, case.sizes)
+            spec = self._spec(k, domain, shapes.get(k, shape), case)
+            if k in leaves:
+                spec = replace(spec, literal=leaves[k].reshape(spec.shape))
+            elif k in shapes:
+                spec = replace(spec, build=partial(_reshaped, spec.build, shape))
+            elif case.kind == EQUAL and k in self.twins and leaves[self.twins[k]].shape == shape:
+                spec = replace(spec, build=partial(_partly_equal, spec.build), uses=[leaves[self.twins[k]]])
+            leaves[k] = spec
+        return leaves
+
+    def _with_stale_elements(self, case: Variation) -> dict[int, Any]:
+        leaves = self.values(replace(case, dtype=None))
+        if not (masks := unread_elements(self.probe, case.sizes, leaves)):
+            raise Rejected
+        return leaves | {k: leaves[k].masked_fill(mask, FILLS[case.kind]) for k, mask in masks.items()}
+
+    def _dtype_of(self, domain: ValueDomain, case: Variation) -> torch.dtype:
+        return case.dtype if case.dtype and domain.dtype == self.dtype else domain.dtype
+
+    def _spec(self, position: int, domain: ValueDomain, shape: Sequence[int], case: Variation) -> TensorSpec:
+        shape, dtype, layout = tuple(shape), self._dtype_of(domain, case), case.layout
+        if layout == "contiguous" or layout not in layouts_for(shape, dtype):
+            layout = _layout_like(domain.example, shape)
+        below = self.form.index_limit(position, case.sizes) if case.sizes else None
+        values = partial(domain.generate, case.kind, dtype=dtype, below=below)
+        return TensorSpec(
+            f"x{position}", shape, dtype, layout, "uniform", build=values, is_index_or_mask=domain.is_discrete
+        )
+
+
+def _near(number: float) -> list[Any]:
+    if type(number) is bool:
+        return [not number]
+    if type(number) is int:
+        return [number + 1, number - 1]
+    return [number * 3 or 0.25, number / 2, number * 0.75]
+
+
+def _reshaped(generate: Any, shape: tuple[int, ...], uniform: torch.Tensor) -> torch.Tensor:
+    return generate(uniform.view(shape)).reshape(uniform.shape)
+
+
+def _partly_equal(generate: Any, uniform: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
+    """In every second row, so that rows which add up to 1 still do."""
+    values = generate(uniform).to(other.dtype).clone()
+    rows = (-1, values.shape[-1]) if values.numel() > values.shape[-1] else (-1,)
+    values.view(rows)[::2] = other.reshape(rows)[::2]
+    return values
 
 
 def _parse_size(label: str) -> int:
@@ -336,11 +293,17 @@ def _parse_size(label: str) -> int:
     return size
 
 
+def _parse_pattern(label: str) -> str:
+    if not label.startswith(NEAR) or int(label.removeprefix(NEAR)) < 2:
+        raise ValueError(label)
+    return label
+
+
 def _layout_like(example: torch.Tensor, shape: tuple[int, ...]) -> str:
     """The example's own strides for its own shape. Any other is dense, with its dimensions in the same order."""
     if shape == example.shape and not example.is_contiguous():
         return exact_layout(example.stride())
-    if example.is_contiguous() or 0 in example.stride():
+    if example.is_contiguous() or 0 in example.stride() or len(shape) != example.ndim:
         return "contiguous"
     order = sorted(range(example.ndim), key=lambda dim: -example.stride()[dim])
     return exact_layout(torch.empty_permuted(shape, order, device="meta").stride())

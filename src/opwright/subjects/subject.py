@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from opwright.core.names import VariedAxis
+from opwright.core.case import FAULT
+from opwright.core.names import VariedAxis, dtype_label
 from opwright.core.opinfo import OpInfo
 from opwright.inputs.recipe import Recipe
-from opwright.subjects.cases import axis_of
-from opwright.subjects.space import InputSpace
+from opwright.subjects.domains import SPECIAL_KINDS
+from opwright.subjects.space import DECLARED, EXAMPLE, LAYOUT, LENGTHS, MODE, RANK, SIZE, VALUES, InputSpace
+from opwright.subjects.stale import STALE_NAN
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -20,7 +22,26 @@ class Subject(OpInfo):
     backward: bool = True
 
     def axis(self, recipe: Recipe) -> VariedAxis | None:
-        return axis_of(self.space, recipe.case.params, self.dtypes)
+        """The least binding axis that a case varies, or None for an example as it was given."""
+        space, params = self.space, recipe.case.params
+        if space.task.declared and DECLARED in params:
+            return space.task.declared.axis_of(recipe)
+        # PyTorch's operators cannot leave an element unread, as a kernel's masked load does.
+        is_stale_nan = params.get(VALUES) == STALE_NAN and not space.task.kernel_use.has_kernel
+        if params.get(VALUES) in SPECIAL_KINDS or is_stale_nan:
+            return "special"
+        if any(params.get(name) == "0" for name in space.form.extents):
+            return "empty"
+        if "dtype" in params and params["dtype"] not in (self.dtypes or [dtype_label(space.dtype)]):
+            return "dtypes"
+        if LAYOUT in params:
+            return "layouts"
+        if MODE in params:
+            return "modes"
+        if SIZE in params or params.keys() <= {"dtype", EXAMPLE, FAULT}:
+            return None
+        has_other_lengths = LENGTHS in params and "sizes" in self.binding
+        return "sizes" if has_other_lengths or any(name in params for name in (*space.form.extents, RANK)) else "values"
 
     @property
     def owes_gradients(self) -> bool:
@@ -30,10 +51,6 @@ class Subject(OpInfo):
         return self.axis(recipe) in (None, *self.binding)
 
     @property
-    def size_limits(self) -> list[str]:
-        return [f"{note}, so their own size was never tried" for note in self.notes]
-
-    @property
     def limits(self) -> list[str]:
         """What holds for every case."""
         space, limits = self.space, []
@@ -41,13 +58,21 @@ class Subject(OpInfo):
             limits.append(f"never tried in {space.other_modes[0]} mode, since the candidate is no module")
         if space.task.has_candidate and space.has_constant_state and not space.can_vary_state:
             limits.append("never tried with other parameters, since the modules came built")
+        if self.binding and not space.task.declared:
+            limits += space.form.limits()
         return limits
 
     @property
-    def notes(self) -> list[str]:
+    def scaling(self) -> str:
+        """What became of examples that are too large."""
         examples = self.space.examples
         if not examples.scaled:
-            return []
+            return ""
         shapes = ", ".join(str(list(leaf.shape)) for leaf in examples.calls[0].leaves() if hasattr(leaf, "shape"))
         constructor = f", and the constructor's arguments to {list(examples.init)}" if examples.init else ""
-        return [f"the examples are too large, so they were scaled down to {shapes}{constructor}"]
+        return f"the examples are too large, so they were scaled down to {shapes}{constructor}"
+
+    @property
+    def notes(self) -> list[str]:
+        structure = "" if self.space.task.declared else "; ".join(self.space.form.described())
+        return list(filter(None, [self.scaling, structure and f"every case keeps that {structure}"]))

@@ -22,6 +22,7 @@ from opwright.execution.kernel_watch import KernelUse
 from opwright.execution.on_host import GpuNeed
 from opwright.execution.process_state import undoing_changes
 from opwright.graph.exported import load_exported
+from opwright.subjects.declared import Declared
 from opwright.subjects.isolation import Isolation
 
 _REFERENCE, _CANDIDATE = "Model", "ModelNew"
@@ -43,6 +44,8 @@ class Task:
     isolation: Isolation | None = None
     #: The .pt2 file that the reference came from.
     exported: Path | None = None
+    #: The user's own word on how the inputs vary.
+    declared: Declared | None = None
 
     @property
     def has_candidate(self) -> bool:
@@ -78,6 +81,15 @@ class Task:
             return KernelUse(replace(self.reference_need))
         with undoing_changes(), self.candidates_turn():
             return kernel_use(self._loaded[0], self.placement, self.candidate_need, self._loaded[1])
+
+    @cached_property
+    def has_own_backward(self) -> bool:
+        """Whether its gradients may come from code that someone wrote, and not from autograd."""
+        if not self.has_candidate:
+            return False
+        file = getattr(self._loaded[1], "__file__", None)
+        words = words_in_code(Path(file) if file else file_defining(self.candidate)).split("\n")
+        return self.kernel_use.has_kernel or not {"function", "register_autograd"}.isdisjoint(words)
 
     def on_cpu(self) -> AbstractContextManager[None]:
         """Surrounds the reference, which runs on the CPU wherever it was written for."""
@@ -139,32 +151,40 @@ def task_from_files(pair: Pair, placement: Placement) -> Task:
         # It is imported only once.
         theirs.has_asked = ours.has_asked
     source = split_name(pair.reference)[0]
-    if not callable(getattr(module, "get_inputs", None)):
+    declared = Declared(module.draw_inputs) if callable(getattr(module, "draw_inputs", None)) else None
+    has_example = callable(getattr(module, "get_inputs", None))
+    if not (has_example or declared):
         raise UsageError(
             f"looked for `get_inputs()` in {source}, and found none. It returns the arguments of one call, as a list"
         )
 
     def make_examples() -> list[Call]:
-        arguments = _listed(module.get_inputs, source)
-        return [Call(tuple(arguments), {})]
+        if declared and not has_example:
+            return [declared.example()]
+        return [Call(tuple(_listed(module.get_inputs, source)), {})]
 
     def make_init() -> list[Any]:
         return _listed(module.get_init_inputs, source) if hasattr(module, "get_init_inputs") else []
 
-    return Task(reference, load_candidate, make_examples, make_init, placement, ours, theirs, Isolation(module, file))
+    isolation = Isolation(module, file)
+    return Task(
+        reference, load_candidate, make_examples, make_init, placement, ours, theirs, isolation, declared=declared
+    )
 
 
 def task_from_objects(
-    reference: Any, candidate: Any, examples: Sequence[Call], init: Sequence[Any], placement: Placement
+    reference: Any, candidate: Any, examples: Sequence[Call] | Declared, init: Sequence[Any], placement: Placement
 ) -> Task:
+    declared = examples if isinstance(examples, Declared) else None
     return Task(
         reference,
         None if candidate is None else lambda: (candidate, None),
-        lambda: examples,
+        lambda: [examples.example()] if isinstance(examples, Declared) else examples,
         lambda: init,
         placement,
         GpuNeed(names_gpu=names_gpu(words_in_code(file_defining(reference)))),
         isolation=Isolation(sys.modules.get(getattr(reference, "__module__", None) or "")),
+        declared=declared,
     )
 
 

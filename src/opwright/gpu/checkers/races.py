@@ -30,7 +30,7 @@ class Races(Checker):
     def _check_write(self, access: Access, past: Past, old: np.ndarray, new: np.ndarray) -> None:
         own, changes = past.own[0].segments, old != new
         if past.winner:
-            lost, collides = access.region.allocation.read(access.index, new.dtype) != new, past.winner.segments != own
+            lost, collides = access.region.allocation.held(access.index, new.dtype) != new, past.winner.segments != own
             _refuse(access, lost & collides, past.winner, "writes")
             self._note_shared(access, collides)
         if past.writer:
@@ -45,7 +45,7 @@ class Races(Checker):
             return
         key = access.region.allocation, access.size
         if key not in self._shared:
-            self._shared[key] = np.zeros(key[0].size // access.size, bool)
+            self._shared[key] = np.zeros(key[0].room // access.size, bool)
         self._shared[key][access.elements[which]] = True
 
 

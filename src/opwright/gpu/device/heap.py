@@ -8,6 +8,7 @@ from weakref import WeakSet
 import numpy as np
 import torch
 
+from opwright._torch import storage_at
 from opwright.gpu.checkers.unwritten import check_output
 from opwright.gpu.checkers.zones import stray_write
 from opwright.gpu.device.native import Device, State
@@ -51,8 +52,7 @@ class DeviceHeap:
         known = next((each for each in self.seen if each.data_ptr() == block.address), None)
         if known is not None:
             return known
-        construct: Any = torch._C._construct_storage_from_data_pointer
-        return construct(block.address, torch.device("cuda", 0), block.size)
+        return storage_at(block.address, torch.device("cuda", 0), block.size)
 
     def unwritten_bytes(self, tensor: torch.Tensor, data: np.ndarray) -> np.ndarray | None:
         """A byte is unwritten if it still holds poison and no simulated kernel wrote it.

@@ -49,6 +49,8 @@ def tune(tuner: Any, *args: Any, **kwargs: Any) -> Any:
 def _run_chosen(tuner: Any, session: Session | None, args: Any, kwargs: dict[str, Any]) -> Any:
     tuning, name = session.tuning if session else Tuning(), tuner.base_fn.__name__
     configs = list(tuner.prune_configs(kwargs))
+    if session and session.numbers is not None:
+        session.numbers |= {each for config in configs for each in config.kwargs.values() if type(each) is int}
     first = tuning.choose(len(configs))
     is_rehearsed = not first if tuning.is_always_rehearsed else _is_new_key(tuner, {**tuner.nargs, **kwargs})
     for config in [*configs[first:], *configs[:first]]:

@@ -20,7 +20,7 @@ from opwright.gpu.device.heap import DeviceHeap
 from opwright.gpu.device.native import simulated_device
 from opwright.gpu.faults import Stopped, Unjudged
 from opwright.gpu.guards import GuardedHeap
-from opwright.gpu.models import GPUS
+from opwright.gpu.models import GPUS, require_grid
 from opwright.gpu.session import Session, Written, compiling, current_session
 from opwright.gpu.triton.autotuning import tune
 from opwright.gpu.triton.frontend import CompiledLaunch, Specialization, compile_launch
@@ -31,7 +31,6 @@ from opwright.gpu.triton.resources import allocate_scratch, loadable_metadata, r
 from opwright.gpu.triton.running import Launch, tensor_of, tensors_of
 
 _REAL_LAUNCH = JITFunction.run
-_LARGEST_GRID = (2**31 - 1, 65535, 65535)
 #: Beside a real GPU the simulator only checks memory, so it is left out when the arguments have more elements.
 _MOST_ELEMENTS_BESIDE_A_GPU = 1 << 20
 
@@ -52,11 +51,18 @@ class _Kernel:
         return self._kernel.binary()[grid]
 
 
+def _sizes_of(grid: Any, compiled: CompiledLaunch) -> tuple[int, ...]:
+    return (*map(operator.index, grid(compiled.bound) if callable(grid) else grid), 1, 1)[:3]
+
+
 def _grid(grid: Any, compiled: CompiledLaunch) -> tuple[int, ...]:
-    sizes = (*map(operator.index, grid(compiled.bound) if callable(grid) else grid), 1, 1)[:3]
-    if any(not 0 <= size <= most for size, most in zip(sizes, _LARGEST_GRID, strict=True)):
-        raise RuntimeError(f"CUDA refuses the grid {sizes}, whose limits are {_LARGEST_GRID}")
+    require_grid(sizes := _sizes_of(grid, compiled))
     return sizes
+
+
+def _numbers_in(compiled: CompiledLaunch) -> set[int]:
+    blocks = {size for op in compiled.kernel.module.operations for kind in op.types for size in kind.shape}
+    return blocks | {each for each in tree_leaves(compiled.bound) if type(each) is int}
 
 
 def _hardware(kernel: Specialization, shared: int = 0) -> Hardware:
@@ -149,6 +155,8 @@ def _launch_on_gpu(session: Session, kernel: Any, args: Sequence[Any], kwargs: A
     written: Written = dict.fromkeys((each.untyped_storage() for each in tensors), "")
     try:
         compiled = compile_launch(kernel, args, kwargs)
+        if session.numbers is not None:
+            session.numbers |= _numbers_in(compiled)
         session.used_tf32 |= bool(tf32_products(compiled.kernel.module))
         launch = Launch(compiled, _grid(grid, compiled), _hardware(compiled.kernel))
         if session.on_launch:
@@ -177,13 +185,17 @@ def _launch(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> 
         for hook in kernel.pre_run_hooks:
             hook(*args, **kwargs)
         compiled = compile_launch(kernel, args, kwargs)
+        if session.sampling and not (session.sampling.runs_programs or warmup):
+            session.sampling.grids.append(_sizes_of(grid, compiled))
+            return _Kernel(compiled.kernel)
         # The front end's errors come first.
         _ = compiled.kernel.module
+        if session.numbers is not None:
+            session.numbers |= _numbers_in(compiled)
         if warmup:
             return compiled.kernel.binary()
-        launch_compiled(
-            session, compiled, grid, None if session.takes_host_tensors else loadable_metadata(compiled.kernel)
-        )
+        is_loaded = not session.takes_host_tensors and not session.is_a_probe
+        launch_compiled(session, compiled, grid, loadable_metadata(compiled.kernel) if is_loaded else None)
     return _Kernel(compiled.kernel)
 
 

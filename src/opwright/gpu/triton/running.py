@@ -92,20 +92,21 @@ class Launch:
 
     def simulate(self, session: Session) -> Written:
         kernel, threads = self.compiled.kernel, CompiledThreads(self.compiled.kernel)
-        memory = CheckedMemory(self.name, self.grid, session.heap, threads, may_read_unwritten=self.is_generated)
+        memory = CheckedMemory(
+            self.name, self.grid, session.heap, threads, may_read_unwritten=self.is_generated, sampling=session.sampling
+        )
         uses = Uses(self.name, memory.order, session.limits, is_strict=True)
         simulator = Simulator(kernel.module, memory, session.budget, self.hardware, uses)
         threads.ran = simulator.ran
         try:
-            with without_modes(), session.budget.spending():
+            with without_modes(), session.budget.spending(), memory.launching():
                 simulator.launch(self._arguments(memory, kernel.module, tensors_of(self.compiled)))
         finally:
             if session.coverage:
                 session.coverage.launch(self.name)
             if session.coverage and simulator.reached_new_code and not self.is_generated:
                 report_lines(session.coverage, kernel.module, kernel.sources)
-        written = (each for each in memory.space.allocations.values() if each.writer)
-        return {each.storage: "{} through {} at {}".format(*each.writer or ()) for each in written}
+        return memory.written
 
     def recorded(self, budget: Budget) -> RecordedLaunch:
         module, tensors = self.compiled.kernel.module, tensors_of(self.compiled)

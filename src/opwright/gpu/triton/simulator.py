@@ -4,7 +4,6 @@ A group of programs runs in step, as the lanes of a warp do. Where they disagree
 a mask of the programs that took it. That makes a launch cost a few NumPy calls for each operation, whatever its grid.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from graphlib import TopologicalSorter
@@ -92,7 +91,7 @@ class Simulator:
         }
 
     def launch(self, arguments: Sequence[Any]) -> None:
-        count, started = math.prod(self._grid), self._budget.spent
+        count, started = self._memory.order.count, self._budget.spent
         size = 1 if self._scheduler else max(1, _GROUP_ELEMENTS // self._module.largest_block)
 
         def run_group(first: int) -> None:

@@ -18,9 +18,9 @@ from opwright.inputs.choices import Rejected, Replay, Scope
 from opwright.inputs.recipe import Recipe, distinct, draw_recipe
 from opwright.sources.loaded import LoadedSource, Planned, Standing, by_id
 from opwright.sources.pairs.source import Pairs
-from opwright.subjects.cases import CasePlanner
+from opwright.subjects.cases import CasePlanner, Site
 from opwright.subjects.scaling import workable_examples
-from opwright.subjects.space import InputSpace
+from opwright.subjects.space import SIZE, InputSpace
 from opwright.subjects.subject import Subject
 from opwright.subjects.task import task_from_files
 
@@ -67,7 +67,7 @@ class LoadedPairs(LoadedSource):
         step("recording")
         seed = self.setup.seed % 2**62
         task = self._make_task(self.placement) if self._make_task else task_from_files(pair, self.placement)
-        space = InputSpace(task, workable_examples(task, seed), seed)
+        space = InputSpace(task, workable_examples(task, seed), seed, varies_sizes="sizes" in pair.binding)
         dtypes = self._source.casts or ([dtype_label(space.dtype)] if space.dtype else [])
         return Subject(
             task.reference,
@@ -83,6 +83,8 @@ class LoadedPairs(LoadedSource):
         subject = _subject(op)
         if check.spec.for_models and (subject.space.task.has_candidate or self.obstacle(check)):
             return False
+        if check.spec.for_candidates and not subject.space.task.has_candidate:
+            return False
         return subject.owes_gradients or not check.spec.backward
 
     def plan(self, op: OpInfo, check: Check, selection: Selection, spare: float) -> Iterator[Planned]:
@@ -93,7 +95,9 @@ class LoadedPairs(LoadedSource):
         if selection.case is not None:
             yield by_id([check.recipe(subject, selection.case)])
             return
-        planner = CasePlanner(subject.space, selection.depth, self.backend.compiles, subject.binding)
+        planner = CasePlanner(
+            subject.space, selection.depth, self.backend.compiles, subject.binding, self._site(subject)
+        )
         assert check.variations is not None
         examples = planner.examples()
         for cases in (examples if check.on_examples else [], list(check.variations(subject, planner))):
@@ -106,6 +110,12 @@ class LoadedPairs(LoadedSource):
             if own:
                 yield by_id(own)
 
+    def _site(self, subject: Subject) -> Site | None:
+        if self.backend.compiles or not subject.space.task.has_candidate:
+            return None
+        needs_gpu = self.placement.spare_gpu and subject.space.task.kernel_use.need.is_certain
+        return Site("cuda" if needs_gpu else self.backend.device, self.setup.simulation_seconds)
+
     def standing(self, check: Check, recipe: Recipe) -> Standing:
         subject = _subject(recipe.op)
         return Standing(subject.axis(recipe) or "", subject.binds(recipe))
@@ -114,4 +124,4 @@ class LoadedPairs(LoadedSource):
         return _subject(op).space.task.kernel_use
 
     def takes_one_configuration(self, recipe: Recipe) -> bool:
-        return _subject(recipe.op).axis(recipe) not in (None, "sizes")
+        return SIZE in recipe.case.params or _subject(recipe.op).axis(recipe) not in (None, "sizes")

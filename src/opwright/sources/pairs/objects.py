@@ -11,6 +11,7 @@ from opwright.core.call import Call
 from opwright.core.errors import UsageError
 from opwright.core.settings import Pair
 from opwright.sources.pairs.lists import binding_axes
+from opwright.subjects.declared import Declared
 from opwright.subjects.task import require_dense
 
 
@@ -25,7 +26,9 @@ def pair_of_objects(reference: Any, candidate: Any, vary: Sequence[str] | None) 
     return Pair(name or _name(reference), _name(reference), name, binding_axes(vary, with_modes=with_modes))
 
 
-def example_calls(reference: Any, examples: Any) -> list[Call]:
+def example_calls(reference: Any, examples: Any) -> list[Call] | Declared:
+    if inspect.isfunction(examples):
+        return Declared(examples)
     calls = _calls(reference, examples)
     for call in calls:
         require_dense(call)

@@ -1,0 +1,192 @@
+"""Judging a pair at the size of its own example, which was too large for the chain judge.
+
+It runs whole if that is affordable. Otherwise its real launches are made on reserved memory, with a sample of programs
+whose values are checked against a slab.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+
+from opwright.checks._gross import OTHER_FORM
+from opwright.checks._models import subject_of
+from opwright.checks._sampled_run import Written, fits_slab, reserving, run_sampled, tiled_call
+from opwright.checks._trial import Trial
+from opwright.checks._whole_run import LargePair, can_run_on_real_gpu, run_whole
+from opwright.core.call import Call
+from opwright.core.errors import describe
+from opwright.core.verdict import PASS, EarlyVerdict, Verdict, first_problem
+from opwright.gpu.faults import Unjudged
+from opwright.gpu.sampling import Sampling
+from opwright.subjects.cases import CasePlanner
+from opwright.subjects.cost import Meter, TooLarge
+from opwright.subjects.domains import REDRAWN
+from opwright.subjects.pairing import state_of
+from opwright.subjects.slabs import OwnSize
+from opwright.subjects.slots import Sizes, with_leaves
+from opwright.subjects.space import VALUES, Variation
+from opwright.subjects.subject import Subject
+
+#: Costs in elements: of an example that is run whole, of a slab's inputs, and of the reference on a slab.
+_WHOLE, _SLAB_INPUTS, _SLAB = 40_000_000, 20_000_000, 250_000_000
+#: Up to this cost the truth is computed in float64.
+_WIDE = 20_000_000
+#: The elements of the largest parameter that is really made.
+_LARGEST_PARAMETER = 70_000_000
+#: The share of --timeout that simulating one run may take.
+_SHARE_OF_TIME = 0.05
+
+
+@dataclass(frozen=True)
+class Found:
+    verdict: Verdict
+    #: How it was judged, and if its values were not, why.
+    note: str = ""
+    gap: str = ""
+
+    @property
+    def limits(self) -> tuple[str, ...]:
+        return (f"at the size of its own example, {self.gap}",) if self.gap else ()
+
+
+@dataclass
+class _Known:
+    """What is worked out once for a subject."""
+
+    subject: Subject
+
+    @cached_property
+    def own(self) -> OwnSize:
+        return OwnSize(self.subject.space)
+
+    @cached_property
+    def slab(self) -> Sizes | None:
+        space = self.subject.space
+        small = CasePlanner(space, "standard", False, (), None).smaller({}, 0)
+        return self.own.slab(self.own.repeating(space.form.sizes_for(small)), _SLAB_INPUTS)
+
+
+_known: WeakKeyDictionary[Subject, tuple[_Known, dict[Any, Found]]] = WeakKeyDictionary()
+
+
+def own_size_of(subject: Subject) -> OwnSize:
+    return _known.setdefault(subject, (_Known(subject), {}))[0].own
+
+
+def at_own_size(trial: Trial) -> Found:
+    """With the kind of values and the parameters of the trial's case."""
+    subject = subject_of(trial)
+    known, found = _known.setdefault(subject, (_Known(subject), {}))
+    key = tuple(trial.recipe.case.params.get(name) for name in ("dtype", VALUES, "state"))
+    if key not in found:
+        try:
+            found[key] = _Judging(trial, known).found()
+        except (Exception, Unjudged) as error:
+            found[key] = Found(PASS, gap=f"it could not be judged: {describe(error, 120)}")
+    return found[key]
+
+
+def on_slab(trial: Trial) -> Verdict | None:
+    """The whole run on a slab, which has only its batch made smaller. None if that cannot be afforded."""
+    known, _ = _known.setdefault(subject := subject_of(trial), (_Known(subject), {}))
+    with suppress(Exception, Unjudged, TooLarge):
+        return _Judging(trial, known).on_slab()
+    return None
+
+
+class _Judging:
+    def __init__(self, trial: Trial, known: _Known) -> None:
+        self._trial, self._known, self._space = trial, known, known.subject.space
+        self._kind, self._seconds = trial.recipe.case.params.get(VALUES), trial.executor.seconds * _SHARE_OF_TIME
+
+    def found(self) -> Found:
+        trial, own = self._trial, self._known.own
+        if can_run_on_real_gpu(trial):
+            pair = LargePair(trial, own.sizes)
+            make_call = self._maker(own.sizes) if self._kind else pair.example
+            verdict = run_whole(trial, pair, make_call, trial.executor.seconds, is_wide=True)
+            return _found(verdict, "at its own size, the example was checked for gross faults on the GPU")
+        cost = own.outlook.cost if own.outlook else 20 * self._space.probe.elements(own.sizes)
+        if cost <= _WHOLE:
+            with suppress(Unjudged):
+                make_call = self._maker(own.sizes) if self._kind else own.example
+                verdict = run_whole(trial, LargePair(trial, own.sizes), make_call, self._seconds, is_wide=cost <= _WIDE)
+                return _found(verdict, "at its own size, the example ran whole and was checked for gross faults")
+        try:
+            return self._sampled()
+        except EarlyVerdict as early:
+            return _found(early.verdict, "")
+        except Unjudged as unjudged:
+            reason = unjudged.fields.get("reason", "even a few of its programs take too long to simulate")
+            return Found(PASS, gap=f"it was not judged, as {reason}")
+
+    def _maker(self, sizes: Sizes) -> Callable[[], Call]:
+        leaves = self._known.own.values(sizes, Variation(sizes, kind=self._kind or REDRAWN))
+        if leaves is None:
+            raise ValueError("no indices fit those sizes")
+        return lambda: with_leaves(self._space.probe.call, leaves)
+
+    def _pair(self, sampling: Sampling) -> tuple[LargePair, bool]:
+        """And whether its parameters are real."""
+        with reserving(sampling, most_for_one=_LARGEST_PARAMETER):
+            pair = LargePair(self._trial, self._known.own.sizes)
+        state = (each for model in (pair.reference, pair.candidate) for each in state_of(model).values())
+        return pair, all(map(sampling.is_real, state))
+
+    def on_slab(self) -> Verdict | None:
+        pair, is_real = self._pair(Sampling())
+        if not is_real or (slab := self._known.slab) is None:
+            return None
+        with Meter(_SLAB):
+            pair.expected((make_call := self._maker(slab))())
+        return run_whole(self._trial, pair, make_call, 3 * self._seconds, is_wide=False)
+
+    def _sampled(self) -> Found:
+        sampling, own, probe = Sampling(), self._known.own, self._space.probe
+        pair, is_real = self._pair(sampling)
+        has_kernel = self._space.task.kernel_use.has_kernel
+        slab = self._maker(self._known.slab)() if is_real and has_kernel and self._known.slab is not None else None
+        if slab:
+            leaves = dict(
+                enumerate(pair.placed(slab).map(lambda leaf: leaf.cpu() if torch.is_tensor(leaf) else leaf).leaves())
+            )
+            call = tiled_call(sampling, own.call, leaves, pair.device)
+        else:
+            with reserving(sampling):
+                call = pair.placed(own.example())
+        answers = run_sampled(self._trial, sampling, pair.candidate, call, self._seconds)
+        outputs = answers[: len(answers) - len(probe.tensors)]
+        if own.outlook and [each.shape for each in outputs] != [shape for shape, _ in own.outlook.forms]:
+            return Found(OTHER_FORM)
+        written = {k: each for k, answer in enumerate(answers) if (each := Written.of(sampling, answer))}
+        is_computed = any(each.allocation.has_known_values for each in written.values())
+        expected = self._expected(pair, slab) if slab and is_computed else []
+        truths = {
+            k: expected[k] for k in written if len(expected) == len(answers) and fits_slab(answers[k], expected[k])
+        }
+        judged = {k: written[k].values(truth, truth) for k, truth in truths.items()}
+        coverage = (each.coverage(k, truths.get(k)) for k, each in written.items())
+        verdict = first_problem([*coverage, *(verdict for verdict, _ in judged.values())])
+        ran = f"{sampling.ran:,} of its {sampling.launched:,} programs ran on memory that was only reserved"
+        note = f"at its own size, {ran if sampling.launched else 'only its host code ran'}"
+        is_judged = bool(judged) and all(k in judged and judged[k][1] for k in range(len(outputs)))
+        if is_judged or verdict.status != "pass":
+            return _found(verdict, f"{note}, and their values were checked for gross faults")
+        checked = "shapes, grids and addresses" if sampling.launched else "shapes"
+        return Found(PASS, note, f"only its {checked} were judged, and not its values")
+
+    def _expected(self, pair: LargePair, slab: Call) -> list[torch.Tensor]:
+        with suppress(TooLarge, EarlyVerdict, RuntimeError), Meter(_SLAB):
+            return pair.expected(slab)
+        return []
+
+
+def _found(verdict: Verdict, note: str) -> Found:
+    if verdict.status == "inconclusive":
+        return Found(PASS, gap=f"its values could not be judged: {verdict.detail or verdict.cause}")
+    return Found(verdict, note)
