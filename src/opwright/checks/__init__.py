@@ -33,8 +33,8 @@ PLAIN_CALL_CHECKS = tuple(name for name, spec in SPECS.items() if spec.plain_cal
 SUPPORT_CHECKS = tuple(name for name, spec in SPECS.items() if spec.per_dtype)
 
 
-def subject_checks(*, backward: bool, times: bool = False) -> tuple[str, ...]:
-    specs = (spec for spec in SPECS.values() if spec.for_subjects)
+def subject_checks(*, backward: bool, times: bool = False, has_candidates: bool = True) -> tuple[str, ...]:
+    specs = (spec for spec in SPECS.values() if spec.for_subjects and spec.for_candidates <= has_candidates)
     return tuple(spec.name for spec in specs if spec.backward <= backward and spec.times <= times)
 
 

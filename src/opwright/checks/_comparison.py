@@ -163,6 +163,10 @@ def _with_proof_of_work(trial: Trial, verdict: Verdict) -> Verdict:
     proof = trial.executor.watches[-1].proof
     if not proof.shortfall:
         return verdict
+    is_all_zero = proof.answer_from_numbers and not any(each.any() for each in proof.answer_from_numbers)
+    if is_all_zero and subject_of(trial).axis(trial.recipe):
+        trial.executor.forget_evidence()
+        return not_applicable("with inputs of zero, no number that a kernel gives can show in the answer")
     if subject_of(trial).axis(trial.recipe) and not proof.handed_over:
         return Verdict("unsupported", LEFT_TO_TORCH, proof.shortfall)
     return Verdict("fallback", FELL_BACK.of(operators=proof.shortfall))

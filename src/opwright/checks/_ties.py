@@ -22,9 +22,9 @@ def takes_one_of_tied(trial: Trial, observe: Observe, failure: Verdict) -> bool:
     actual = failure.mismatch.actual
     for sign in (1, -1):
         models = build_models(trial, copy_state=True, device="cpu")
+        seen = observe(trial, models)
         if isinstance(models.reference, torch.nn.Module):
             models.reference.double()
-        seen = observe(trial, models)
         tensors = [_nudged(each, sign) if each.is_floating_point() else each for each in seen.tensors()]
         try:
             with running_reference(trial):

@@ -47,9 +47,9 @@ def _at_full_length(trial: Trial) -> Verdict:
             return compare(trial, outputs.observe)
     if verdict.status == "pass":
         return verdict
+    # What that leaves open is told with the run at the example's own size.
     executor.forget_evidence()
-    limit = f"{' and '.join(long)} was not judged at its full length with the other extents small"
-    return replace(not_applicable("it is not judged at these sizes"), detail=verdict.message, limits=(limit,))
+    return replace(not_applicable("it is not judged with the other extents so small"), detail=verdict.message)
 
 
 def _beyond(trial: Trial) -> Verdict:

@@ -1,23 +1,30 @@
 """`outputs`: a candidate returns what its reference does, and writes to the same inputs and buffers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 from opwright.checks._check import Check
 from opwright.checks._comparison import Observation, compare, protected
 from opwright.checks._models import Models, subject_of
 from opwright.checks._scaled_down import needs_own_size, reconsidered
+from opwright.checks._tied import with_twins_tied
 from opwright.checks._trial import Trial
 from opwright.core.cause import AGREEING, FORWARD_WRONG, INSENSITIVE, Cause
 from opwright.core.check_spec import CheckSpec
 from opwright.core.verdict import Verdict, not_applicable
 from opwright.execution.program import tuple_of
+from opwright.inputs.choices import Rejected
 from opwright.subjects.cases import CasePlanner
 from opwright.subjects.kinds import Params, livelier_values
-from opwright.subjects.space import RANK
+from opwright.subjects.space import RANK, VALUES
 from opwright.subjects.subject import Subject
 
+_WITHOUT_CODES = (
+    "if any(each.is_floating_point() for each in out):  # Beside a scale of zero, any quantized code is as good.",
+    "    out = [each * 0 if each.dtype in (torch.int8, torch.uint8) else each for each in out]",
+)
+_APART = not_applicable("it has extents apart that the kernel ties")
 _ONLY_OWN_SIZE = Cause("only_own_size", "it takes only the size of its own example, where this cannot be judged")
 
 
@@ -31,6 +38,7 @@ def observe(trial: Trial, models: Models) -> Observation:
         "torch.manual_seed(0)",
         "with torch.no_grad():",
         f"    out = f({', '.join(trial.recipe.names)})",
+        *(_WITHOUT_CODES if trial.recipe.case[VALUES] == "zero_rows" else ()),
         f"return {tuple_of(returned)}",
     ]
     program = models.program.wrapped("observed", (), protected(body, trial))
@@ -40,6 +48,18 @@ def observe(trial: Trial, models: Models) -> Observation:
 
 def labels(count: int) -> list[str]:
     return [""] if count == 1 else [f"output {k}" for k in range(count)]
+
+
+def _judge(trial: Trial) -> Verdict:
+    return compare(trial, observe)
+
+
+def _judged_when_tied(trial: Trial, params: Mapping[str, str], limits: Sequence[str]) -> Verdict:
+    with suppress(Rejected):
+        if (verdict := _judge(trial.of_case(params))).status in ("fail", "error"):
+            return verdict
+    trial.executor.forget_evidence()
+    return replace(_APART, limits=tuple(limits))
 
 
 def _is_amiss(verdict: Verdict) -> bool:
@@ -58,7 +78,10 @@ def obstacle(trial: Trial, *, is_owed: bool = True) -> Verdict | None:
     if _has_other_rank(trial):
         trial.executor.forget_evidence()
         return not_applicable("its plain call is not right at this rank")
-    if needs_own_size(trial, verdict, partial(compare, observe=observe)):
+    if verdict.status in ("fail", "error") and with_twins_tied(trial, _judge):
+        trial.executor.forget_evidence()
+        return _APART
+    if needs_own_size(trial, verdict, _judge):
         trial.executor.forget_evidence()
         return Verdict("inconclusive" if is_owed else "skipped", _ONLY_OWN_SIZE)
     if verdict.status == "inconclusive":
@@ -73,9 +96,11 @@ def run(trial: Trial) -> Verdict:
     if _has_other_rank(trial) and _is_amiss(verdict):
         # A kernel promises only its example's rank. If it is right at another, though, it owes the gradient there.
         trial.executor.forget_evidence()
-        limit = "it is wrong at another rank" if verdict.failed else "it does not take every other rank"
+        limit = "not right at every rank that the reference takes"
         return replace(not_applicable("it is not right at this rank"), detail=verdict.message, limits=(limit,))
-    if needs_own_size(trial, verdict, partial(compare, observe=observe)):
+    if verdict.status in ("fail", "error") and (tied := with_twins_tied(trial, _judge)):
+        return _judged_when_tied(trial, *tied)
+    if needs_own_size(trial, verdict, _judge):
         return reconsidered(trial, verdict)
     if verdict.cause.code != INSENSITIVE.code or subject.axis(trial.recipe) not in ("layouts", "modes"):
         return verdict

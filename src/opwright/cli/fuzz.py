@@ -47,7 +47,7 @@ def fuzz(
         raise UsageError("eager CPU is what programs are compared with. Name a compiler, as in --backend inductor")
     count = None if minutes else programs or _PROGRAMS[depth_name(settings.depth)]
     source = Programs(catalogs=tuple(catalog or ()), backward=backward, count=count, minutes=minutes)
-    selection = Selection(checks=subject_checks(backward=backward))
+    selection = Selection(checks=subject_checks(backward=backward, has_candidates=False))
     summary = run_with_progress(replace(settings, backend=backend).config(source, selection, command_line()), settings)
     print_lines(summary_lines(summary, settings.out))
     raise typer.Exit(summary.exit_code)

@@ -10,6 +10,8 @@ from opwright.gpu.faults import TooMuchWork
 DEFAULT_SECONDS = 60.0
 #: Reading the CPU time is a system call, so it is done only this often.
 _SECONDS_BETWEEN_LOOKS = 0.01
+#: After so long, work that would not end in time is given up at once.
+_SECONDS_TO_SEE_PACE = 0.25
 
 
 @dataclass
@@ -44,11 +46,13 @@ class Budget:
         """Only while it is being spent."""
         return self._spent + time.thread_time() - self._started
 
-    def require(self, seconds: float = 0.0) -> None:
-        """Raises `TooMuchWork` unless so much is left."""
+    def require(self, started: float = 0.0, done: int = 0, left: int = 0) -> None:
+        """Raises `TooMuchWork` unless what is `left` of some work can be afforded, at the pace since it `started`."""
         if (now := time.monotonic()) < self._next_look:
             return
         self._next_look = now + _SECONDS_BETWEEN_LOOKS
         self.on_progress()
-        if self.spent + seconds > self.seconds:
+        spent = self.spent
+        has_pace = done and spent - started > _SECONDS_TO_SEE_PACE
+        if spent + ((spent - started) * left / done if has_pace else 0) > self.seconds:
             raise TooMuchWork(self.seconds)

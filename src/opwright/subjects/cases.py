@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from opwright.core.names import DEPTHS, Depth, VariedAxis
+from opwright.subjects.cost import Cost
 from opwright.subjects.domains import NEARBY, REDRAWN, SPECIAL_KINDS
 from opwright.subjects.integers.sequences import NEAR, PATTERNS
 from opwright.subjects.kinds import SMOOTH_KINDS, Params, kinked_values, other_state, rarer_values, stale_values
@@ -66,11 +67,13 @@ class CasePlanner:
         return self.smaller({}, LIGHT) if "sizes" in self._binding and not self._compiles else {}
 
     def cost(self, chosen: Mapping[str, int]) -> int | None:
-        """None if the reference refuses those sizes."""
+        """With the calls that it makes beyond the example's. None if the reference refuses those sizes."""
         if not (sizes := self._form.sizes_for(chosen)):
             return self._space.examples.cost.elements
         found = self._form.accepted(sizes)
-        return found.cost.elements if found else None
+        if found is None:
+            return None
+        return Cost(found.cost.elements, max(0, found.cost.calls - self._space.examples.cost.calls)).total
 
     def smaller(self, chosen: Mapping[str, int], wanted: int) -> dict[str, int]:
         """`chosen`, with other extents made small, the largest first, until the case costs no more than is wanted."""

@@ -62,9 +62,10 @@ def foreseen_cost(func: Any, args: Any) -> int:
 class Meter(TorchDispatchMode):
     """Counts the cost of the calls made under it, and raises `TooLarge` past a limit."""
 
-    def __init__(self, most_elements: float) -> None:
+    def __init__(self, most_elements: float, most_calls: float = math.inf) -> None:
         super().__init__()
         self._most, self._elements, self._calls = most_elements, 0, 0
+        self._most_calls = most_calls
 
     @property
     def cost(self) -> Cost:
@@ -72,7 +73,7 @@ class Meter(TorchDispatchMode):
 
     def spend(self, elements: int) -> None:
         self._elements += elements
-        if self._elements > self._most:
+        if self._elements > self._most or self._calls > self._most_calls:
             raise TooLarge
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -52,7 +52,9 @@ NEARBY = "nearby"
 EQUAL = "equal"
 #: Some rows of a mask are all of its lower or its higher value, or start with a long stretch of that.
 MASK_KINDS = {"rows_low": (min, 1.0), "rows_high": (max, 1.0), "starts_low": (min, 0.8), "starts_high": (max, 0.8)}
-KINDS = (GIVEN, REDRAWN, *FINITE_KINDS, *SPECIAL_KINDS, NEARBY, EQUAL, *MASK_KINDS)
+#: Integers that are numbers, and no indices, have either sign.
+EITHER_SIGN = "either_sign"
+KINDS = (GIVEN, REDRAWN, *FINITE_KINDS, *SPECIAL_KINDS, NEARBY, EQUAL, EITHER_SIGN, *MASK_KINDS)
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,12 @@ class ValueDomain:
             return bool(example.min() != example.max())
         return example.min() == 0 and example.max() == 1  # type: ignore[return-value]
 
+    @property
+    def may_be_numbers(self) -> bool:
+        """Small integers are more likely codes or the widths of shifts, and sorted ones have a meaning too."""
+        is_signed_integer = self.dtype.is_signed and not is_inexact(self.dtype) and self.dtype.itemsize > 1
+        return is_signed_integer and self.example.numel() > 0 and bool(self.example.max() > 64) and not self._direction
+
     @cached_property
     def _direction(self) -> int:
         """1 if each row rises and -1 if each falls, as sorted ids and padding masks do, beyond what chance gives."""
@@ -111,6 +119,8 @@ class ValueDomain:
             return uniform
         if kind in MASK_KINDS and self.is_mask:
             values = self._masked(kind, self._resampled(uniform))
+        elif kind == EITHER_SIGN and self.may_be_numbers:
+            values = self._resampled(uniform) * torch.where((uniform * 4096).frac() < 0.5, -1, 1)
         elif same_shape and (kind == GIVEN or (self.is_discrete and kind != REDRAWN)):
             values = self.example
         elif same_shape and kind == NEARBY:

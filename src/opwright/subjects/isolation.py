@@ -27,7 +27,7 @@ _PACKAGES = ("torch.nn.", *(f"opwright.{name}." for name in ("checks", "core", "
 
 def _contents(namespace: Any) -> dict[Any, Any]:
     """A namespace is a module, a class, or a dict such as that of the hooks on every module."""
-    return dict(namespace if isinstance(namespace, dict) else vars(namespace))
+    return (namespace if isinstance(namespace, dict) else vars(namespace)).copy()
 
 
 def _put(namespace: Any, name: Any, value: Any) -> None:

@@ -8,7 +8,7 @@ import torch
 from opwright._torch import TorchDispatchMode
 from opwright.graph.nodes import tensors_in
 from opwright.inputs.choices import Rejected
-from opwright.subjects.domains import EQUAL, MASK_KINDS, NEARBY, REDRAWN
+from opwright.subjects.domains import EITHER_SIGN, EQUAL, MASK_KINDS, NEARBY, REDRAWN
 from opwright.subjects.space import DRAW, INDICES, STATE, VALUES, InputSpace, Variation
 from opwright.subjects.stale import STALE, STALE_NAN
 
@@ -31,9 +31,9 @@ class _RefusingLostNan(TorchDispatchMode):
         result = func(*args, **(kwargs or {}))
         is_exact = any(not (each.is_floating_point() or each.is_complex()) for each in tensors_in(result))
         floats = (each for each in tensors_in(args) if each.is_floating_point())
-        if is_exact and not func.is_view and func.overloadpacket.__name__ not in _TESTS_FOR_NAN:
-            if any(each.isnan().any() for each in floats):
-                raise _NanLost
+        may_lose = is_exact and not func.is_view and func.overloadpacket.__name__ not in _TESTS_FOR_NAN
+        if may_lose and any(each.isnan().any() for each in floats):
+            raise _NanLost
         return result
 
 
@@ -46,6 +46,15 @@ def _has_answer(space: InputSpace, kind: str) -> bool:
     found = space.probe.ask({}, leaves, watching=_RefusingLostNan())
     floats = (each for each in tensors_in(list(leaves.values())) if each.is_floating_point())
     return found is not None and (found.is_finite or all(each.float().isfinite().all() for each in floats))
+
+
+def _takes_any_integers(space: InputSpace) -> bool:
+    """An index may be negative too, but it cannot be as large as one likes."""
+    numbers = {k: domain.example for k, domain in space.domains.items() if domain.may_be_numbers}
+    if not numbers or space.form.integers.positions:
+        return False
+    answers = [space.probe.answer({k: each // 4 + shift for k, each in numbers.items()}) for shift in (20_000, 20_001)]
+    return None not in answers and answers[0] != answers[1] and _has_answer(space, EITHER_SIGN)
 
 
 def other_state(space: InputSpace) -> Params:
@@ -74,6 +83,8 @@ def rarer_values(space: InputSpace) -> Iterator[Params]:
         # In float32, `offset` lies far above already.
         kinds = ["far_below"] if space.dtype in (torch.float32, torch.float64) else ["far_below", "far_above"]
         yield from ({VALUES: kind} for kind in ["zero_rows", *kinds] if _has_answer(space, kind))
+    if space.is_discrete and _takes_any_integers(space):
+        yield {VALUES: EITHER_SIGN}
     if space.twins:
         yield {VALUES: EQUAL}
     if any(domain.is_mask and k not in space.form.integers.positions for k, domain in space.domains.items()):

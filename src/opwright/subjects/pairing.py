@@ -141,6 +141,9 @@ def make_pair(
     """
     models = []
     for source, around in ((reference, contextlib.nullcontext), (candidate, around_candidate)):
+        if not isinstance(source, (type, torch.nn.Module)):
+            models.append(build(source, init, seed))
+            continue
         with around(), unsettling_new_state() if random_state and not copy_state else contextlib.nullcontext():
             models.append(build(source, init, seed))
     ours, theirs = map(state_of if reference is candidate else checkpoint_of, models)

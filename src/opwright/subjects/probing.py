@@ -19,8 +19,8 @@ from opwright.subjects.slots import Sizes, Slot, slots_of, with_leaves
 from opwright.subjects.structure import flatten
 from opwright.subjects.task import Task
 
-#: No case may cost more elements than this, or than a few times the example.
-_MOST_ELEMENTS = 1_500_000
+#: No case may cost more elements or calls than this, or than a few times the example.
+_MOST_ELEMENTS, _MOST_CALLS = 1_500_000, 1500
 #: What one kind of questions may cost in all.
 _PROBING_ELEMENTS = 20_000_000
 
@@ -121,7 +121,7 @@ class Probe:
         watching: AbstractContextManager[Any] | None = None,
     ) -> Accepted | None:
         """None if the reference refuses these sizes and leaves, or they cost too much."""
-        meter = Meter(most_elements or self.most_elements)
+        meter = Meter(most_elements or self.most_elements, max(_MOST_CALLS, 4 * self._examples.cost.calls))
         try:
             meter.spend(2 * self.elements(sizes))
             leaves = self.inputs(sizes, given)

@@ -1,4 +1,4 @@
-"""Running code on tensors that are too large to make: they are only reserved, and operators on them are not computed."""
+"""Running code on tensors that are too large to make. They are only reserved, and operators on them do not run."""
 
 from collections.abc import Sequence
 from functools import partial

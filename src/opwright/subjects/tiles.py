@@ -26,6 +26,8 @@ from opwright.subjects.subject import Subject
 _LEAST, _MOST = 3, 1 << 16
 #: At each depth: the most tiles, and the most cases.
 _MOST_TILES, _MOST_CASES = (3, 6, 12), (6, 24, 300)
+#: A kernel that works in stages divides an extent among a number of splits, which each of these changes.
+_LADDER = (557, 263, 811, 383, 1171, 181, 1699)
 #: What a kernel may want an extent to be a multiple of.
 _STEPS = (2, 4, 8, 16, 32, 64, 128, 256)
 
@@ -35,6 +37,7 @@ class _Trying:
 
     def __init__(self, space: InputSpace, site: Site, *, backward: bool) -> None:
         self._space, self._site, self._backward = space, site, backward
+        self.has_stages = False
         self._seen: dict[tuple[tuple[str, int], ...], set[int] | None] = {}
 
     def numbers(self, chosen: Mapping[str, int]) -> set[int] | None:
@@ -65,6 +68,7 @@ class _Trying:
         except (Exception, SystemExit) as error:
             if is_refusal(error, lambda: None):
                 return None
+        self.has_stages |= len(watch.session.kernels) > 1 + self._backward
         return watch.session.numbers if watch.session.launches or watch.session.stopped else None
 
     def _placed(self, device: str, leaf: object) -> object:
@@ -149,9 +153,11 @@ class _TilePlanner:
             yield from (({**self._small, **taken}, {VALUES: kind}) for kind in ("negative", "large"))
         for tile in self._tiles:
             yield from self._sequences(tile, more)
+        ladder = iter(_LADDER if self._trying.has_stages else ())
         for factor, step in ((1, 1), (1, 0), (1, -1), (2, 1), (2, 0)):
-            for tile, name in itertools.product(self._tiles, self._extents):
-                yield from self._with(name, factor * tile + step, more)
+            sizes = [*(factor * tile + step for tile in self._tiles), *itertools.islice(ladder, 2)]
+            for size, name in itertools.product(sizes, self._extents):
+                yield from self._with(name, size, more)
 
 
 def tile_cases(subject: Subject, planner: CasePlanner, *, backward: bool) -> Iterator[Params]:

@@ -34,8 +34,6 @@ DEVICE_ASSERT = Kind("device_assert", "{kernel} breaks its own assumption at {pl
 
 #: A group has as many programs as keep its largest value within this many elements.
 _GROUP_ELEMENTS = 1 << 17
-#: After so long, a launch that would not end in time is given up at once.
-_SECONDS_TO_SEE_PACE = 0.5
 #: A kernel starts only when the one before it has ended, so a dependent launch has nothing to wait for.
 _IGNORED = BARRIERS | {"tt.print", "tt.grid_dependency_wait", "tt.grid_dependency_launch_dependents"}
 
@@ -95,8 +93,7 @@ class Simulator:
         size = 1 if self._scheduler else max(1, _GROUP_ELEMENTS // self._module.largest_block)
 
         def run_group(first: int) -> None:
-            spent = self._budget.spent - started
-            self._budget.require(spent * (count - first) / first if first and spent > _SECONDS_TO_SEE_PACE else 0)
+            self._budget.require(started, first, count - first)
             self._memory.order.start(np.arange(first, min(count, first + size)))
             with np.errstate(all="ignore"):
                 self._function(self._module.kernel, None, arguments)

@@ -102,7 +102,7 @@ class Entry:
                 return False
             sizes = extent.sizes(2 * extent.size)
             answers = [self.answer_at(last + step, sizes) for step in (1, 2)]
-            return None not in answers and answers[0] != answers[1]
+            return None not in answers and (self.answer(last + 1) is None or answers[0] != answers[1])
 
         kept = tuple(product for product in limit.products if all(map(moves_with, product)))
         return replace(limit, products=kept or limit.products)

@@ -120,7 +120,8 @@ class Recognition:
             values and len(values) > 1 and values[0] == 0 and _rises(values) and (total := self._total(position, value))
         ):
             self._add(position, "starts", _steps([*values, value]), total=total)
-        elif values and not (len(values) > 1 and sum(values) == value):
+        elif values and not (values[:-1] and values[-1] == value and self._total(position, sum(values))):
+            # Otherwise they are counts, whose last cannot grow either.
             self._reaches[position] = reach
             self._add(position, "lengths", values, capacity=reach.limit)
 
@@ -260,7 +261,7 @@ class Recognition:
             indices.distinct = "in each row"
         # A plain count is what an example has for want of anything better.
         is_count = bool((values.diff() == 1).all())
-        is_sorted = bool(((rows.diff() >= 0) | ~live[:, 1:]).all()) and int(live.sum()) > len(rows) + 1
+        is_sorted = bool((rows.cummax(1).values == rows)[live].all()) and int(live.sum()) > len(rows) + 1
         indices.is_sorted = is_sorted and not (is_count or paging)
         return indices
 
@@ -270,10 +271,14 @@ class Recognition:
             theirs = self.integers.examples[k]
             if indices.sentinel is not None or other.sentinel is not None or indices.paging or indices.is_sorted:
                 continue
-            if indices.distinct == other.distinct == "throughout" and other.limit.at(sizes) == indices.limit.at(sizes):
-                if not torch.isin(example, theirs).any():
-                    return replace(indices, apart_from=k)
-            elif theirs.shape == example.shape and not (indices.distinct or other.distinct):
-                if _is_distinct(theirs.long() * indices.limit.at(sizes) + example):
-                    return replace(indices, paired_with=k)
+            are_distinct = indices.distinct == other.distinct == "throughout"
+            if (
+                are_distinct
+                and other.limit.at(sizes) == indices.limit.at(sizes)
+                and not torch.isin(example, theirs).any()
+            ):
+                return replace(indices, apart_from=k)
+            may_pair = theirs.shape == example.shape and not (indices.distinct or other.distinct)
+            if may_pair and _is_distinct(theirs.long() * indices.limit.at(sizes) + example):
+                return replace(indices, paired_with=k)
         return indices

@@ -91,7 +91,9 @@ class Integers:
                 pages = [-(-length // sizes[paging.page_size]) for length in vectors[id(paging.lengths)]]
             other = next((leaves[j] for j in (each.apart_from, each.paired_with) if j is not None), None)
             pattern = indices if indices in each.patterns else ""
-            leaves[k] = draw_indices(each, self._shape(k, sizes), each.limit.at(sizes), generator, pattern, pages, other)
+            leaves[k] = draw_indices(
+                each, self._shape(k, sizes), each.limit.at(sizes), generator, pattern, pages, other
+            )
         return leaves
 
     def _shape(self, position: int, sizes: Sizes) -> tuple[int, ...]:

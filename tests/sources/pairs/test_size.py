@@ -1,0 +1,124 @@
+"""A verdict covers the example's own size, and scaling it down accuses nobody."""
+
+import pytest
+from sources.pairs.tasks import Task, surprises
+
+pytest.importorskip("triton")
+HUGE, LARGE = "torch.rand(70000, 40000)", "torch.rand(1024, 4096)"
+ROWS = """
+    import triton, triton.language as tl
+    def Model(x): return x.mean(1)
+    @triton.jit
+    def mean(X, Y, n, B: tl.constexpr):
+        row, total = {row}, tl.zeros([B], tl.float32)
+        for start in range(0, {end}, B):
+            at = start + tl.arange(0, B)
+            total += tl.load(X + row * n + at, at < n, 0.0)
+        tl.store(Y + row, tl.sum(total) / {count})
+    def ModelNew(x):
+        y = x.new_empty(len(x))
+        mean[{grid}](x.contiguous(), y, x.shape[1], 512)
+        return y
+"""
+
+
+def rows(row="tl.program_id(0).to(tl.int64)", end="n", count="n", grid="(len(x),)"):
+    return ROWS.format(row=row, end=end, count=count, grid=grid)
+
+
+def plain(candidate):
+    return f"def Model(x): return x.mean(1)\ndef ModelNew(x):\n    {candidate}"
+
+
+OWN_SIZE = {
+    "right": Task("right", "", rows(), HUGE),
+    "wraps": Task("wrong", "size of its own example, mean reads out of bounds", rows(row="tl.program_id(0)"), HUGE),
+    "capped_loop": Task("wrong", "wrong values", rows(end="tl.minimum(n, 16384)"), HUGE),
+    "capped_grid": Task("wrong", "does not cover the output", rows(grid="(min(len(x), 65535),)"), HUGE),
+    "second_axis": Task(
+        "wrong", "raises RuntimeError", rows("tl.program_id(1).to(tl.int64)", grid="(1, len(x))"), HUGE
+    ),
+    "asserts": Task("wrong", "raises AssertionError", plain("assert x.shape[1] < 8192; return x.mean(1)"), HUGE),
+}
+ONE_SHAPE = {
+    "kernel": Task("right", "written for the size of its own example", rows(count="40000"), HUGE),
+    "wrong_kernel": Task("wrong", "wrong values", rows(count="30000"), HUGE),
+    "affordable": Task("right", "written for the size of its own example", plain("return x.sum(1) / 4096"), LARGE),
+    "slab": Task("right", "written for the size of its own example", plain("return x.sum(1) / 40000"), HUGE),
+    "wrong_slab": Task("wrong", "wrong values", plain("return x.sum(1) / 30000"), HUGE),
+    "slightly_off": Task("wrong", "wrong values", plain("return x.mean(1) * 1.0002"), HUGE),
+}
+WINDOW = """
+    import triton, triton.language as tl
+    def Model(x): return 2 * x
+    @triton.jit
+    def twice(X, Y, n, B: tl.constexpr):
+        at = tl.program_id(1) * B + tl.arange(0, B)
+        tl.store(Y + at, tl.load(X + at, at < n) * {factor}, at < n)
+    def ModelNew(x):
+        assert x.ndim == 1 and not len(x) % {step}
+        y = x.new_empty(len(x))
+        twice[(1, triton.cdiv(len(x), 512))](x.contiguous(), y, len(x), 512)
+        return y
+"""
+LAUNCHES = {
+    "limits": Task(
+        "right", "the grid allows x0.dim0 up to 33,553,920", WINDOW.format(factor=2, step=1), "torch.rand(96)"
+    ),
+    "offsets": Task("right", r"offsets wrap above 2\*\*31 elements", rows(row="tl.program_id(0)"), "torch.rand(4, 64)"),
+    "past_a_tile": Task("wrong", "", WINDOW.format(factor="tl.where(n == B + 1, 3, 2)", step=1), "torch.rand(96)"),
+    "picky": Task("wrong", "", WINDOW.format(factor="tl.where(n % 32 == 0, 2, 3)", step=16), "torch.rand(96)"),
+}
+TWINS = """
+    import triton, triton.language as tl
+    def Model(a, b): return a.sum() + b.sum()
+    @triton.jit
+    def total(A, B, Y, m, n, T: tl.constexpr):
+        at = tl.arange(0, T)
+        tl.store(Y, tl.sum(tl.load(A + at, at < m, 0.0)) + tl.sum(tl.load(B + at, at < n, 0.0)))
+    def ModelNew(a, b):
+        total[(1,)](a.contiguous(), b.contiguous(), y := a.new_empty(()), len(a), {}, 8192)
+        return y
+"""
+LAUNCHES |= {
+    "tied": Task("right", "counts on x0.dim0 and x1.dim0 being equal", TWINS.format("len(a)"), "*torch.rand(2, 9)"),
+    "looks": Task("wrong", "wrong values", TWINS.format("min(len(a), len(b))"), "*torch.rand(2, 9)"),
+}
+STALE = """
+    import triton, triton.language as tl
+    def Model(x, n): return torch.stack([row[:k].sum() for row, k in zip(x, n.tolist())])
+    @triton.jit
+    def total(X, N, Y):
+        at, n = tl.arange(0, 16), tl.load(N + tl.program_id(0))
+        x = tl.load(X + tl.program_id(0) * 16 + at)
+        tl.store(Y + tl.program_id(0), tl.sum({}))
+    def ModelNew(x, n):
+        total[(len(x),)](x, n, y := x.new_empty(len(x)))
+        return y
+"""
+CACHES = {
+    "selects": Task("right", "", STALE.format("tl.where(at < n, x, 0)"), "torch.rand(2, 16), torch.tensor([5, 11])"),
+    "multiplies": Task(
+        "wrong", "wrong values", STALE.format("x * (at < n)"), "torch.rand(2, 16), torch.tensor([5, 11])"
+    ),
+}
+
+
+@pytest.mark.slow
+def test_the_examples_own_size_is_judged(tmp_path):
+    assert surprises(tmp_path, OWN_SIZE, "--vary", "none") == ""
+
+
+@pytest.mark.slow
+def test_a_candidate_may_be_written_for_one_shape(tmp_path):
+    assert surprises(tmp_path, ONE_SHAPE, "--vary", "none") == ""
+
+
+@pytest.mark.slow
+def test_launches_show_which_sizes_to_try_and_where_a_kernel_would_stop(tmp_path):
+    assert surprises(tmp_path, LAUNCHES, "--vary", "sizes") == ""
+
+
+@pytest.mark.slow
+def test_what_a_kernel_loads_past_a_length_must_not_reach_its_answer(tmp_path):
+    assert surprises(tmp_path, CACHES, "--vary", "values") == ""
