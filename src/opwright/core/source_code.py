@@ -87,6 +87,13 @@ def names_gpu(words: str) -> bool:
     return "cuda" in words or "triton" in words
 
 
+def has_cuda_source(tree: ast.Module) -> bool:
+    """Whether it builds an extension from a kernel in a string, or from a CUDA file."""
+    words = list(_words(tree))
+    is_cuda = any("__global__" in word or word.endswith(".cu") for word in words)
+    return is_cuda and any("cpp_extension" in word for word in words)
+
+
 def imports_kernels(path: Path | None) -> bool:
     """Whether it imports a library with Triton kernels. Many of those look for a GPU as they are imported."""
     packages: set[str] = set()

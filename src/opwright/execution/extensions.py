@@ -18,12 +18,13 @@ import torch
 from opwright._torch import without_modes
 from opwright.core.heartbeat import untimed
 from opwright.execution.calls import storages_in
+from opwright.gpu.device.native import simulated_device
 from opwright.gpu.faults import CannotSimulate
 from opwright.gpu.session import current_session
 
 
 class Extension:
-    """A module from `torch.utils.cpp_extension`, whose calls count as launches. It has none if it needs a GPU."""
+    """A module from `torch.utils.cpp_extension`, whose calls count as launches."""
 
     def __init__(self, module: Any) -> None:
         self._module = module
@@ -31,20 +32,11 @@ class Extension:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        function = getattr(self._module, name) if self._module else _needs_gpu
+        function = getattr(self._module, name)
         return partial(_call, name, function) if inspect.isroutine(function) else function
 
     def __deepcopy__(self, memo: Any) -> "Extension":
         return self
-
-
-def is_built(extension: Extension) -> bool:
-    return extension._module is not None
-
-
-def _needs_gpu(*_: Any, **__: Any) -> None:
-    reason = "it calls CUDA C++, which is not simulated"
-    raise CannotSimulate(reason) if current_session() else RuntimeError(reason)
 
 
 def _call(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -85,8 +77,10 @@ def _build_folder(root: str, given: Mapping[str, Any]) -> Iterator[Path]:
 
 
 @cache
-def take_over_extensions(*, builds_cuda: bool) -> None:
+def take_over_extensions(*, has_real_gpu: bool) -> None:
     from torch.utils import cpp_extension
+
+    from opwright.gpu.cuda.loading import CudaExtension
 
     def watched(load: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(load)
@@ -95,8 +89,8 @@ def take_over_extensions(*, builds_cuda: bool) -> None:
             is_cuda = (
                 given.get("cuda_sources") or given.get("with_cuda") or re.search(r"\.cuh?\b", str(given.get("sources")))
             )
-            if is_cuda and not builds_cuda:
-                return Extension(None)
+            if is_cuda and not (has_real_gpu or simulated_device()):
+                return CudaExtension(None, "it calls CUDA C++, and this backend has no GPU")
             root = os.environ.get("TORCH_EXTENSIONS_DIR") or cpp_extension.get_default_build_root()
             with untimed(), _build_folder(root, given) as folder:
                 module = load(**{**given, "build_directory": str(folder)})

@@ -17,8 +17,15 @@ import torch
 from opwright._files import INSTALLED, is_users_file
 from opwright._torch import defining_function
 from opwright.core.errors import UsageError
-from opwright.core.source_code import NOT_SEARCHED, imports_kernels, names_gpu, syntax_tree, words_in_code
-from opwright.execution.extensions import Extension, is_built, take_over_extensions
+from opwright.core.source_code import (
+    NOT_SEARCHED,
+    has_cuda_source,
+    imports_kernels,
+    names_gpu,
+    syntax_tree,
+    words_in_code,
+)
+from opwright.execution.extensions import Extension, take_over_extensions
 from opwright.execution.gpus import Placement, is_real_gpu, simulate_gpu
 from opwright.execution.kernel_watch import KernelUse
 from opwright.execution.on_host import GpuNeed
@@ -26,6 +33,8 @@ from opwright.gpu.device.native import simulated_device
 
 #: How many modules deep an installed library is searched for kernels.
 _LIBRARY_DEPTH = 3
+#: By their names, since importing them takes time.
+_GPU_KERNELS = frozenset({("triton.runtime.jit", "KernelInterface"), ("opwright.gpu.cuda.loading", "CudaExtension")})
 
 
 def prepare_gpu(placement: Placement) -> None:
@@ -55,7 +64,7 @@ def importing_kernels(file: Path | None, placement: Placement, need: GpuNeed) ->
     """Surrounds the import of a user's file. If that may look for a GPU, it finds one."""
     words, obstacle = words_in_code(file), None
     if "cpp_extension" in words:
-        take_over_extensions(builds_cuda=is_real_gpu(placement.device))
+        take_over_extensions(has_real_gpu=is_real_gpu(placement.device))
     need.names_gpu |= names_gpu(words)
     need.imports_kernels |= placement.spare_gpu is not None and imports_kernels(file)
     try:
@@ -92,7 +101,7 @@ def _imported_late(tree: ast.Module) -> Iterator[Any]:
 
 def is_kernel(value: Any) -> bool:
     names = ((kind.__module__, kind.__name__) for kind in type(value).__mro__)
-    return isinstance(value, Extension) or ("triton.runtime.jit", "KernelInterface") in names
+    return isinstance(value, Extension) or not _GPU_KERNELS.isdisjoint(names)
 
 
 def _home(value: Any) -> ModuleType | None:
@@ -126,7 +135,9 @@ def _defines_kernel(tree: ast.Module) -> bool:
     """One inside a function or a class is not among the module's own names."""
     functions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
     decorators = (ast.unparse(each) for function in functions for each in function.decorator_list)
-    return any(each.partition("(")[0] in ("triton.jit", "triton.autotune") for each in decorators)
+    return any(each.partition("(")[0] in ("triton.jit", "triton.autotune") for each in decorators) or has_cuda_source(
+        tree
+    )
 
 
 def _function_of(candidate: Any) -> Any:
@@ -150,8 +161,8 @@ def kernel_use(candidate: Any, placement: Placement, need: GpuNeed, module: Modu
         values += _imported_late(tree)
     kernels, depth = _nearest_kernels([candidate, *values])
     defines_one = _defines_kernel(tree)
-    if defines_one or any(not (isinstance(each, Extension) and is_built(each)) for each in kernels):
+    if defines_one or any(not isinstance(each, Extension) for each in kernels):
         need.is_certain = True
         prepare_gpu(placement)
     # A large library may hold kernels that have nothing to do with what was imported from it.
-    return KernelUse(need, defines_one or (bool(kernels) and depth <= 1))
+    return KernelUse(need, defines_one or (bool(kernels) and depth <= 1), file and file.resolve())

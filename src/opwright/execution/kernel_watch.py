@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, cast
 
 from opwright._torch import TorchDispatchMode, backend_kernel, without_modes, written_arguments
@@ -10,6 +11,7 @@ from opwright.execution.gpus import kit_session
 from opwright.execution.guarding import Guarding
 from opwright.execution.on_host import GpuNeed
 from opwright.execution.proof_of_work import ProofOfWork
+from opwright.gpu.cuda.building.tools import failed_builds
 from opwright.gpu.device.heap import DeviceHeap
 from opwright.gpu.device.limits import beyond_simulation
 from opwright.gpu.guards import GuardedHeap
@@ -24,6 +26,7 @@ class KernelUse:
     need: GpuNeed = field(default_factory=GpuNeed)
     #: It defines or imports a kernel, so the answer has to come from one.
     has_kernel: bool = False
+    file: Path | None = None
 
 
 class KernelWatch(TorchDispatchMode):
@@ -54,7 +57,14 @@ class KernelWatch(TorchDispatchMode):
             except Exception as error:
                 if session.is_simulated and self.use.need.is_possible:
                     session.stopped = session.stopped or beyond_simulation(error)
+                self._require_builds()
                 raise
+            self._require_builds()
+
+    def _require_builds(self) -> None:
+        """A file that would not build is an error, whatever its code has done about that."""
+        if self.use.file in failed_builds:
+            raise RuntimeError(failed_builds[self.use.file]) from None
 
     @contextmanager
     def _modes(self) -> Iterator[None]:

@@ -1,7 +1,6 @@
 """The one record that every checker reads: who touched which bytes, where in the source, and how."""
 
 import linecache
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -77,13 +76,14 @@ class Access:
         return typed(marks, f"u{self.size}")[self.index] != 0
 
     def actor(self, position: int) -> str:
-        return self.order.actor_of(int(self.order.segments[self.lanes[position] // math.prod(self.shape[1:])]))
+        actor, *thread = np.unravel_index(self.lanes[position], self.shape)
+        return self.order.actor_of(int(self.order.segments[actor]), thread)
 
     @property
     def fields(self) -> dict[str, object]:
         return {"kernel": self.kernel, "verb": self.kind, "argument": self.region.name, "place": self.place}
 
     def fault(self, kind: Kind, position: int, remark: str) -> KernelFault:
-        offset = (int(self.offsets[position]) - self.region.span[0]) // self.region.itemsize
-        detail = f"{self.actor(position)} {self.kind} offset {offset} in `{self.place.source}`, and {remark}"
+        offset = self.region.element_at(int(self.offsets[position]))
+        detail = f"{self.actor(position)} {self.kind} {offset} in `{self.place.source}`, and {remark}"
         return KernelFault(kind, detail, **self.fields)

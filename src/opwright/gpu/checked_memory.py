@@ -20,7 +20,7 @@ from opwright.gpu.checkers.threads import ThreadRaces, Threads
 from opwright.gpu.checkers.unwritten import Unwritten
 from opwright.gpu.faults import CannotSimulate, KernelFault
 from opwright.gpu.history import History
-from opwright.gpu.memory import FIRST_RANGE, RANGE_BITS, AddressSpace, Allocation, Freed, Heap
+from opwright.gpu.memory import FIRST_RANGE, RANGE_BITS, AddressSpace, Allocation, Freed, Heap, Region
 from opwright.gpu.order import Order
 from opwright.gpu.sampling import Sampling, sample_of
 from opwright.gpu.session import Written
@@ -43,9 +43,10 @@ class CheckedMemory:
         *,
         may_read_unwritten: bool = False,
         sampling: Sampling | None = None,
+        block: tuple[int, ...] | None = None,
     ) -> None:
         self.kernel, self.history, self._sampling = kernel, History(), sampling
-        self.order = Order(grid, sample_of(grid) if sampling else None)
+        self.order = Order(grid, sample_of(grid) if sampling else None, block)
         self.space = AddressSpace(heap, sampling.allocation if sampling else Allocation)
         self._checkers: list[Checker] = [Bounds(), Unwritten(may_be_read=may_read_unwritten), Races()]
         if threads:
@@ -120,9 +121,28 @@ class CheckedMemory:
                 region.allocation.writer = self.kernel, region.name, place
                 for checker in self._checkers:
                     checker.after(access)
-            if not may_race and (past := self.history.record(access)):
-                for checker in self._checkers:
-                    checker.meeting(access, past)
+            if not may_race:
+                self._record(access)
+
+    def _record(self, access: Access) -> None:
+        if past := self.history.record(access):
+            for checker in self._checkers:
+                checker.meeting(access, past)
+
+    def note(
+        self,
+        place: Place,
+        kind: AccessKind,
+        region: Region,
+        offsets: np.ndarray,
+        mask: Mask,
+        size: int,
+        stored: tuple[np.ndarray, np.ndarray] | None = None,
+    ) -> None:
+        """An access that the caller has checked and made. Only the checkers of races see it."""
+        if (picked := _picked(offsets.shape, mask, offsets)).size:
+            where = region, picked, (int(picked.min()), int(picked.max())), size
+            self._record(Access(self.kernel, place, kind, self.order, offsets.shape, mask, *where, stored=stored))
 
     def load(
         self,

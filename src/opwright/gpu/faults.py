@@ -9,6 +9,10 @@ class Kind(NamedTuple):
     template: str
 
 
+DEVICE_ASSERT = Kind("device_assert", "{kernel} breaks its own assumption at {place}")
+UNDEFINED_VALUE = Kind("undefined_value", "{kernel} uses the undefined result of {what} at {place}")
+
+
 class Stopped(BaseException):
     """Its `fields` are the same for every launch that goes wrong in this way, and its `detail` has the particulars."""
 

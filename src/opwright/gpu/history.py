@@ -117,6 +117,11 @@ class History:
             if moved.any():
                 self._mark(access, _OTHER_READER, access.elements[moved], displaced.lanes[moved])
 
+    def forget(self, allocation: Allocation) -> None:
+        """Nothing that follows can race with what has been done to it."""
+        for key in [key for key in self._marks if key[0] is allocation]:
+            del self._marks[key]
+
     def record(self, access: Access) -> Past | None:
         """None if it has met nothing. An atomic counts as a read, since it conflicts with a plain write alone."""
         if access.kind == "reads" and not (access.uses_old_values and access.region.allocation.may_be_written):

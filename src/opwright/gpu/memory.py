@@ -46,6 +46,10 @@ def typed(data: np.ndarray, dtype: np.dtype | str) -> np.ndarray:
     return data[: len(data) - len(data) % np.dtype(dtype).itemsize].view(dtype)
 
 
+def unsigned(x: np.ndarray) -> np.ndarray:
+    return x.view(f"u{x.itemsize}")
+
+
 def whole_of(storage: torch.UntypedStorage, dtype: torch.dtype = torch.uint8) -> torch.Tensor:
     return torch.empty(0, dtype=dtype, device=storage.device).set_(storage)
 
@@ -57,11 +61,11 @@ class Allocation:
 
     def __init__(self, tensor: torch.Tensor, heap: Heap) -> None:
         self.storage = tensor.untyped_storage()
-        self.size, self._data = self.storage.nbytes(), heap.bytes_of(self.storage)
+        self.size, self.data = self.storage.nbytes(), heap.bytes_of(self.storage)
         #: The bytes that it holds, which is how many a checker has to keep marks for.
         self.room = self.size
         #: Marks the bytes that nothing has written, if there may be any.
-        self.unwritten = heap.unwritten_bytes(tensor, self._data)
+        self.unwritten = heap.unwritten_bytes(tensor, self.data)
         #: The kernel that stored to it last, through which argument, and where.
         self.writer: tuple[str, str, object] | None = None
         #: Reads cannot race unless this is so, and then need not be remembered.
@@ -76,15 +80,15 @@ class Allocation:
         return self.read(index, dtype)
 
     def read(self, index: Index, dtype: np.dtype) -> np.ndarray:
-        elements = typed(self._data, dtype)
+        elements = typed(self.data, dtype)
         return elements[index].copy() if isinstance(index, slice) else elements.take(index)
 
     def write(self, index: Index, values: np.ndarray) -> None:
-        typed(self._data, values.dtype)[index] = values
+        typed(self.data, values.dtype)[index] = values
 
     def update(self, index: np.ndarray, dtype: np.dtype, apply: Callable[..., np.ndarray]) -> np.ndarray:
         """`apply(elements, index)` changes those elements, and gives their old values."""
-        return apply(typed(self._data, dtype), index)
+        return apply(typed(self.data, dtype), index)
 
 
 @dataclass
@@ -94,6 +98,12 @@ class Region:
     name: str
     tensor: torch.Tensor
     allocation: Allocation
+    #: For a variable in shared memory, the bytes from one block's copy to the next.
+    period: int = 0
+
+    def element_at(self, offset: int) -> str:
+        """For an offset in bytes from the start of the allocation."""
+        return f"byte {offset % self.period}" if self.period else f"offset {(offset - self.span[0]) // self.itemsize}"
 
     @property
     def itemsize(self) -> int:

@@ -5,7 +5,7 @@ ordered after the segments that were released at the atomics which it has acquir
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -20,9 +20,14 @@ class Order:
     A set of segments is an integer with a bit for each, since a lock joins ever larger ones.
     """
 
-    def __init__(self, grid: tuple[int, ...], sample: np.ndarray | None = None) -> None:
-        """If only a `sample` of the grid runs, programs are numbered by their places in that."""
-        self.grid, self._sample = grid, sample
+    def __init__(
+        self, grid: tuple[int, ...], sample: np.ndarray | None = None, block: tuple[int, ...] | None = None
+    ) -> None:
+        """If only a `sample` of the grid runs, programs are numbered by their places in that.
+
+        In CUDA C++ a program is a `block` of threads, and the first three dimensions of its lanes are their z, y and x.
+        """
+        self.grid, self._sample, self.block = grid, sample, block
         self.count = math.prod(grid) if sample is None else len(sample)
         self._owners: list[int] = []
         self._released: dict[int, int] = {}
@@ -52,8 +57,12 @@ class Order:
     def programs_of(self, segments: np.ndarray) -> np.ndarray:
         return np.concatenate([np.arange(self.count), self._owners]).astype(int)[segments] if self._owners else segments
 
-    def actor_of(self, segment: int) -> str:
-        return f"program {tuple(map(int, self._in_grid(self._program_of(segment))))}"
+    def actor_of(self, segment: int, thread: Sequence[Any] = ()) -> str:
+        """`thread` is a position among its lanes."""
+        place = tuple(map(int, self._in_grid(self._program_of(segment))))
+        if self.block is None:
+            return f"program {place}"
+        return f"thread {tuple(map(int, thread[2::-1]))} of block {place}" if len(thread) else f"block {place}"
 
     def acquire(self, addresses: list[int]) -> None:
         for address in addresses:

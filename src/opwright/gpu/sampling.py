@@ -62,7 +62,7 @@ class PagedAllocation(Allocation):
         #: The number of the page in each place. The first place holds none.
         self._numbers = [np.zeros(1, np.int64)]
         self.room = (min(pages, _MOST_PAGES) + 1) * _PAGE
-        self._data = np.zeros(self.room, np.uint8)
+        self.data = np.zeros(self.room, np.uint8)
         #: For each byte: whether its value is known, and whether this launch and any launch have stored to it.
         self._known, self._fresh, self._stored = (np.zeros(self.room, bool) for _ in range(3))
         self.unwritten, self.writer, self.may_be_written = None, None, True
@@ -87,7 +87,7 @@ class PagedAllocation(Allocation):
             size = self.contents.itemsize
             elements = (numbers[:, None] * (_PAGE // size) + np.arange(_PAGE // size)).ravel()
             values = self._fill(np.minimum(elements, self.size // size - 1))
-            self._data[start * _PAGE : end * _PAGE] = np.ascontiguousarray(values).view(np.uint8)
+            self.data[start * _PAGE : end * _PAGE] = np.ascontiguousarray(values).view(np.uint8)
             self._known[start * _PAGE : end * _PAGE] = True
 
     def read(self, index: Index, dtype: np.dtype) -> np.ndarray:
@@ -127,7 +127,7 @@ class PagedAllocation(Allocation):
         used, per_page = slice(self._count * _PAGE), _PAGE // itemsize
         places = np.flatnonzero((self._known[used] & self._stored[used])[::itemsize])
         numbers = np.concatenate(self._numbers)
-        return numbers[places // per_page] * per_page + places % per_page, typed(self._data, f"u{itemsize}")[places]
+        return numbers[places // per_page] * per_page + places % per_page, typed(self.data, f"u{itemsize}")[places]
 
     def is_stored(self, offset: int) -> bool:
         return bool(self._stored[self.placed(np.array([offset]))[0]])
@@ -141,6 +141,8 @@ class Sampling:
     #: How many programs ran, and how many were launched.
     ran: int = 0
     launched: int = 0
+    #: Why an operator could not be run. Host code in C++ turns that into an ordinary exception.
+    refusal: CannotSimulate | None = None
     #: By the storages' ids. One that has no entry is real, and holds what it seems to.
     _contents: dict[int, tuple[torch.UntypedStorage, Contents]] = field(default_factory=dict)
     _allocations: dict[int, PagedAllocation] = field(default_factory=dict)
@@ -170,6 +172,11 @@ class Sampling:
         self._contents[id(storage)] = storage, contents
         if not is_real:
             self._unreal.add(id(storage))
+
+    def containing(self, address: int) -> torch.UntypedStorage | None:
+        """Among the storages that PyTorch has made meanwhile."""
+        storages = (storage for storage, _ in self._contents.values())
+        return next((each for each in storages if 0 <= address - each.data_ptr() < each.nbytes()), None)
 
     def is_real(self, tensor: torch.Tensor) -> bool:
         return id(tensor.untyped_storage()) not in self._unreal and self.changed(tensor) is None

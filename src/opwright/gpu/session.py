@@ -33,6 +33,8 @@ class RecordedLaunch(NamedTuple):
     approximation: float
     #: Makes it again in float64, on such tensors. With a seed, its constants are moved by their rounding.
     run_wide: Callable[[Sequence[torch.Tensor], int | None], None]
+    #: It was given only addresses, so each tensor stands for all of its storage, and its dtype is a guess.
+    is_untyped: bool = False
 
 
 @dataclass(eq=False)
@@ -68,6 +70,8 @@ class Session:
     notes: dict[str, None] = field(default_factory=dict)
     #: What kernels rely on that the language does not promise. Finding that takes time, so it is None unless wanted.
     limits: dict[str, None] | None = None
+    #: False once memory has been used by its address outside a launch, which a recorded program would miss.
+    is_recorded_whole: bool = True
     #: A real GPU has multiplied float32 in TF32.
     used_tf32: bool = False
     #: The first fault, and the latest ordinary error that a launch raised.

@@ -1,6 +1,7 @@
 """Recording the ATen calls that a function makes. A dispatch mode does it, so code that branches on data works too."""
 
 import itertools
+import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -76,10 +77,21 @@ class _Recorder(TorchDispatchMode):
         for ref in (ref for tensor in tensors for ref in self._borrowed.pop(self.ref(tensor).storage, ())):
             self.graph.leaves[ref] = move_with_layout(self.graph.leaves[ref], "cpu")
 
+    def _ref_by_address(self, whole: torch.Tensor) -> Ref:
+        """The largest tensor that is known in the storage."""
+        address = whole.untyped_storage().data_ptr()
+        refs = [
+            ref
+            for storage, (_, known) in self._by_memory.items()
+            if storage.data_ptr() == address
+            for ref in known.values()
+        ]
+        return max(refs, key=lambda ref: math.prod(ref.shape)) if refs else self.ref(whole)
+
     def add_launch(self, launch: RecordedLaunch) -> None:
         with without_modes():
-            call = Call(tuple(launch.tensors), {}).map(self.ref)
-            self._before_writing(launch.tensors)
+            call = Call(tuple(launch.tensors), {}).map(self._ref_by_address if launch.is_untyped else self.ref)
+            self._before_writing([] if launch.is_untyped else launch.tensors)
         self.graph.nodes.append(LaunchNode(launch._replace(tensors=[]), call, ()))
 
     def _call(self, func: Any, call: Call) -> Any:
@@ -164,6 +176,8 @@ def record(
     # oneDNN's fused operators have no float64 kernels.
     with without_onednn(), torch.inference_mode() if locate else nullcontext(), _ExitWatch(graph), recorder:
         outputs = list(function(*inputs))
+    if session and not session.is_recorded_whole:
+        graph.gap = "it computes outside PyTorch"
     # A copy that was made in inference mode could not be saved for a backward pass.
     graph.leaves |= {ref: move_with_layout(each, "cpu") for ref, each in graph.leaves.items() if each.is_inference()}
     graph.outputs = [] if graph.gap else list(map(recorder.ref, outputs))

@@ -69,7 +69,14 @@ class Reserving(TorchDispatchMode):
         self._left = max(_MOST_FOR_ALL, 5 * most_for_one)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        call, name = Call(tuple(args), kwargs or {}), func.overloadpacket.__name__
+        try:
+            return self._result(func, args, kwargs or {})
+        except CannotSimulate as refusal:
+            self._sampling.refusal = refusal
+            raise
+
+    def _result(self, func: Any, args: Any, kwargs: Any) -> Any:
+        call, name = Call(tuple(args), kwargs), func.overloadpacket.__name__
         self._calls += 1
         if self._calls > _MOST_CALLS:
             raise CannotSimulate(f"it calls more than {_MOST_CALLS:,} operators")

@@ -14,7 +14,7 @@ from triton.language.extra import libdevice
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import opwright
-from opwright.gpu.triton.libdevice import libdevice_function
+from opwright.gpu.ptx.libdevice import libdevice_function
 
 
 @pytest.fixture(autouse=True)

@@ -9,6 +9,7 @@ from opwright.gpu.history import Past, Touches
 from opwright.gpu.memory import Allocation
 
 RACE = Kind("race", "{kernel} has a race between programs on {argument} at {place}")
+RACE_OF_BLOCKS = Kind("race", "{kernel} has a race between blocks on {argument} at {place}")
 
 
 class Races(Checker):
@@ -52,4 +53,5 @@ class Races(Checker):
 def _refuse(access: Access, racing: np.ndarray, others: Touches, verb: str) -> None:
     if racing.any():
         other = access.order.actor_of(int(others.segments[position := int(racing.argmax())]))
-        raise access.fault(RACE, position, f"{other} {verb} it too, with no order between them")
+        kind = RACE if access.order.block is None else RACE_OF_BLOCKS
+        raise access.fault(kind, position, f"{other} {verb} it too, with no order between them")

@@ -11,6 +11,7 @@ from opwright.gpu.faults import Kind
 from opwright.gpu.history import Past, Step, Touches
 
 THREAD_RACE = Kind("race", "{kernel} has a race between the threads of one program on {argument} at {place}")
+THREAD_RACE_IN_BLOCK = Kind("race", "{kernel} has a race between the threads of a block on {argument} at {place}")
 WARP_SIZE = 32
 #: Stands for a thread of every warp, each of which loads the element for itself.
 EVERY_WARP = -WARP_SIZE
@@ -18,6 +19,9 @@ EVERY_WARP = -WARP_SIZE
 
 class Threads(Protocol):
     """How a compiler has spread a program's lanes over its threads. Each method costs more than the one before."""
+
+    #: How the user can make a barrier.
+    advice: str
 
     def has_written_barrier_since(self, step: Step) -> bool:
         """One that is in the source."""
@@ -34,6 +38,8 @@ class ThreadRaces(Checker):
         self._threads, self._steps = threads, steps
 
     def meeting(self, access: Access, past: Past) -> None:
+        if past.winner and access.order.block:
+            _refuse_collision(access, past.own[0], past.winner)
         matters = np.True_ if access.stored is None else access.stored[0] != access.stored[1]
         for earlier in filter(None, (past.writer, *past.readers[:1])):
             suspects = matters & (earlier.segments == past.own[0].segments)
@@ -64,10 +70,27 @@ class ThreadRaces(Checker):
             return
         unit = WARP_SIZE if self._threads.are_ordered(step, past.step, within_warp=True) else 1
         racing = np.all([first // unit != second // unit for first, second in pairs], 0)
-        if racing.any():
-            first, second = (_named(int(each[racing.argmax()])) for each in pairs[0])
-            remark = f"that is in {second}, while {first} {step.kind} it at {step.place} with no barrier between"
-            raise access.fault(THREAD_RACE, int(where[racing.argmax()]), f"{remark}. `tl.debug_barrier()` makes one")
+        if not racing.any():
+            return
+        position, (first, second) = int(where[racing.argmax()]), (int(each[racing.argmax()]) for each in pairs[0])
+        ending = f"{step.kind} it at {step.place} with no barrier between. {self._threads.advice}"
+        if block := access.order.block:
+            raise access.fault(THREAD_RACE_IN_BLOCK, position, f"{_in_block(first, block)} {ending}")
+        raise access.fault(THREAD_RACE, position, f"that is in {_named(second)}, while {_named(first)} {ending}")
+
+
+def _refuse_collision(access: Access, own: Touches, winner: Touches) -> None:
+    """Two threads store different values to one address in one instruction."""
+    assert access.stored is not None and access.order.block is not None
+    new = access.stored[1]
+    lost = (access.region.allocation.held(access.index, new.dtype) != new) & (winner.segments == own.segments)
+    if lost.any():
+        other = _in_block(int(winner.positions[position := int(lost.argmax())]) // access.shape[-1], access.order.block)
+        raise access.fault(THREAD_RACE_IN_BLOCK, position, f"{other} writes another value there at the same time")
+
+
+def _in_block(thread: int, block: tuple[int, ...]) -> str:
+    return f"thread {tuple(map(int, np.unravel_index(thread, block, order='F')))}"
 
 
 def _named(thread: int) -> str:

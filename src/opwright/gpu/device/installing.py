@@ -18,6 +18,7 @@ from opwright.gpu.models import GpuModel
 #: What adapts each library, once that is imported.
 _ADAPTERS = {
     "triton": "opwright.gpu.triton.driver",
+    "torch.utils.cpp_extension": "opwright.gpu.cuda.loading",
     "torch._dynamo.device_interface": "opwright.gpu.device.dynamo",
     "torch._inductor.compile_fx": "opwright.gpu.device.inductor",
     "torch._inductor.runtime.triton_heuristics": "opwright.gpu.triton.inductor",
@@ -44,6 +45,7 @@ def install(model: GpuModel, on_build: Callable[[str], None] = lambda _: None) -
         device.install(host_limit=psutil.virtual_memory().total // 2)
     except (OSError, RuntimeError) as error:
         raise DeviceUnavailable(f"{library} does not load into torch {torch.__version__}: {error}") from error
+    device.on_build = on_build
     installed.append(device)
     answers.install(device)
     streams.install()

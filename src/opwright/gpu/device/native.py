@@ -1,6 +1,7 @@
 """The device's C++, once it is loaded into this process."""
 
 import ctypes
+from collections.abc import Callable
 from enum import IntEnum
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,8 @@ class Damage(ctypes.Structure):
 class Device:
     def __init__(self, library: Path, model: GpuModel) -> None:
         self.model, self.is_visible = model, True
+        #: Told when a compiler starts on something that takes a while.
+        self.on_build: Callable[[str], None] = lambda _: None
         # The GIL is kept, since freeing a tensor may need it.
         self._library: Any = ctypes.PyDLL(str(library))
         for name in ("install", "resize"):

@@ -16,7 +16,7 @@ Lanes = np.ndarray | None
 
 MEMORY_OPCODES = frozenset({"ld", "ldu", "st", "atom", "red"})
 #: Every access takes effect at once here, and a kernel starts only when the one before it has ended.
-_WITHOUT_EFFECT = frozenset({"griddepcontrol", "nanosleep", "membar", "fence", "prefetch", "prefetchu", "pmevent"})
+WITHOUT_EFFECT = frozenset({"griddepcontrol", "nanosleep", "membar", "fence", "prefetch", "prefetchu", "pmevent"})
 _BARRIER = re.compile(r"(bar|barrier)(\.cta|\.warp)?\.sync(\.aligned)?")
 _FLOAT_BITS = re.compile(r"0[fFdD]([0-9a-fA-F]{8}|[0-9a-fA-F]{16})")
 _NUMBER = re.compile(r"[-+]?[\d.]")
@@ -45,7 +45,7 @@ def _integer(text: str) -> int:
     return int(text, 8) if re.fullmatch(r"[-+]?0\d+", text) else int(text, 0)
 
 
-def _literal(text: str, kind: PtxType) -> np.ndarray:
+def literal(text: str, kind: PtxType) -> np.ndarray:
     if found := _FLOAT_BITS.fullmatch(text):
         bits = np.array([int(found[1], 16)], np.uint64)
         return kind.written(TYPES[f"f{4 * len(found[1])}"].read(bits)) if kind.is_float else bits
@@ -96,7 +96,7 @@ class Machine:
             shifted = (part.written(self._read(each, part)) << k * part.bits for k, each in enumerate(parts))
             return sum(shifted, np.zeros(1, np.uint64))
         if _NUMBER.match(operand):
-            return _literal(operand, kind)
+            return literal(operand, kind)
         special = self._outside.special(operand) if operand.startswith("%") else None
         if special is None:
             raise CannotSimulate(f"the PTX operand {operand} is not simulated")
@@ -118,7 +118,7 @@ class Machine:
             self.registers[operand] = np.where(lanes, bits, self.registers[operand])
 
     def _execute(self, instruction: Instruction, lanes: Lanes) -> None:
-        if instruction.opcode in _WITHOUT_EFFECT or _BARRIER.fullmatch(instruction.name):
+        if instruction.opcode in WITHOUT_EFFECT or _BARRIER.fullmatch(instruction.name):
             return
         if instruction.opcode in MEMORY_OPCODES:
             self._access(instruction, lanes)

@@ -31,6 +31,13 @@ class Code(NamedTuple):
     labels: dict[str, int]
 
 
+def instruction_of(statement: str) -> Instruction:
+    if (found := _STATEMENT.fullmatch(statement)) is None:
+        raise CannotSimulate(f"the PTX statement `{' '.join(statement.split())[:60]}` is not simulated")
+    operands = tuple("".join(each.split()) for each in _OPERAND.findall(found["rest"]))
+    return Instruction(found["name"], operands, "".join((found["guard"] or "").split()))
+
+
 @lru_cache(1024)
 def parse(text: str) -> Code:
     """Declarations and scopes are dropped, since a register exists once it is written."""
@@ -42,8 +49,5 @@ def parse(text: str) -> Code:
         statement = statement.lstrip("{} \t\r\n")
         if not statement or statement.startswith((".reg", ".pragma")):
             continue
-        if (found := _STATEMENT.fullmatch(statement)) is None:
-            raise CannotSimulate(f"the PTX statement `{' '.join(statement.split())[:60]}` is not simulated")
-        operands = tuple("".join(each.split()) for each in _OPERAND.findall(found["rest"]))
-        instructions.append(Instruction(found["name"], operands, "".join((found["guard"] or "").split())))
+        instructions.append(instruction_of(statement))
     return Code(tuple(instructions), labels)

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from opwright.gpu.atomics import Atomics
 from opwright.gpu.checked_memory import CheckedMemory, Mask
 from opwright.gpu.triton import descriptors
-from opwright.gpu.triton.atomics import Atomics, is_volatile
+from opwright.gpu.triton.atomics import is_volatile
 from opwright.gpu.triton.descriptors import Window
 from opwright.gpu.triton.hardware import Hardware
 from opwright.gpu.triton.hints import suits_vectors

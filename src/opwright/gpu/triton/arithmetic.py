@@ -11,13 +11,14 @@ import numpy as np
 from scipy import special
 
 from opwright.gpu.faults import CannotSimulate
+from opwright.gpu.memory import unsigned
 from opwright.gpu.ptx.integers import high_product, quotient
+from opwright.gpu.ptx.libdevice import libdevice_function
 from opwright.gpu.ptx.rounding import to_float, to_integer
 from opwright.gpu.triton.ir import Operation, Type
-from opwright.gpu.triton.libdevice import libdevice_function
 from opwright.gpu.triton.products import dot, scaled_dot
 from opwright.gpu.triton.undefined import Doubt, Grade, in_doubt
-from opwright.gpu.triton.values import by_program, dtype_of, element_dtype, unsigned, whole
+from opwright.gpu.triton.values import by_program, dtype_of, element_dtype, whole
 
 Function = Callable[..., Any]
 

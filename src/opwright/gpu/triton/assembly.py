@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from opwright.gpu.atomics import Atomics
 from opwright.gpu.checked_memory import CheckedMemory, Mask
 from opwright.gpu.faults import CannotSimulate
+from opwright.gpu.memory import unsigned
 from opwright.gpu.ptx.machine import MEMORY_OPCODES, Lanes, Machine
 from opwright.gpu.ptx.parsing import parse
 from opwright.gpu.ptx.types import Name
-from opwright.gpu.triton.atomics import Atomics
 from opwright.gpu.triton.hardware import Hardware
 from opwright.gpu.triton.ir import Operation, Type
 from opwright.gpu.triton.undefined import on_both, plain
-from opwright.gpu.triton.values import Active, dtype_of, unsigned, whole
+from opwright.gpu.triton.values import Active, dtype_of, whole
 
 _ORDERING = frozenset({"acquire", "release", "relaxed", "volatile"})
 _UPDATES = ("add", "and", "or", "xor", "min", "max", "exch", "cas", "inc", "dec")

@@ -15,9 +15,10 @@ from triton.backends.driver import GPUDriver
 from triton.backends.nvidia.driver import CudaDriver
 from triton.compiler import ASTSource
 
+from opwright.gpu.device.sessions import reporting_to
 from opwright.gpu.faults import CannotSimulate
 from opwright.gpu.triton.frontend import compile_source
-from opwright.gpu.triton.launch import launch_compiled, reporting_to, take_over_launches
+from opwright.gpu.triton.launch import launch_compiled, take_over_launches
 
 
 def _properties(index: int) -> dict[str, int]:

@@ -3,9 +3,10 @@
 from triton.compiler import ASTSource
 
 from opwright._torch.inductor_launches import InductorLaunch, replace_launcher
+from opwright.gpu.device.sessions import reporting_to
 from opwright.gpu.session import current_session
 from opwright.gpu.triton.frontend import compile_source
-from opwright.gpu.triton.launch import launch_compiled, reporting_to
+from opwright.gpu.triton.launch import launch_compiled
 
 
 def _choose(count: int) -> int:

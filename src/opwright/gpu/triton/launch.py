@@ -3,8 +3,7 @@
 import math
 import operator
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -15,12 +14,10 @@ from triton.runtime.jit import JITFunction
 
 from opwright._torch import tree_leaves, without_function_modes
 from opwright.gpu.access import Place
-from opwright.gpu.device.graphs import capturing
-from opwright.gpu.device.heap import DeviceHeap
 from opwright.gpu.device.native import simulated_device
-from opwright.gpu.faults import Stopped, Unjudged
-from opwright.gpu.guards import GuardedHeap
-from opwright.gpu.models import GPUS, require_grid
+from opwright.gpu.device.sessions import captured, multiprocessors, reporting_to
+from opwright.gpu.faults import Unjudged
+from opwright.gpu.models import require_grid
 from opwright.gpu.session import Session, Written, compiling, current_session
 from opwright.gpu.triton.autotuning import tune
 from opwright.gpu.triton.frontend import CompiledLaunch, Specialization, compile_launch
@@ -66,32 +63,13 @@ def _numbers_in(compiled: CompiledLaunch) -> set[int]:
 
 
 def _hardware(kernel: Specialization, shared: int = 0) -> Hardware:
-    reported = torch.cuda.get_device_properties().multi_processor_count
-    # A simulated GPU may report fewer than it has.
-    real = max(
-        [reported, *(each.multiprocessors for each in GPUS.values() if each.name == torch.cuda.get_device_name())]
-    )
+    reported, real = multiprocessors()
     capacity = resident_programs(kernel, real, shared)
 
     def vector_width(place: Place) -> int:
         return vector_widths(kernel.binary().asm.get("llir", "")).get(place[1:], 0)
 
     return Hardware(reported, kernel.target.arch >= 90, 32 * kernel.options.num_warps, capacity, vector_width)
-
-
-@contextmanager
-def reporting_to(kernel: str) -> Iterator[Session]:
-    """The open session. A file may launch a kernel outside any, as it is imported, and a constructor may too."""
-    if session := current_session():
-        with session.launching(kernel):
-            yield session
-        return
-    device = simulated_device()
-    try:
-        # So does a reference, which runs on the host.
-        yield Session(DeviceHeap(device) if device else GuardedHeap(), is_simulated=True, takes_host_tensors=True)
-    except Stopped as stopped:
-        raise RuntimeError(str(stopped)) from None
 
 
 def launch_compiled(
@@ -112,29 +90,13 @@ def launch_compiled(
         raise RuntimeError("Triton Error [CUDA]: too many blocks in cooperative launch")
     if session.on_launch:
         session.on_launch(launch.recorded(session.budget))
-    with _captured(list(tensors.values()), launch.name, launch.simulate):
+    with captured(list(tensors.values()), launch.name, launch.simulate):
         session.launched(launch.name, launch.simulate(session))
     for op in tf32_products(compiled.kernel.module):
         advice = 'It was judged as exact, which `input_precision="ieee"` would make it'
         session.notes[f"the float32 tl.dot at {op.place} will be TF32 on NVIDIA GPUs. {advice}"] = None
     for name, place, bits in approximations(compiled.kernel.module):
         session.notes[f"{name} at {place} keeps about {bits} bits on a GPU. It was judged as exact"] = None
-
-
-@contextmanager
-def _captured(tensors: list[torch.Tensor], kernel: str, simulate: Callable[[Session], Written]) -> Iterator[None]:
-    """Adds the launch to a CUDA graph, if one is being captured."""
-    if (capture := capturing()) is None:
-        yield
-        return
-
-    def launch_again() -> None:
-        with reporting_to(kernel) as session:
-            session.launched(kernel, simulate(session))
-
-    with capture.step(tensors) as steps:
-        yield
-        steps.append(launch_again)
 
 
 def _given_tensors(args: Sequence[Any], kwargs: Any) -> list[torch.Tensor]:

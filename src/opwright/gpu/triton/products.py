@@ -8,8 +8,9 @@ import ml_dtypes
 import numpy as np
 
 from opwright.gpu.faults import CannotSimulate
+from opwright.gpu.memory import unsigned
 from opwright.gpu.triton.ir import Operation
-from opwright.gpu.triton.values import unsigned, whole
+from opwright.gpu.triton.values import whole
 
 #: The formats that come as bytes.
 _FORMATS: dict[str, Any] = {"e4m3": ml_dtypes.float8_e4m3fn, "e5m2": ml_dtypes.float8_e5m2}

@@ -11,26 +11,25 @@ from typing import Any, Literal
 
 import numpy as np
 
+from opwright.gpu.atomics import Atomics
 from opwright.gpu.budget import Budget
 from opwright.gpu.checked_memory import CheckedMemory
-from opwright.gpu.faults import KernelFault, Kind
+from opwright.gpu.faults import DEVICE_ASSERT, KernelFault
+from opwright.gpu.loops import LoopWatch
 from opwright.gpu.triton import reductions
 from opwright.gpu.triton.accesses import MemoryOperations
 from opwright.gpu.triton.arithmetic import function_for
 from opwright.gpu.triton.assembly import Assembly
-from opwright.gpu.triton.atomics import Atomics, traits_of
+from opwright.gpu.triton.atomics import traits_of
 from opwright.gpu.triton.descriptors import Window
 from opwright.gpu.triton.hardware import Hardware
 from opwright.gpu.triton.hints import held_to_hints
 from opwright.gpu.triton.ir import BARRIERS, TERMINATORS, Block, Module, Operation
-from opwright.gpu.triton.loops import LoopWatch
 from opwright.gpu.triton.undefined import Doubtful, Uses, on_both, plain
 from opwright.gpu.triton.values import Active, by_program, live_lanes
 from opwright.gpu.waiting import Scheduler
 
 Values = dict[str, Any]
-
-DEVICE_ASSERT = Kind("device_assert", "{kernel} breaks its own assumption at {place}")
 
 #: A group has as many programs as keep its largest value within this many elements.
 _GROUP_ELEMENTS = 1 << 17
@@ -207,7 +206,7 @@ class Simulator:
             if active is False:
                 return results
             carried = tuple(self._enter(after, after.arguments, passed, values, active))
-            after_turn(carried)
+            after_turn(list(map(plain, carried)))
 
     def _assume(self, op: Operation, values: Values, active: Active, test: Any) -> list[Any]:
         if _both(active, ~plain(test)) is not False:

@@ -35,6 +35,8 @@ _compiled_barriers = lru_cache(64)(_CompiledBarriers)
 
 
 class CompiledThreads:
+    advice = "`tl.debug_barrier()` makes one"
+
     def __init__(self, kernel: Specialization) -> None:
         self._kernel = kernel
         #: The simulator's note of when each operation last ran.

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opwright.gpu.access import Place
-from opwright.gpu.faults import KernelFault, Kind
+from opwright.gpu.faults import UNDEFINED_VALUE, KernelFault, Kind
 from opwright.gpu.order import Order
 
 
@@ -26,7 +26,7 @@ class Grade(IntEnum):
 
 _KINDS = {
     Grade.FALSE_HINT: Kind("false_hint", "{kernel} relies on a false {what} at {place}"),
-    Grade.UNDEFINED: Kind("undefined_value", "{kernel} uses the undefined result of {what} at {place}"),
+    Grade.UNDEFINED: UNDEFINED_VALUE,
 }
 
 

@@ -37,10 +37,6 @@ def dtype_of(kind: Type) -> np.dtype:
     return np.dtype(np.int64) if kind.is_pointer else element_dtype(kind.element)
 
 
-def unsigned(x: np.ndarray) -> np.ndarray:
-    return x.view(f"u{x.itemsize}")
-
-
 def whole(x: np.ndarray, block: tuple[int, ...], programs: int = 1) -> np.ndarray:
     """With every element of its block, and for at least so many programs."""
     shape = (max(len(x), programs), *block)

@@ -9,7 +9,6 @@ from opwright.gpu.access import Place
 from opwright.gpu.budget import Budget
 from opwright.gpu.checked_memory import CheckedMemory
 from opwright.gpu.faults import KernelFault, Kind
-from opwright.gpu.triton.undefined import plain
 from opwright.gpu.waiting import Scheduler
 
 NEVER_ENDS = Kind("never_ends", "{kernel} never leaves its loop at {place}")
@@ -37,7 +36,7 @@ class LoopWatch:
             self._refuse_if_endless()
         self._budget.require()
         if self._scheduler:
-            self._let_others_run(self._scheduler, list(map(plain, carried)))
+            self._let_others_run(self._scheduler, list(carried))
 
     def _refuse_if_endless(self) -> None:
         if self._turns > max((region.tensor.numel() for region in self._memory.space.regions), default=0):

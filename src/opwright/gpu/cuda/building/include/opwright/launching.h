@@ -1,0 +1,89 @@
+// What nvcc gives the host's half of a file. A kernel's stub notes its arguments, and `launch` then hands them over.
+#pragma once
+
+#include <cuda_runtime.h>
+#include <math.h>
+
+#include <cassert>
+#include <cstdint>
+#include <cstring>
+#include <initializer_list>
+#include <tuple>
+#include <type_traits>
+#include <typeinfo>
+
+#undef __launch_bounds__
+#define __launch_bounds__(...)
+#undef __cluster_dims__
+#define __cluster_dims__(...)
+#undef __maxnreg__
+#define __maxnreg__(...)
+#undef __grid_constant__
+#define __grid_constant__
+
+template <typename A, typename B, typename = std::enable_if_t<std::is_arithmetic_v<A> && std::is_arithmetic_v<B>>>
+constexpr std::common_type_t<A, B> min(A a, B b) { return b < a ? b : a; }
+template <typename A, typename B, typename = std::enable_if_t<std::is_arithmetic_v<A> && std::is_arithmetic_v<B>>>
+constexpr std::common_type_t<A, B> max(A a, B b) { return a < b ? b : a; }
+#if !defined(__GLIBC__) || __GLIBC__ * 100 + __GLIBC_MINOR__ < 242
+inline float rsqrtf(float x) { return 1 / sqrtf(x); }
+inline double rsqrt(double x) { return 1 / sqrt(x); }
+#endif
+
+namespace opwright {
+
+// Python reads these two through ctypes.
+struct Argument {
+  const char* name;
+  const void* bytes;
+  int64_t size;
+  // For a pointer, the size of what it points to, and whether that is made of integers and is constant.
+  int64_t element, is_integer, is_const;
+};
+struct Launch {
+  const char* kernel;
+  int64_t count;
+  Argument arguments[256];
+  char bytes[32768];
+};
+
+static thread_local Launch pending;
+
+template <typename T>
+Argument argument(const char* name, const T& value) {
+  using Element = std::remove_cv_t<std::remove_pointer_t<T>>;
+  if constexpr (std::is_pointer_v<T> && requires { sizeof(Element); } && !std::is_void_v<Element>) {
+    return {name, &value, sizeof(T), sizeof(Element), std::is_integral_v<Element>, std::is_const_v<std::remove_pointer_t<T>>};
+  } else {
+    return {name, &value, sizeof(T), 0, 0, 0};
+  }
+}
+
+static void enter(const std::type_info& kernel, std::initializer_list<Argument> arguments) {
+  char* free = pending.bytes;
+  pending.kernel = kernel.name();
+  pending.count = 0;
+  for (Argument each : arguments) {
+    each.bytes = std::memcpy(free, each.bytes, each.size);
+    free += each.size;
+    pending.arguments[pending.count++] = each;
+  }
+}
+
+extern "C" int64_t opwrightLaunch(const Launch*, const char* file, int64_t line, const dim3*, const dim3*, size_t shared,
+                                  int64_t is_cooperative);
+
+static void launch(const char* file, int line, dim3 grid, dim3 block, size_t shared = 0, cudaStream_t = nullptr) {
+  opwrightLaunch(&pending, file, line, &grid, &block, shared, false);
+}
+
+// For the runtime's functions that launch. The kernel's type is needed, so its cast to `void*` is taken out of the source.
+template <bool is_cooperative, typename... Parameter>
+static cudaError_t launch_by_address(const char* file, int line, void (*kernel)(Parameter...), dim3 grid, dim3 block,
+                                     void** arguments, size_t shared = 0, cudaStream_t = nullptr) {
+  std::apply(kernel, std::tuple<Parameter...>{*static_cast<Parameter*>(*arguments++)...});
+  opwrightLaunch(&pending, file, line, &grid, &block, shared, is_cooperative);
+  return cudaSuccess;
+}
+
+}  // namespace opwright
