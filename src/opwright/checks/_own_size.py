@@ -21,6 +21,7 @@ from opwright.checks._whole_run import LargePair, can_run_on_real_gpu, run_whole
 from opwright.core.call import Call
 from opwright.core.errors import describe
 from opwright.core.verdict import PASS, EarlyVerdict, Verdict, first_problem
+from opwright.execution.kernel_faults import verdict_on
 from opwright.gpu.faults import Unjudged
 from opwright.gpu.sampling import Sampling
 from opwright.subjects.cases import CasePlanner
@@ -38,8 +39,10 @@ _WHOLE, _SLAB_INPUTS, _SLAB = 40_000_000, 20_000_000, 250_000_000
 _WIDE = 20_000_000
 #: The elements of the largest parameter that is really made.
 _LARGEST_PARAMETER = 70_000_000
-#: The share of --timeout that simulating one run may take.
-_SHARE_OF_TIME = 0.05
+#: The share of --timeout that simulating one run may take, and one that decides about a failure.
+_SHARE_OF_TIME, _SHARE_FOR_A_SUSPECT = 0.05, 0.5
+#: The cost of that one, for a candidate with kernels.
+_NEARBY = 8_000_000
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ class Found:
     #: How it was judged, and if its values were not, why.
     note: str = ""
     gap: str = ""
+    #: A fault that stopped a kernel, but that made-up values may have caused.
+    suspected: Verdict | None = None
 
     @property
     def limits(self) -> tuple[str, ...]:
@@ -70,6 +75,11 @@ class _Known:
         small = CasePlanner(space, "standard", False, (), None).smaller({}, 0)
         return self.own.slab(self.own.repeating(space.form.sizes_for(small)), _SLAB_INPUTS)
 
+    @cached_property
+    def nearest(self) -> Sizes | None:
+        most = _NEARBY if self.subject.space.task.kernel_use.has_kernel else _SLAB
+        return self.own.nearest(self.own.sizes if self.slab is None else self.slab, most)
+
 
 _known: WeakKeyDictionary[Subject, tuple[_Known, dict[Any, Found]]] = WeakKeyDictionary()
 
@@ -91,11 +101,11 @@ def at_own_size(trial: Trial) -> Found:
     return found[key]
 
 
-def on_slab(trial: Trial) -> Verdict | None:
-    """The whole run on a slab, which has only its batch made smaller. None if that cannot be afforded."""
+def near_own_size(trial: Trial) -> Found | None:
+    """A whole run at the nearest sizes that can be afforded, if there are any."""
     known, _ = _known.setdefault(subject := subject_of(trial), (_Known(subject), {}))
     with suppress(Exception, Unjudged, TooLarge):
-        return _Judging(trial, known).on_slab()
+        return _Judging(trial, known).nearby()
     return None
 
 
@@ -117,13 +127,16 @@ class _Judging:
                 make_call = self._maker(own.sizes) if self._kind else own.example
                 verdict = run_whole(trial, LargePair(trial, own.sizes), make_call, self._seconds, is_wide=cost <= _WIDE)
                 return _found(verdict, "at its own size, the example ran whole and was checked for gross faults")
+        sampling = Sampling()
         try:
-            return self._sampled()
+            return self._sampled(sampling)
         except EarlyVerdict as early:
             return _found(early.verdict, "")
         except Unjudged as unjudged:
             reason = unjudged.fields.get("reason", "even a few of its programs take too long to simulate")
-            return Found(PASS, gap=f"it was not judged, as {reason}")
+            return Found(
+                PASS, gap=f"it was not judged, as {reason}", suspected=sampling.doubted and verdict_on(sampling.doubted)
+            )
 
     def _maker(self, sizes: Sizes) -> Callable[[], Call]:
         leaves = self._known.own.values(sizes, Variation(sizes, kind=self._kind or REDRAWN))
@@ -138,16 +151,20 @@ class _Judging:
         state = (each for model in (pair.reference, pair.candidate) for each in state_of(model).values())
         return pair, all(map(sampling.is_real, state))
 
-    def on_slab(self) -> Verdict | None:
-        pair, is_real = self._pair(Sampling())
-        if not is_real or (slab := self._known.slab) is None:
+    def nearby(self) -> Found | None:
+        if (sizes := self._known.nearest) is None:
             return None
-        with Meter(_SLAB):
-            pair.expected((make_call := self._maker(slab))())
-        return run_whole(self._trial, pair, make_call, 3 * self._seconds, is_wide=False)
+        seconds = self._trial.executor.seconds * _SHARE_FOR_A_SUSPECT
+        verdict = run_whole(self._trial, LargePair(self._trial, sizes), self._maker(sizes), seconds, is_wide=False)
+        shapes = ", ".join(str(list(self._space.probe.shape(k, sizes))) for k in self._space.probe.tensors)
+        return Found(verdict, f"its values were checked for gross faults on inputs of {shapes}")
 
-    def _sampled(self) -> Found:
-        sampling, own, probe = Sampling(), self._known.own, self._space.probe
+    def _has_other_shapes(self, outputs: list[torch.Tensor]) -> bool:
+        outlook = self._known.own.outlook
+        return outlook is not None and [each.shape for each in outputs] != [shape for shape, _ in outlook.forms]
+
+    def _sampled(self, sampling: Sampling) -> Found:
+        own, probe = self._known.own, self._space.probe
         pair, is_real = self._pair(sampling)
         has_kernel = self._space.task.kernel_use.has_kernel
         slab = self._maker(self._known.slab)() if is_real and has_kernel and self._known.slab is not None else None
@@ -159,9 +176,15 @@ class _Judging:
         else:
             with reserving(sampling):
                 call = pair.placed(own.example())
-        answers = run_sampled(self._trial, sampling, pair.candidate, call, self._seconds)
-        outputs = answers[: len(answers) - len(probe.tensors)]
-        if own.outlook and [each.shape for each in outputs] != [shape for shape, _ in own.outlook.forms]:
+        try:
+            answers = run_sampled(self._trial, sampling, pair.candidate, call, self._seconds)
+        except Unjudged:
+            # The host's code alone decides the shapes.
+            answers = run_sampled(self._trial, sampling.anew(runs_programs=False), pair.candidate, call, self._seconds)
+            if self._has_other_shapes(answers[: len(answers) - len(probe.tensors)]):
+                return Found(OTHER_FORM)
+            raise
+        if self._has_other_shapes(outputs := answers[: len(answers) - len(probe.tensors)]):
             return Found(OTHER_FORM)
         written = {k: each for k, answer in enumerate(answers) if (each := Written.of(sampling, answer))}
         is_computed = any(each.allocation.has_known_values for each in written.values())
@@ -174,7 +197,9 @@ class _Judging:
         verdict = first_problem([*coverage, *(verdict for verdict, _ in judged.values())])
         ran = f"{sampling.ran:,} of its {sampling.launched:,} programs ran on memory that was only reserved"
         note = f"at its own size, {ran if sampling.launched else 'only its host code ran'}"
-        is_judged = bool(judged) and all(k in judged and judged[k][1] for k in range(len(outputs)))
+        # If only some programs write, the sample cannot show that every element is reached.
+        sure = [k for k, (_, known) in judged.items() if known and written[k].allocation.most_written is not None]
+        is_judged = bool(judged) and all(k in sure for k in range(len(outputs)))
         if is_judged or verdict.status != "pass":
             return _found(verdict, f"{note}, and their values were checked for gross faults")
         checked = "shapes, grids and addresses" if sampling.launched else "shapes"

@@ -2,22 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from opwright.checks._gross import WRONG_VALUES
 from opwright.checks._models import subject_of
-from opwright.checks._own_size import at_own_size, on_slab
+from opwright.checks._own_size import at_own_size, near_own_size
 from opwright.checks._trial import Trial
 from opwright.core.cause import ANOTHER_FUNCTION, Cause
 from opwright.core.verdict import Verdict, not_applicable
+from opwright.gpu.checkers.threads import THREAD_RACE_IN_BLOCK
 from opwright.judge.mismatch import has_values, is_far_off
 from opwright.subjects.space import DRAW, STATE, VALUES
 from opwright.subjects.subject import Subject
 
 _UNDECIDED = Cause("fails_scaled_down", "it fails on the example that was scaled down, and {gap}")
-ONE_SHAPE = "it is written for the size of its own example, so it was judged there, and only for gross faults"
+ONE_SHAPE = "it is written for the size of its own example, so it was judged at or near that, and only for gross faults"
 
 _suits: WeakKeyDictionary[Subject, dict[str, bool]] = WeakKeyDictionary()
+_undecided: WeakSet[Subject] = WeakSet()
 Judge = Callable[[Trial], Verdict]
 
 
@@ -29,6 +31,9 @@ def _may_be_due_to_size(trial: Trial, verdict: Verdict) -> bool:
     if verdict.status in ("unsupported", "fallback"):
         return subject.axis(trial.recipe) != "sizes"
     if verdict.status not in ("fail", "error") or "sizes" in subject.binding:
+        return False
+    # Where a barrier is missing, it is missing at any size.
+    if verdict.cause.template == THREAD_RACE_IN_BLOCK.template and "shared array" in str(verdict.cause):
         return False
     return verdict.cause.code != ANOTHER_FUNCTION.code and (not has_values(verdict) or is_far_off(verdict))
 
@@ -55,21 +60,35 @@ def reconsidered(trial: Trial, failure: Verdict) -> Verdict:
     is_plain = trial.recipe.case.params.keys() <= {"dtype", VALUES, STATE, DRAW}
     if not is_plain or subject.axis(trial.recipe) not in (None, "values"):
         return not_applicable("the candidate takes only the size of its own example")
+    verdict = _decided(trial, failure)
+    if verdict.status != "fallback" and verdict is not failure:
+        trial.executor.forget_evidence()
+    return verdict
+
+
+def _decided(trial: Trial, failure: Verdict) -> Verdict:
+    subject = subject_of(trial)
+    if subject in _undecided and trial.recipe.case.params.keys() != {"dtype"}:
+        return not_applicable("the example itself could not be judged at its own size")
     found = at_own_size(trial)
-    verdict = found.verdict
-    if verdict.status == "pass" and found.gap:
-        verdict = _on_slab(trial) or Verdict("inconclusive", _UNDECIDED.of(gap=found.limits[0]), failure.message)
-    if verdict.failed and failure.failed and failure.mismatch:
+    if found.suspected and str(found.suspected.cause) == str(failure.cause):
+        return failure
+    if found.verdict.status == "pass" and found.gap:
+        if (nearby := near_own_size(trial)) is None or not _is_telling(nearby.verdict, failure):
+            _undecided.add(subject)
+            return Verdict("inconclusive", _UNDECIDED.of(gap=found.limits[0]), failure.message)
+        if nearby.verdict.failed:
+            return failure
+        found = nearby
+    if found.verdict.failed and failure.failed and failure.mismatch:
         # The same fault, most likely, and this one has a script.
         return failure
-    if verdict.status != "fallback":
-        trial.executor.forget_evidence()
-    if verdict.status != "pass":
-        return verdict
-    return replace(verdict, notes=(*subject.notes, found.note), limits=(ONE_SHAPE, *subject.limits))
+    if found.verdict.status != "pass":
+        return found.verdict
+    return replace(found.verdict, notes=(*subject.notes, found.note), limits=(ONE_SHAPE, *subject.limits))
 
 
-def _on_slab(trial: Trial) -> Verdict | None:
-    """A kernel that counts on the full batch leaves its memory, or some of its output. Wrong values are a fault."""
-    verdict = on_slab(trial)
-    return verdict if verdict and (verdict.status == "pass" or verdict.cause == WRONG_VALUES) else None
+def _is_telling(nearby: Verdict, failure: Verdict) -> bool:
+    """A kernel that counts on a size leaves its memory, or some of its output. Wrong values are a fault."""
+    is_same_race = failure.cause.code == "race" and nearby.cause.fields.get("fault") == str(failure.cause)
+    return nearby.status == "pass" or (failure.failed and nearby.cause == WRONG_VALUES) or is_same_race

@@ -1,6 +1,7 @@
 """`full_size`: a candidate is right at the size of its own example, and how much further its kernels would go."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from opwright.checks import outputs
@@ -13,6 +14,7 @@ from opwright.checks._trial import Trial
 from opwright.core.check_spec import CheckSpec
 from opwright.core.verdict import Verdict, not_applicable
 from opwright.execution.gpus import is_real_gpu, simulated_gpu_of
+from opwright.gpu.faults import Unjudged
 from opwright.subjects.cases import CasePlanner
 from opwright.subjects.domains import REDRAWN
 from opwright.subjects.kinds import Params
@@ -53,7 +55,11 @@ def _at_full_length(trial: Trial) -> Verdict:
 
 
 def _beyond(trial: Trial) -> Verdict:
-    limits = tuple(Reach(trial).limits()) if simulated_gpu_of(trial.backend.device) else ()
+    limits: tuple[str, ...] = ()
+    if simulated_gpu_of(trial.backend.device):
+        # A constructor may need the values of parameters that are only reserved.
+        with suppress(Unjudged):
+            limits = tuple(Reach(trial).limits())
     return replace(not_applicable("it only looks for the sizes at which the kernels would stop"), limits=limits)
 
 

@@ -59,9 +59,10 @@ NOT_SIMULATED = Cause("not_simulated", "it cannot be run without a GPU: {reason}
 #: The codes of bad accesses to memory. Their details say exactly where each was.
 MEMORY_FAULTS = frozenset(
     {"out_of_bounds", "gap_read", "unwritten_read", "race", "unwritten_output", "stray_write", "use_after_free"}
+    | {"misaligned", "divergence"}
 )
 #: Those of them that touch memory which is not theirs. An output that is left unwritten is only a wrong answer.
-BAD_ACCESSES = MEMORY_FAULTS - {"unwritten_output", "gap_read"}
+BAD_ACCESSES = MEMORY_FAULTS - {"unwritten_output", "gap_read", "misaligned"}
 KILLED = Cause("killed", "the process was killed by {signal}")
 #: A planned case turned out to hold nothing to judge.
 NOT_APPLICABLE = Cause("not_applicable", "{reason}")

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from opwright.core.case import Case
 from opwright.core.cause import (
     AGREEING,
+    AT_FULL_SIZE,
     BROKEN_DECLARATION,
     FORWARD_WRONG,
     INTERNAL_ERROR,
@@ -168,7 +169,11 @@ class Coverage:
         cause += blame
         if result.judging.diagnosis:
             self.particulars.setdefault(cause, f"{cause}: {result.judging.diagnosis}")
-        elif result.code in MEMORY_FAULTS or result.status == "error" or (result.status in DOUBTS and not result.stage):
+        elif (
+            result.code in (*MEMORY_FAULTS, AT_FULL_SIZE.code, "launch_refused")
+            or result.status == "error"
+            or (result.status in DOUBTS and not result.stage)
+        ):
             self.particulars.setdefault(cause, (result.message or result.cause) + blame)
         known = f"{result.excuse} {result.issue}".rstrip() if result.is_known else ""
         self.findings[Finding(ruling, cause, known)] += 1

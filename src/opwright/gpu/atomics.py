@@ -25,7 +25,7 @@ class Traits(NamedTuple):
 
 
 def _in_turns(kind: str, operands: list[np.ndarray], memory: np.ndarray, index: np.ndarray) -> np.ndarray:
-    """Elements with one address each see what the one before left. The first of every address go together, and so on."""
+    """Elements with one address each see what the one before left. The first at every address go together."""
     order = np.argsort(index, kind="stable")
     is_first = np.concatenate([[True], index[order][1:] != index[order][:-1]])
     starts, old = np.flatnonzero(is_first), memory[index]

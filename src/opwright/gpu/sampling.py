@@ -27,6 +27,7 @@ _PAGE = 1 << _PAGE_BITS
 #: What the sampled programs may touch of one storage, and the largest that is reserved.
 _MOST_PAGES, _LARGEST = 1 << 19, 1 << 39
 _WHOLE_GRID = 8
+_OF_ADDRESSES = ("out_of_bounds", "misaligned")
 _MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
 
 
@@ -143,6 +144,8 @@ class Sampling:
     launched: int = 0
     #: Why an operator could not be run. Host code in C++ turns that into an ordinary exception.
     refusal: CannotSimulate | None = None
+    #: A fault that was not believed.
+    doubted: KernelFault | None = None
     #: By the storages' ids. One that has no entry is real, and holds what it seems to.
     _contents: dict[int, tuple[torch.UntypedStorage, Contents]] = field(default_factory=dict)
     _allocations: dict[int, PagedAllocation] = field(default_factory=dict)
@@ -217,9 +220,10 @@ class Sampling:
         try:
             yield
         except KernelFault as fault:
-            is_of_address = fault.kind.code == "out_of_bounds" and not any(a.holds_integers for a in self._read_unknown)
+            is_of_address = fault.kind.code in _OF_ADDRESSES and not any(a.holds_integers for a in self._read_unknown)
             waits_for_others = fault.kind.code in ("deadlock", "never_ends") and not is_whole
             if waits_for_others or (self._read_unknown and not is_of_address):
+                self.doubted = fault
                 raise CannotSimulate(f"what {kernel} does depends on values that were not computed") from None
             raise
         for each in allocations.values():

@@ -39,7 +39,10 @@ def unsettle(tensor: torch.Tensor, counts: dict[Any, int]) -> None:
 
     They depend only on its size and value, and on how many such tensors came before it.
     """
-    if tensor.is_floating_point() and tensor.itemsize > 1 and tensor.numel() and (tensor == tensor.flatten()[0]).all():
+    if not (tensor.is_floating_point() and tensor.itemsize > 1 and tensor.numel()):
+        return
+    # Most differ in their first few, and a large one is then spared.
+    if all((each == each[0]).all() for each in (tensor.flatten()[:16], tensor.flatten())):
         key = (tensor.numel(), round(tensor.flatten()[0].item() * 4096 % 1e9) if tensor.isfinite().all() else 0)
         counts[key] = counts.get(key, 0) + 1
         noise = (
@@ -132,6 +135,7 @@ def make_pair(
     device: str,
     random_state: bool,
     copy_state: bool,
+    lists_replaced: bool = True,
     training: bool | None = None,
     around_candidate: Any = contextlib.nullcontext,
 ) -> tuple[Any, Any, dict[str, str], list[str]]:
@@ -148,7 +152,8 @@ def make_pair(
             models.append(build(source, init, seed))
     ours, theirs = map(state_of if reference is candidate else checkpoint_of, models)
     names, counts = match_state(ours, theirs)[0], dict[Any, int]()
-    replaced = [name for name in names if copy_state and not is_equal(ours[name], theirs[names[name]])]
+    compared = names if copy_state and lists_replaced else {}
+    replaced = [name for name in compared if not is_equal(ours[name], theirs[names[name]])]
     with torch.no_grad():
         for name, tensor in ours.items() if copy_state else ():
             # A constant that is only a buffer for convenience may be a plain number in the candidate.

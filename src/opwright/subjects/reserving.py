@@ -87,7 +87,7 @@ class Reserving(TorchDispatchMode):
         cost = foreseen_cost(func, args) or max(map(torch.numel, tensors), default=0)
         reads = [] if name.startswith("new_") or name.endswith("_like") else tensors
         is_real = cost <= min(self._most_for_one, self._left) and all(map(self._sampling.is_real, reads))
-        if is_real:
+        if is_real and name not in EMPTY:
             self._left -= cost
         result = call.apply(func) if is_real else self._reserved_result(func, call, tensors)
         storages = {id(each.untyped_storage()) for each in tensors if each.layout == torch.strided}

@@ -5,9 +5,9 @@ of those, and every other extent at its full length.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -22,12 +22,14 @@ from opwright.subjects.pairing import build
 from opwright.subjects.probing import repeated
 from opwright.subjects.reserving import KeepingInTorch, Reserving
 from opwright.subjects.scaling import Resizing
-from opwright.subjects.slots import Extent, Sizes, slots_of
+from opwright.subjects.slots import Extent, Sizes, Slot, slots_of, with_leaves
 from opwright.subjects.space import InputSpace, Variation
 from opwright.subjects.structure import flatten
 
 #: No stride is likely to be a multiple of these.
 _PERIODS = (3, 5, 7)
+#: An extent is not halved below one of these while anything else can be.
+_TILES = (256, 64, 32)
 _MOST_FOR_A_TRIAL = 3_000_000
 
 
@@ -64,16 +66,60 @@ class OwnSize:
     @cached_property
     def outlook(self) -> Outlook | None:
         """None if the reference needs to see values."""
+        return self._outlook(self.sizes, self.example)
+
+    def _outlook(self, sizes: Sizes, make_call: Callable[[], Call]) -> Outlook | None:
         sampling, meter = Sampling(), Meter(float("inf"))
         try:
             with torch.no_grad(), Reserving(sampling, 100_000), KeepingInTorch(sampling), meter:
-                call = self.example()
+                call = make_call()
                 with self._task.on_cpu():
-                    model = build(self._task.reference, self._probe.init_for(self.sizes), self._space.seed)
+                    model = build(self._task.reference, self._probe.init_for(sizes), self._space.seed)
                     outputs = flatten(call.apply(model)).values()
         except (Exception, Unjudged):
             return None
         return Outlook(meter.cost.total, [(each.shape, each.dtype) for each in outputs])
+
+    def _empty_call(self, sizes: Sizes) -> Call:
+        probe, leaves = self._probe, self._probe.call.leaves()
+        tensors = {k: leaves[k].new_zeros(probe.shape(k, sizes)) for k in probe.tensors}
+        return with_leaves(
+            probe.call, tensors | {slot.position: size for slot, size in sizes.items() if slot.kind == "argument"}
+        )
+
+    def _halvings(self, start: Sizes) -> Iterator[Sizes]:
+        """First the batch, then the inputs' other extents, and last the constructor's sizes, all together."""
+        sizes, extents = dict(start), self._space.form.extents.values()
+        free = [each.slots for each in extents if all(slot in sizes and slot.kind != "init" for slot in each.slots)]
+        built = tuple(slot for slot in sizes if not any(slot in slots for slots in free))
+        first = Slot("tensor", min(self._probe.tensors), 0)
+        has_batch = len(self._probe.shape(first.position, sizes)) > 2
+
+        def is_halved(slots: Sequence[Slot], least: int) -> bool:
+            if can := bool(slots) and all(sizes[each] % 2 == 0 and sizes[each] >= 2 * least for each in slots):
+                sizes.update({each: sizes[each] // 2 for each in slots})
+            return can
+
+        yield dict(sizes)
+        while has_batch and any(is_halved(slots, 2) for slots in free if first in slots):
+            yield dict(sizes)
+        for least in _TILES:
+            while any(is_halved(slots, least) for slots in [*sorted(free, key=lambda each: -sizes[each[0]]), built]):
+                yield dict(sizes)
+
+    def nearest(self, start: Sizes, most: int) -> Sizes | None:
+        """Sizes as near to these as cost at most so much. They stay multiples of the usual tiles."""
+        if self._has_structure:
+            return None
+        for sizes in (each for each in self._halvings(start) if self._probe.elements(each) <= most):
+            if (outlook := self._outlook(sizes, partial(self._empty_call, sizes))) and outlook.cost <= most:
+                return sizes
+        return None
+
+    @property
+    def _has_structure(self) -> bool:
+        integers = self._space.form.integers
+        return bool(integers.family or integers.doubt or integers.products or self._task.declared)
 
     def _results(self, sizes: Sizes, leaves: dict[int, Any]) -> list[torch.Tensor]:
         inputs = self._probe.inputs(sizes, leaves)
@@ -114,8 +160,7 @@ class OwnSize:
 
     def slab(self, repeating: Sequence[Extent], most_elements: int) -> Sizes | None:
         """Its sizes, or None if its inputs are too large or cannot be tiled."""
-        integers = self._space.form.integers
-        if integers.family or integers.doubt or integers.products or self._task.declared:
+        if self._has_structure:
             return None
         for periods in (_PERIODS, (2,)):
             sizes = dict(self.sizes)

@@ -8,6 +8,8 @@ _OUTSIDE = "{kernel} {verb} out of bounds of {argument} at {place}"
 OUT_OF_BOUNDS = Kind("out_of_bounds", _OUTSIDE)
 #: A read between the elements of a strided tensor stays inside its memory, and spoils only the answer.
 GAP_READ = Kind("gap_read", _OUTSIDE)
+#: A GPU stops at such a load or store of a vector, so it spoils no memory.
+MISALIGNED = Kind("misaligned", "{kernel} {verb} {argument} at a misaligned address at {place}")
 USE_AFTER_FREE = Kind("use_after_free", "{kernel} {verb} memory that was freed through {argument} at {place}")
 
 

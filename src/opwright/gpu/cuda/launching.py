@@ -28,6 +28,10 @@ _USUAL_SHARED = 48 << 10
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
+#: The grid, the block and the bytes of dynamic shared memory.
+Sizes = tuple[tuple[int, ...], tuple[int, ...], int]
+
+
 class Argument(ctypes.Structure):
     """As in launching.h."""
 
@@ -68,7 +72,8 @@ def refusal(kernel: Kernel, grid: Sequence[int], block: Sequence[int], dynamic: 
     properties: Any = torch.cuda.get_device_properties()
     room = max(_USUAL_SHARED, min(allowed + static, properties.shared_memory_per_block_optin))
     if static + dynamic > room:
-        return f"it needs {static + dynamic:,} bytes of shared memory, and has {room:,}. `cudaFuncSetAttribute` can raise that"
+        advice = "`cudaFuncSetAttribute` can raise that"
+        return f"it needs {static + dynamic:,} bytes of shared memory, and has {room:,}. {advice}"
     return ""
 
 
@@ -124,7 +129,7 @@ def _prepared(
     kernel: Kernel,
     pending: Pending,
     place: Place,
-    sizes: tuple[Any, ...],
+    sizes: Sizes,
     *,
     is_cooperative: bool,
 ) -> Launch:
@@ -154,12 +159,11 @@ def launch(
     library: Library,
     pending: Pending,
     place: Place,
-    sizes: tuple[Any, ...],
+    sizes: Sizes,
     allowed: int,
     *,
     is_cooperative: bool = False,
 ) -> None:
-    """`sizes` are the grid, the block and the bytes of dynamic shared memory."""
     kernel = library.kernel(pending.kernel.decode())
     if session.sampling and not session.sampling.runs_programs:
         session.sampling.grids.append(sizes[0])

@@ -49,7 +49,7 @@ class Places:
 
     @cached_property
     def _in_python(self) -> dict[tuple[str, int], Place]:
-        found = {}
+        found: dict[tuple[str, int], Place] = {}
         for name, lines in self._texts.items():
             options = [(dict(_matches(lines, linecache.getlines(file))), file) for file in self._callers]
             pairs, file = max(options, key=lambda option: len(option[0]), default=({}, ""))

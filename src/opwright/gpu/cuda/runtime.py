@@ -31,9 +31,27 @@ _MAX_DYNAMIC_SHARED = 8
 _NO_ERROR = ctypes.create_string_buffer(b"no error")
 #: By CUDA's numbers for them: what `torch.cuda` calls each attribute of a device, or its value.
 _ATTRIBUTES: dict[int, str | int] = {
-    1: 1024, 2: 1024, 3: 1024, 4: 64, 5: 2**31 - 1, 6: 65535, 7: 65535, 8: 48 << 10, 9: 64 << 10, 10: 32, 12: 65536,
-    16: "multi_processor_count", 38: "L2_cache_size", 39: 2048, 75: "major", 76: "minor", 95: 1, 106: 32,
-    81: "shared_memory_per_multiprocessor", 82: 65536, 97: "shared_memory_per_block_optin",
+    1: 1024,
+    2: 1024,
+    3: 1024,
+    4: 64,
+    5: 2**31 - 1,
+    6: 65535,
+    7: 65535,
+    8: 48 << 10,
+    9: 64 << 10,
+    10: 32,
+    12: 65536,
+    16: "multi_processor_count",
+    38: "L2_cache_size",
+    39: 2048,
+    75: "major",
+    76: "minor",
+    95: 1,
+    106: 32,
+    81: "shared_memory_per_multiprocessor",
+    82: 65536,
+    97: "shared_memory_per_block_optin",
 }
 
 
@@ -66,12 +84,14 @@ class Runtime:
             return _view(session, function, address, dtype, shape, strides)
 
         if function == "opwrightLaunch":
-            return self._launch(session, library, words)
+            self._launch(session, library, words)
+            return 0
         if re.fullmatch(r"cublas\w*[Gg]em[mv]\w*", function):
             session.notes[f"{function} was computed on the CPU, and is no kernel of the candidate's"] = None
             return (blas.gemv if "gemv" in function else blas.gemm)(function, words, view)
         if _MAKES_HANDLE.fullmatch(function):
-            return _put(ctypes.c_uint64, words[0], 1)
+            _put(ctypes.c_uint64, words[0], 1)
+            return 0
         name = re.sub(r"(_v2)?(Async)?(_pt[ds][sz])?$", "", function.removeprefix("cuda"))
         answers: dict[str, Callable[[], int | None]] = {
             "Malloc": lambda: self._allocate(words, torch.empty(words[1], dtype=torch.uint8, device="cuda")),

@@ -1,6 +1,7 @@
 """Building a whole extension, or finding that it was built before."""
 
 import ctypes
+import itertools
 import json
 import re
 import sysconfig
@@ -54,7 +55,7 @@ def request_for(
     """Each source comes with what messages call it. The flags are the host's, nvcc's and the linker's."""
     cflags, cuda_flags, link_flags = (tuple(word for flag in some for word in str(flag).split()) for some in flags)
     words = [*cflags, *cuda_flags]
-    named = [flag[2:] or after for flag, after in zip(words, [*words[1:], ""], strict=True) if flag.startswith("-I")]
+    named = [flag[2:] or after for flag, after in itertools.pairwise([*words, ""]) if flag.startswith("-I")]
     folders = [Path(each).resolve() for each in (*include_paths, *named)]
     texts = tuple((path.suffix in (".cu", ".cuh"), with_own_headers(path, label, folders)) for path, label in sources)
     is_inline = [label for _, label in sources] == ["main.cpp", "cuda.cu"]

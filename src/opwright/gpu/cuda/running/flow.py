@@ -115,9 +115,8 @@ class Inliner:
 def _basic_blocks(body: Sequence[Statement | str]) -> list[Block]:
     blocks, labels, targets = [Block()], {}, {}
     for each in body:
-        if isinstance(each, str) or each.instruction.opcode in MEETINGS:
-            if blocks[-1].statements:
-                blocks.append(Block())
+        if blocks[-1].statements and (isinstance(each, str) or each.instruction.opcode in MEETINGS):
+            blocks.append(Block())
         if isinstance(each, str):
             labels[each] = len(blocks) - 1
         elif each.instruction.opcode in ("bra", "ret", "exit"):
@@ -150,8 +149,9 @@ def _components(blocks: Sequence[Block], among: set[int], starts: Sequence[int])
                 seen.add(node)
                 stack += [(node, True), *((each, False) for each in sorted(blocks[node].successors))]
     before: dict[int, list[int]] = {node: [] for node in seen}
-    for node, successor in ((node, each) for node in seen for each in blocks[node].successors if each in seen):
-        before[successor].append(node)
+    for node in seen:
+        for successor in seen.intersection(blocks[node].successors):
+            before[successor].append(node)
     components = []
     for root in (node for node in reversed(finished) if node in seen):
         seen.remove(root)

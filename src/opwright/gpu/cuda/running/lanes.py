@@ -1,4 +1,4 @@
-"""The state of the threads that run in step: their registers, which of them are running, and which values are in doubt."""
+"""The threads that run in step: their registers, which of them are running, and which values are in doubt."""
 
 import math
 from collections.abc import Callable, Container, Mapping
@@ -38,6 +38,11 @@ EVERYTHING = _Everything()
 
 def uniform(value: Any, dtype: Any) -> np.ndarray:
     return np.full(ALL.shape, value, dtype)
+
+
+def by_block(lanes: np.ndarray) -> np.ndarray:
+    """For each block, whether any of its threads is among these."""
+    return np.asarray(lanes.any((1, 2, 3), keepdims=True))
 
 
 def widened(bits: np.ndarray, seed: int | None) -> np.ndarray:

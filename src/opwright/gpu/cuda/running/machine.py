@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from opwright.gpu.access import Place
-from opwright.gpu.checkers.bounds import OUT_OF_BOUNDS
+from opwright.gpu.checkers.bounds import MISALIGNED
 from opwright.gpu.cuda.running.clocks import Clocks
 from opwright.gpu.cuda.running.flow import EXIT, Block
-from opwright.gpu.cuda.running.lanes import ALL, EVERYTHING, Lanes, Registers, uniform
+from opwright.gpu.cuda.running.lanes import ALL, EVERYTHING, Lanes, Registers, by_block, uniform
 from opwright.gpu.cuda.running.module import Statement
 from opwright.gpu.cuda.running.operands import Operands
 from opwright.gpu.cuda.running.program import Kernel, meeting_of
@@ -28,7 +28,7 @@ DIVERGENCE = Kind("divergence", "{kernel} has a {what} that not all of its threa
 _TURNS_BETWEEN_YIELDS = 256
 _WHOLE_WARP = ("mma", "wmma", "ldmatrix", "stmatrix")
 
-LoopWatch = Callable[[list[np.ndarray]], None]
+LoopWatch = Callable[[list[np.ndarray | None]], None]
 
 
 def _is_for_block(meeting: Statement) -> bool:
@@ -76,7 +76,7 @@ class Machine(Lanes):
     def require_aligned(self, place: Place, addresses: np.ndarray, size: int) -> None:
         if (bad := (addresses % size != 0) & self.mask).any():
             detail = f"in `{place.source}`, {self.first_of(bad)} has a row that is not aligned to {size} bytes"
-            raise KernelFault(OUT_OF_BOUNDS, detail, kernel=self.kernel, verb="moves", argument="a matrix", place=place)
+            raise KernelFault(MISALIGNED, detail, kernel=self.kernel, verb="moves", argument="a matrix", place=place)
 
     def run(self, watch_loop: Callable[[Place], LoopWatch]) -> None:
         self.spaces.on_shared = self._refuse_past_barrier
@@ -99,9 +99,7 @@ class Machine(Lanes):
                 del watches[inner]
             if position not in watches:
                 watches[position] = watch_loop(block.branch.place if block.branch else Place("", 0))
-            watches[position](
-                [self.registers[name] for name in block.live] if self._program.traits.communicates else []
-            )
+            watches[position](list(map(self.registers.get, block.live)) if self._program.traits.communicates else [])
             self._send(block.successors[0], self.mask)
             turns += 1
             if self._program.may_spin and not turns % _TURNS_BETWEEN_YIELDS:
@@ -145,7 +143,7 @@ class Machine(Lanes):
     def _blocked(self, meeting: Statement, present: np.ndarray, absent: np.ndarray) -> np.ndarray:
         """Those that wait for a thread which has neither come nor ended."""
         if _is_for_block(meeting):
-            return present & absent.any((1, 2, 3), keepdims=True)
+            return present & by_block(absent)
         members = "-1" if meeting.instruction.opcode in _WHOLE_WARP else meeting.instruction.operands[-1]
         named = self.by_warp(Operands(self._program.widths).reader(members, np.uint32)(self.registers))
         return present & self.by_thread(named & bits_by_warp(self, absent) != 0)
@@ -180,8 +178,8 @@ class Machine(Lanes):
                 return
         first, meeting = next(iter(meetings.items()))
         for position, other in meetings.items():
-            if position != first and self._blocked(meeting, self._held[first], self._held[position]).any():
-                blocks = self._blocked(meeting, self._held[first], self._held[position]).any((1, 2, 3), keepdims=True)
+            blocks = by_block(self._blocked(meeting, self._held[first], self._held[position]))
+            if position != first and blocks.any():
                 raise self._divergence(
                     first, blocks, f"{self.first_of(self._held[position] & blocks)} waits at {other.place}"
                 )
@@ -196,7 +194,7 @@ class Machine(Lanes):
         """A thread may end instead of coming to a barrier. It may not go on to use shared memory."""
         for position, held in self._held.items():
             if _is_for_block(self._blocks[position].statements[0]):
-                blocks = held.any((1, 2, 3), keepdims=True) & self.mask.any((1, 2, 3), keepdims=True)
+                blocks = by_block(held) & by_block(self.mask)
                 if blocks.any() and not self._program.may_spin:
                     remark = f"{self.first_of(self.mask & blocks)} has passed it by, and uses shared memory at {place}"
                     raise self._divergence(position, blocks, remark)

@@ -91,7 +91,7 @@ def _write(
     for k, register in enumerate(fragment.registers):
         operands.writer(register)(machine, machine.by_thread(words[..., k]))
         if doubt:
-            lanes = doubt.lanes[..., k * side : (k + 1) * side].any(-1)
+            lanes = np.asarray(doubt.lanes[..., k * side : (k + 1) * side].any(-1))
             machine.doubt(register, doubt._replace(lanes=machine.by_thread(lanes)))
 
 

@@ -15,20 +15,22 @@ from opwright.gpu.ptx.types import TYPES
 
 _MARKED = re.compile(r"add\.(f32|f64)([^;]*;) // opwright (\w+)")
 _FUNCTION = re.compile(
-    r"^(?:\.\w+ )*\.(?P<kind>entry|func)\s+(?:\((?P<result>[^)]*)\)\s*)?(?P<name>[\w$]+)\s*(?:\((?P<parameters>[^)]*)\))?"
-    r"(?P<traits>[^{;]*)\{\n(?P<body>.*?)^\}\n(?=\s*(?:\.(?:visible|weak|entry|func|file|extern|global|const|section)\b|\Z))",
+    r"^(?:\.\w+ )*\.(?P<kind>entry|func)\s+(?:\((?P<result>[^)]*)\)\s*)?(?P<name>[\w$]+)\s*"
+    r"(?:\((?P<parameters>[^)]*)\))?(?P<traits>[^{;]*)\{\n(?P<body>.*?)^\}\n"
+    r"(?=\s*(?:\.(?:visible|weak|entry|func|file|extern|global|const|section)\b|\Z))",
     re.MULTILINE | re.DOTALL,
 )
 _DECLARED = (
-    r"(?:\.align (?P<align>\d+) )?\.(?P<type>[a-z]+\d+)(?: \.ptr)?(?: \.global)?(?: \.align \d+)? +(?P<name>[\w$]+)"
+    r"(?:\.align (?P<align>\d+) )?\.(?P<type>[a-z]+\d+)(?: \.ptr)?(?: \.global)?(?: \.align \d+)?\s+(?P<name>[\w$]+)"
     r"(?P<array>\[(?P<count>\d*)\])?"
 )
 _VARIABLE = re.compile(
-    rf"^\s*(?:\.\w+ )*?\.(?P<space>global|const|shared|local) (?:\.attribute\(\S+\) )?\s*{_DECLARED}(?: = (?P<values>[^;]*))?;",
+    rf"^\s*(?:\.\w+ )*?\.(?P<space>global|const|shared|local) (?:\.attribute\(\S+\) )?\s*{_DECLARED}"
+    r"(?: = (?P<values>[^;]*))?;",
     re.MULTILINE,
 )
 _PIECE = re.compile(r"\.loc\s[^\n]*|[{}]|(?P<label>[\w$]+)\s*:(?!:)|[^\s;][^;]*;")
-_NAME = re.compile(r"(?<![\w.$%])[%\w$]+")
+_NAME = re.compile(r"(?<![\w.$%])[%A-Za-z_$][\w$]*")
 _SPOT = re.compile(r"(\d+) (\d+) (\d+)")
 
 #: Gives the place in the user's own source for a file and a line, or None for a library's header.

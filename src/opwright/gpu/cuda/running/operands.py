@@ -48,7 +48,7 @@ class Operands:
     seed: int | None = None
 
     def _constant(self, operand: str, dtype: np.dtype) -> np.ndarray:
-        if dtype == bool:
+        if dtype.kind == "b":
             return ALL if int(operand) else ~ALL
         is_single = operand[:2] in ("0f", "0F")
         kind = "f32" if is_single else f"{'f' if dtype.kind == 'f' else 'b'}{8 * dtype.itemsize}"

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from opwright.gpu.access import Place
-from opwright.gpu.checkers.bounds import OUT_OF_BOUNDS
+from opwright.gpu.checkers.bounds import MISALIGNED, OUT_OF_BOUNDS
 from opwright.gpu.checkers.unwritten import UNWRITTEN_READ
 from opwright.gpu.cuda.running.lanes import ALL, Doubt, Lanes, chosen, widened
 from opwright.gpu.faults import KernelFault
@@ -53,7 +53,14 @@ class Scratch:
         is_inside = 0 <= offset <= self.size - size
         remark = f"that is not aligned to {size} bytes" if is_inside else f"it has {self.size:,} bytes"
         detail = f"{lanes.first_of(bad)} {verb} {size} bytes at byte {offset} in `{place.source}`, and {remark}"
-        raise KernelFault(OUT_OF_BOUNDS, detail, kernel=lanes.kernel, verb=verb, argument=self.name, place=place)
+        raise KernelFault(
+            MISALIGNED if is_inside else OUT_OF_BOUNDS,
+            detail,
+            kernel=lanes.kernel,
+            verb=verb,
+            argument=self.name,
+            place=place,
+        )
 
     def _taking(self, offsets: np.ndarray, size: int) -> Callable[[np.ndarray, int], np.ndarray]:
         """A function of an array of elements, and of which element of a vector is wanted."""

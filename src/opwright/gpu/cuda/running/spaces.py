@@ -14,7 +14,7 @@ import numpy as np
 from opwright.gpu.access import AccessKind, Place
 from opwright.gpu.atomics import Atomics, apply_atomic
 from opwright.gpu.checked_memory import CheckedMemory
-from opwright.gpu.checkers.bounds import OUT_OF_BOUNDS
+from opwright.gpu.checkers.bounds import MISALIGNED, OUT_OF_BOUNDS
 from opwright.gpu.checkers.threads import THREAD_RACE_IN_BLOCK, WARP_SIZE
 from opwright.gpu.cuda.running.clocks import Clocks, Time
 from opwright.gpu.cuda.running.lanes import ALL, Doubt, Lanes, chosen
@@ -147,7 +147,7 @@ class CheckedGlobal:
             offset = (pointer - self._memory.space.origin(pointer >> RANGE_BITS)) // region.itemsize
             detail = f"{lanes.first_of(bad)} {verb} offset {offset} in `{reference.place.source}`"
             fields = {"kernel": lanes.kernel, "verb": verb, "argument": region.name, "place": reference.place}
-            raise KernelFault(OUT_OF_BOUNDS, f"{detail}, and that is not aligned to {reference.size} bytes", **fields)
+            raise KernelFault(MISALIGNED, f"{detail}, and that is not aligned to {reference.size} bytes", **fields)
         self._clocks.stamp(self._clocks.now._replace(is_volatile=reference.is_ordering))
         return _elements(lanes, reference, pointers, lanes.mask)
 

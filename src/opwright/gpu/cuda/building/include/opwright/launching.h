@@ -30,6 +30,23 @@ inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
 #endif
 
+// PyTorch's headers have it only for nvcc. The name of a kernel that takes an accessor spells its namespace.
+#if __has_include(<torch/headeronly/core/TensorAccessor.h>)
+namespace torch::headeronly {
+#else
+namespace at {
+#endif
+template <typename T>
+struct RestrictPtrTraits {
+  using PtrType = T*;
+};
+}
+#if __has_include(<torch/headeronly/core/TensorAccessor.h>)
+namespace at {
+using torch::headeronly::RestrictPtrTraits;
+}
+#endif
+
 namespace opwright {
 
 // Python reads these two through ctypes.
