@@ -16,7 +16,9 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 CONVICTIONS = ("wrong", "fallback", "error")
@@ -61,9 +63,9 @@ def print_accesses_a_second():
         run = load_inline("accesses", declaration, ACCESSES, functions=["run"]).run
         for name, n, accesses in (("a product", 512, 2 * 512**3 + 512**2), ("an addition", 4096, 3 * 4096**2)):
             tensors = [torch.rand(n, n, device="cuda") for _ in range(3)]
-            started = time.process_time()
-            watched(run, *tensors, name == "a product")
-            print(f"{accesses / (time.process_time() - started) / 1e6:.0f} million checked accesses a second in {name}")
+            call = partial(watched, run, *tensors, name == "a product")
+            seconds = statistics.median(timeit.repeat(call, timer=time.process_time, number=1))
+            print(f"{accesses / seconds / 1e6:.0f} million checked accesses a second in {name}")
 
 
 def main():

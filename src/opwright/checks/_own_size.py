@@ -40,9 +40,9 @@ _WIDE = 20_000_000
 #: The elements of the largest parameter that is really made.
 _LARGEST_PARAMETER = 70_000_000
 #: The share of --timeout that simulating one run may take, and one that decides about a failure.
-_SHARE_OF_TIME, _SHARE_FOR_A_SUSPECT = 0.05, 0.5
+_SHARE_OF_TIME, _SHARE_FOR_A_SUSPECT = 0.05, 0.1
 #: The cost of that one, for a candidate with kernels.
-_NEARBY = 8_000_000
+_NEARBY = 80_000_000
 
 
 @dataclass(frozen=True)
@@ -76,9 +76,9 @@ class _Known:
         return self.own.slab(self.own.repeating(space.form.sizes_for(small)), _SLAB_INPUTS)
 
     @cached_property
-    def nearest(self) -> Sizes | None:
+    def nearby(self) -> list[Sizes]:
         most = _NEARBY if self.subject.space.task.kernel_use.has_kernel else _SLAB
-        return self.own.nearest(self.own.sizes if self.slab is None else self.slab, most)
+        return list(self.own.nearby(self.own.sizes if self.slab is None else self.slab, most))
 
 
 _known: WeakKeyDictionary[Subject, tuple[_Known, dict[Any, Found]]] = WeakKeyDictionary()
@@ -152,12 +152,20 @@ class _Judging:
         return pair, all(map(sampling.is_real, state))
 
     def nearby(self) -> Found | None:
-        if (sizes := self._known.nearest) is None:
-            return None
-        seconds = self._trial.executor.seconds * _SHARE_FOR_A_SUSPECT
-        verdict = run_whole(self._trial, LargePair(self._trial, sizes), self._maker(sizes), seconds, is_wide=False)
-        shapes = ", ".join(str(list(self._space.probe.shape(k, sizes))) for k in self._space.probe.tensors)
-        return Found(verdict, f"its values were checked for gross faults on inputs of {shapes}")
+        """A pass at the cheapest sizes will do. A failure counts only at the nearest that can be afforded."""
+        ladder = self._known.nearby
+        cheapest = self._whole(ladder[-1]) if ladder else None
+        if cheapest is None or cheapest.verdict.status == "pass":
+            return cheapest
+        return next(filter(None, map(self._whole, ladder[:-1])), cheapest)
+
+    def _whole(self, sizes: Sizes) -> Found | None:
+        probe, seconds = self._space.probe, self._trial.executor.seconds * _SHARE_FOR_A_SUSPECT
+        with suppress(Unjudged):
+            verdict = run_whole(self._trial, LargePair(self._trial, sizes), self._maker(sizes), seconds, is_wide=False)
+            shapes = ", ".join(str(list(probe.shape(k, sizes))) for k in probe.tensors)
+            return Found(verdict, f"its values were checked for gross faults on inputs of {shapes}")
+        return None
 
     def _has_other_shapes(self, outputs: list[torch.Tensor]) -> bool:
         outlook = self._known.own.outlook

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary
 
 from opwright.checks._gross import WRONG_VALUES
 from opwright.checks._models import subject_of
-from opwright.checks._own_size import at_own_size, near_own_size
+from opwright.checks._own_size import Found, at_own_size, near_own_size
 from opwright.checks._trial import Trial
 from opwright.core.cause import ANOTHER_FUNCTION, Cause
 from opwright.core.verdict import Verdict, not_applicable
@@ -19,7 +19,8 @@ _UNDECIDED = Cause("fails_scaled_down", "it fails on the example that was scaled
 ONE_SHAPE = "it is written for the size of its own example, so it was judged at or near that, and only for gross faults"
 
 _suits: WeakKeyDictionary[Subject, dict[str, bool]] = WeakKeyDictionary()
-_undecided: WeakSet[Subject] = WeakSet()
+#: What each example came to, if its values could not be judged at its own size.
+_with_gap: WeakKeyDictionary[Subject, tuple[Found, Found | None]] = WeakKeyDictionary()
 Judge = Callable[[Trial], Verdict]
 
 
@@ -68,14 +69,17 @@ def reconsidered(trial: Trial, failure: Verdict) -> Verdict:
 
 def _decided(trial: Trial, failure: Verdict) -> Verdict:
     subject = subject_of(trial)
-    if subject in _undecided and trial.recipe.case.params.keys() != {"dtype"}:
-        return not_applicable("the example itself could not be judged at its own size")
-    found = at_own_size(trial)
+    is_example, earlier = trial.recipe.case.params.keys() <= {"dtype"}, _with_gap.get(subject)
+    if earlier and not is_example and not (earlier[1] and earlier[1].verdict.status == "pass"):
+        return not_applicable("the example itself has not passed near its own size")
+    found = earlier[0] if earlier and not is_example else at_own_size(trial)
     if found.suspected and str(found.suspected.cause) == str(failure.cause):
         return failure
     if found.verdict.status == "pass" and found.gap:
-        if (nearby := near_own_size(trial)) is None or not _is_telling(nearby.verdict, failure):
-            _undecided.add(subject)
+        nearby = near_own_size(trial)
+        if is_example:
+            _with_gap[subject] = found, nearby
+        if nearby is None or not _is_telling(nearby.verdict, failure):
             return Verdict("inconclusive", _UNDECIDED.of(gap=found.limits[0]), failure.message)
         if nearby.verdict.failed:
             return failure

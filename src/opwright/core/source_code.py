@@ -3,6 +3,7 @@
 import ast
 import importlib.util
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -84,7 +85,7 @@ def words_in_code(path: Path | None) -> str:
 
 
 def names_gpu(words: str) -> bool:
-    return "cuda" in words or "triton" in words
+    return re.search(r"cuda|triton|__global__|\.cu$", words, re.MULTILINE) is not None
 
 
 def has_cuda_source(tree: ast.Module) -> bool:

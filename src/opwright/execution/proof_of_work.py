@@ -55,7 +55,7 @@ class ProofOfWork:
         is_proven = any(each in self._from_kernels for each in storages_in((outputs, inputs)))
         if not is_due or is_proven or not any(each.numel() for each in outputs or inputs):
             return
-        if self._escaped and self._session.sampling:
+        if (sampling := self._session.sampling) and (self._escaped or (sampling.grids and not sampling.runs_programs)):
             return
         if self._escaped:
             self.answer_from_numbers = [each.detach().clone() for each in (*outputs, *inputs)]

@@ -26,13 +26,18 @@ def _is_same(a: Any, b: Any) -> bool:
 class LoopWatch:
     def __init__(self, place: Place, memory: CheckedMemory, budget: Budget, scheduler: Scheduler | None) -> None:
         self._place, self._memory, self._budget, self._scheduler = place, memory, budget, scheduler
-        self._turns, self._started = 0, budget.spent
+        self._turns, self._started = 0, 0.0
         #: What the last turn carried, and how often memory had changed by then.
         self._last: tuple[list[Any], int] | None = None
 
     def __call__(self, carried: Sequence[Any]) -> None:
         self._turns += 1
-        if self._turns > _ENDLESS_TURNS and self._budget.spent - self._started > _ENDLESS_SHARE * self._budget.seconds:
+        # Reading the time is a system call, which short loops are spared.
+        if self._turns == _ENDLESS_TURNS:
+            self._started = self._budget.spent
+        elif (
+            self._turns > _ENDLESS_TURNS and self._budget.spent - self._started > _ENDLESS_SHARE * self._budget.seconds
+        ):
             self._refuse_if_endless()
         self._budget.require()
         if self._scheduler:

@@ -107,14 +107,14 @@ class OwnSize:
             while any(is_halved(slots, least) for slots in [*sorted(free, key=lambda each: -sizes[each[0]]), built]):
                 yield dict(sizes)
 
-    def nearest(self, start: Sizes, most: int) -> Sizes | None:
-        """Sizes as near to these as cost at most so much. They stay multiples of the usual tiles."""
-        if self._has_structure:
-            return None
-        for sizes in (each for each in self._halvings(start) if self._probe.elements(each) <= most):
+    def nearby(self, start: Sizes, most: int) -> Iterator[Sizes]:
+        """Sizes near these that cost at most so much, each far less than the one before. They fill the usual tiles."""
+        for sizes in () if self._has_structure else self._halvings(start):
+            if self._probe.elements(sizes) > most:
+                continue
             if (outlook := self._outlook(sizes, partial(self._empty_call, sizes))) and outlook.cost <= most:
-                return sizes
-        return None
+                yield sizes
+                most = outlook.cost // 3
 
     @property
     def _has_structure(self) -> bool:

@@ -18,6 +18,8 @@ class Reach(Checker):
         allocation = access.region.allocation
         assert isinstance(allocation, PagedAllocation)
         actors = access.order.segments[access.lanes // math.prod(access.shape[1:])]
+        # Every thread of a block may store to the same element.
+        actors = np.unique(np.stack([actors, access.offsets]), axis=1)[0] if access.order.block else actors
         counts = np.bincount(access.order.programs_of(actors), minlength=self._sampled) * access.size
         self._bytes[allocation] = self._bytes.get(allocation, 0) + counts
 

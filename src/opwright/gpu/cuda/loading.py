@@ -14,9 +14,7 @@ from opwright._torch import tree_leaves
 from opwright._torch.extensions import nvcc_flags, replace_builder
 from opwright.gpu.cuda.building.extension import built, request_for
 from opwright.gpu.cuda.building.tools import BuildError, failed_builds
-from opwright.gpu.cuda.library import Library
 from opwright.gpu.cuda.places import INLINE_NAMES, Places, calling_files
-from opwright.gpu.cuda.runtime import runtime
 from opwright.gpu.device.heap import DeviceHeap
 from opwright.gpu.device.native import simulated_device
 from opwright.gpu.device.sessions import reporting_to
@@ -39,7 +37,7 @@ class CudaExtension:
         if self._module is None:
             return partial(_refuse, name, self._obstacle)
         function = getattr(self._module, name)
-        return partial(call_host_code, function) if type(function) is type(len) else function
+        return partial(_call_host_code, function) if type(function) is type(len) else function
 
     def __deepcopy__(self, memo: Any) -> "CudaExtension":
         return self
@@ -50,7 +48,9 @@ def _refuse(name: str, obstacle: str, /, *_: Any, **__: Any) -> None:
         raise CannotSimulate(obstacle)
 
 
-def call_host_code(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _call_host_code(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    from opwright.gpu.cuda.runtime import runtime
+
     session, own = current_session(), runtime()
     own.error = None
     if session and isinstance(session.heap, DeviceHeap):
@@ -71,8 +71,12 @@ def _located(message: str, places: Places) -> str:
     return message
 
 
-def _imported(name: str, library: Library, *, is_python_module: bool) -> ModuleType | str:
-    runtime().libraries.append(library)
+def _imported(name: str, folder: Path, places: Places, *, is_python_module: bool) -> ModuleType | str:
+    # These need the packages of the extra.
+    from opwright.gpu.cuda.library import Library
+    from opwright.gpu.cuda.runtime import runtime
+
+    runtime().libraries.append(library := Library(folder, places))
     try:
         _ = library.host
     except OSError as error:
@@ -103,7 +107,7 @@ def _load(given: Mapping[str, Any]) -> Any:
             request = request_for(name, sources, flags, given["extra_include_paths"] or [], 10 * major + minor)
             folder = built(request, device.on_build)
         if folder not in _loaded:
-            _loaded[folder] = _imported(name, Library(folder, places), is_python_module=given["is_python_module"])
+            _loaded[folder] = _imported(name, folder, places, is_python_module=given["is_python_module"])
     except BuildError as error:
         message = f"Error building extension '{name}': {_located(str(error), places)}"
         for file in calling_files():

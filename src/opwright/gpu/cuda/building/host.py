@@ -15,7 +15,7 @@ _REPLACED = re.compile(
 )
 _EMPTIED = ("Context.h", "DeviceGuard.h", "TensorUtils.h", "TracerMode.h")
 #: A file that names one of these needs more of PyTorch than the light headers have.
-_HEAVY = re.compile(r"\bTORCH_LIBRARY|\btorch\s*::\s*(autograd|nn|jit|indexing)\b|requires_grad|\bclass_\b")
+_HEAVY = re.compile(r"\btorch\s*::\s*(autograd|nn|jit|indexing)\b|requires_grad|\bclass_\b")
 _LACKING = re.compile(r"torch|\bat\b|c10|\bpy\b|pybind|Tensor|opwright|not declared|incomplete type|No such file|ATen")
 _OPERATOR = re.compile(r"\b(?:torch|at)\s*::\s*([a-z_]\w*)")
 _RUNTIME_FUNCTION = re.compile(r"(?:CUDARTAPI|CUBLASAPI)\s+((?:cuda|cublas)\w+)\s*\(")
@@ -74,6 +74,8 @@ class HostCompiler:
         prelude = "".join(
             f"#include <ATen/ops/{each}.h>\n" for each in dict.fromkeys(headers) if (ops / f"{each}.h").exists()
         )
+        if "TORCH_LIBRARY" in text:
+            prelude += "#include <torch/library.h>\n"
         try:
             return self._compile(
                 prelude + _REPLACED.sub("", text), name, f"-I{self._support}", "-include", self._support / "light.h"

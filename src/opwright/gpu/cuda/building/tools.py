@@ -36,7 +36,9 @@ def toolkit() -> Path:
         files = importlib.metadata.distribution("nvidia-cuda-nvcc").files or ()
     except importlib.metadata.PackageNotFoundError:
         files = ()
-    if (nvcc := next((each for each in files if each.name == "nvcc"), None)) is None:
+    if (nvcc := next((each for each in files if each.name == "nvcc"), None)) is None or not all(
+        map(importlib.util.find_spec, ("ml_dtypes", "greenlet"))
+    ):
         raise CannotSimulate("CUDA C++ needs NVIDIA's compiler, which `pip install 'opwright[cuda]'` brings")
     return Path(str(nvcc.locate())).parent.parent
 

@@ -28,7 +28,11 @@ _PLAIN = frozenset({"s16", "s32", "s64", "u16", "u32", "u64", "b16", "b32", "b64
 
 
 def _fused(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
-    return (np.multiply(a, b, dtype=np.float64) + c).astype(a.dtype, copy=False)
+    exact = a.astype(np.float64, copy=False) * b.astype(np.float64, copy=False)
+    if exact.shape != c.shape:
+        return (exact + c).astype(a.dtype, copy=False)
+    exact += c
+    return exact.astype(a.dtype, copy=False)
 
 
 _ON_INTEGERS: dict[str, Function] = {
