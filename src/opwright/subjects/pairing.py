@@ -98,6 +98,9 @@ def likeliest_matches(name: str, tensor: torch.Tensor, others: dict[str, torch.T
 
     form = (tensor.shape, type(tensor), tensor.dtype)
     alike = [other for other, own in others.items() if (own.shape, type(own), own.dtype) == form]
+    if not alike and isinstance(tensor, torch.nn.Parameter):
+        # A port for inference may keep its weights as buffers.
+        alike = [other for other in others if (others[other].shape, likeness(other)[0]) == (tensor.shape, True)]
     best = max(map(likeness, alike), default=None)
     return [other for other in alike if likeness(other) == best]
 

@@ -66,8 +66,13 @@ struct Launch {
 
 static thread_local Launch pending;
 
+// Passing by value drops `__restrict__`, with which no trait knows a pointer.
 template <typename T>
-Argument argument(const char* name, const T& value) {
+T unqualified(T);
+
+template <typename Given>
+Argument argument(const char* name, const Given& value) {
+  using T = decltype(unqualified(value));
   using Element = std::remove_cv_t<std::remove_pointer_t<T>>;
   if constexpr (std::is_pointer_v<T> && requires { sizeof(Element); } && !std::is_void_v<Element>) {
     return {name, &value, sizeof(T), sizeof(Element), std::is_integral_v<Element>, std::is_const_v<std::remove_pointer_t<T>>};
