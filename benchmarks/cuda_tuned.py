@@ -22,10 +22,21 @@ extension = load("tuned", [{kernel!r}], extra_cuda_cflags=["-O3", "--use_fast_ma
 
 class ModelNew(task["Model"]):
     def forward(self, *inputs):
-        if not {is_backward}:
-            return super().forward(*inputs, fn=extension.forward)
-        task["AutogradFunction"].backward_fn = extension.backward
-        return super().forward(*inputs, fn=task["AutogradFunction"].apply)
+        return super().forward(*inputs, fn=extension.forward)
+"""
+#: It makes the gradients of the inputs and the parameters the answer.
+BACKWARD = """
+import torch
+
+
+class {name}(task["Model"]):
+    def forward(self, *inputs):
+        inputs = [each.detach().requires_grad_(each.is_floating_point()) for each in inputs]
+        with torch.enable_grad():
+            y = super().forward(*inputs, fn={function})
+        wanted = [each for each in (*inputs, *self.parameters()) if each.requires_grad]
+        cotangent = (torch.arange(y.numel(), device=y.device) % 7 - 2).to(y.dtype).view(y.shape)
+        return torch.autograd.grad(y, wanted, cotangent, allow_unused=True)
 """
 ITS_TASK = """
 import inspect
@@ -36,11 +47,11 @@ Model = task["Model"]
 
 
 def get_inputs():
-    return task["get_inputs"](**{inputs!r})
+    return [each.detach() for each in task["get_inputs"](**{inputs!r})]
 
 
 def get_init_inputs():
-    return [{init!r}.get(name, each.default) for name, each in inspect.signature(Model).parameters.items()]
+    return [{init!r}.get(name, each.default) for name, each in inspect.signature(task["Model"]).parameters.items()]
 """
 PRODUCT = """
 import torch
@@ -81,8 +92,13 @@ def sources(robust_kbench, leetcuda):
         task = robust_kbench / "tasks" / name / f"func_{way}.py"
         options = json.loads(task.with_name(f"config_{way}.json").read_text())
         inputs, init, shared = ((options[f"single_{each}_configs"] or [{}])[0] for each in ("input", "init", "shared"))
-        answer = FROM_ROBUST_KBENCH.format(task=str(task), kernel=str(kernel), is_backward=way == "backward")
-        yield f"{name}_{way}", ITS_TASK.format(task=str(task), inputs=inputs | shared, init=init | shared), answer
+        answer = FROM_ROBUST_KBENCH.format(task=str(task), kernel=str(kernel))
+        reference = ITS_TASK.format(task=str(task), inputs=inputs | shared, init=init | shared)
+        if way == "backward":
+            reference += BACKWARD.format(name="Model", function='task["forward_fn"]')
+            answer += 'task["AutogradFunction"].backward_fn = extension.backward\n'
+            answer += BACKWARD.format(name="ModelNew", function='task["AutogradFunction"].apply')
+        yield f"{name}_{way}", reference, answer
     for file, function, types, options in TENSOR_CORES:
         kernel = leetcuda / "kernels" / "hgemm" / file
         yield function, PRODUCT, FROM_LEETCUDA.format(kernel=kernel, function=function, types=types, options=options)

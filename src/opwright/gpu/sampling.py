@@ -177,8 +177,8 @@ class Sampling:
             self._unreal.add(id(storage))
 
     def containing(self, address: int) -> torch.UntypedStorage | None:
-        """Among the storages that PyTorch has made meanwhile."""
-        storages = (storage for storage, _ in self._contents.values())
+        """Among the storages that PyTorch has made on the GPU meanwhile."""
+        storages = (storage for storage, _ in self._contents.values() if storage.device.type == "cuda")
         return next((each for each in storages if 0 <= address - each.data_ptr() < each.nbytes()), None)
 
     def is_real(self, tensor: torch.Tensor) -> bool:

@@ -8,7 +8,7 @@
 
 #define T threadIdx.x
 
-__constant__ float weights[4];
+__constant__ float weights[4], start;
 __device__ unsigned finished = 0;
 
 template <typename scalar_t, int kPower>
@@ -106,16 +106,18 @@ KERNEL(last_block_sums) {
 }
 
 KERNEL(filter) {
-  y[T] = 0;
+  y[T] = start;
   for (int k = 0; k < how; k++) y[T] += weights[k] * x[T + k];
 }
 
 torch::Tensor filtered(torch::Tensor x, torch::Tensor given) {
   auto y = torch::empty({x.numel() - 3}, x.options());
-  float* scratch;
+  float *scratch, one = 1;
+  cudaMemcpyToSymbolAsync(start, &one, sizeof(one));
+  cudaFuncSetAttribute(filter, cudaFuncAttributeMaxDynamicSharedMemorySize, 65536);
   cudaMalloc(&scratch, y.nbytes());
   cudaMemcpyToSymbol(weights, given.data_ptr(), given.nbytes(), 0, cudaMemcpyDeviceToDevice);
-  filter<<<1, y.numel()>>>(x.data_ptr<float>(), scratch, 4);
+  filter<<<1, y.numel(), 65536>>>(x.data_ptr<float>(), scratch, 4);
   cudaMemcpyAsync(y.data_ptr(), scratch, y.nbytes(), cudaMemcpyDeviceToDevice);
   cudaFree(scratch);
   return y;

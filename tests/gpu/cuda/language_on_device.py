@@ -66,7 +66,7 @@ def test_atomics(kernel, expected):
 
 def test_constant_memory_and_the_runtimes_calls():
     x, weights = torch.randn(40), torch.randn(4)
-    assert_close(call(built("language").filtered, x, weights), x.unfold(0, 4, 1) @ weights)
+    assert_close(call(built("language").filtered, x, weights), x.unfold(0, 4, 1) @ weights + 1)
     assert call(built("language").warp_size) == 32
     with pytest.raises(AssertionError, match="it touches 20 bytes of weights, which has 16"):
         call(built("language").filtered, x, torch.randn(5))

@@ -86,11 +86,12 @@ def _imported(name: str, folder: Path, places: Places, *, is_python_module: bool
     if not is_python_module:
         return str(library.path)
     spec = importlib.util.spec_from_file_location(name, library.path)
-    assert spec is not None
+    assert spec is not None and spec.loader is not None
     try:
-        return importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     except ImportError as error:
         raise BuildError(f"error: {error}") from None
+    return module
 
 
 def _load(given: Mapping[str, Any]) -> Any:

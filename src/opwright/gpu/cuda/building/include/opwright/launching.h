@@ -30,6 +30,44 @@ inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
 #endif
 
+// CUDA's headers have these overloads only for nvcc.
+#define OPWRIGHT_BY_KERNEL(name)                             \
+  template <typename... Parameter, typename... Rest>         \
+  cudaError_t name(void (*kernel)(Parameter...), Rest... rest) { \
+    return name(reinterpret_cast<const void*>(kernel), rest...); \
+  }
+OPWRIGHT_BY_KERNEL(cudaFuncSetAttribute)
+OPWRIGHT_BY_KERNEL(cudaFuncSetCacheConfig)
+template <typename... Parameter>
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* found, void (*kernel)(Parameter...)) {
+  return cudaFuncGetAttributes(found, reinterpret_cast<const void*>(kernel));
+}
+template <typename T>
+cudaError_t cudaGetSymbolAddress(void** found, const T& symbol) {
+  return cudaGetSymbolAddress(found, static_cast<const void*>(&symbol));
+}
+#define OPWRIGHT_BY_SYMBOL(suffix)                                                                      \
+  template <typename T, typename... Rest>                                                               \
+    requires(!std::is_same_v<T, const void*>)                                                           \
+  cudaError_t cudaMemcpyToSymbol##suffix(const T& symbol, const void* source, size_t size, Rest... rest) { \
+    return opwright_to_symbol(&symbol, source, size, rest...);                                          \
+  }                                                                                                     \
+  template <typename T, typename... Rest>                                                               \
+    requires(!std::is_same_v<T, const void*>)                                                           \
+  cudaError_t cudaMemcpyFromSymbol##suffix(void* target, const T& symbol, size_t size, Rest... rest) {  \
+    return opwright_from_symbol(target, &symbol, size, rest...);                                        \
+  }
+template <typename... Rest>
+cudaError_t opwright_to_symbol(const void* symbol, const void* source, size_t size, size_t offset = 0, Rest...) {
+  return cudaMemcpyToSymbol(symbol, source, size, offset, cudaMemcpyDefault);
+}
+template <typename... Rest>
+cudaError_t opwright_from_symbol(void* target, const void* symbol, size_t size, size_t offset = 0, Rest...) {
+  return cudaMemcpyFromSymbol(target, symbol, size, offset, cudaMemcpyDefault);
+}
+OPWRIGHT_BY_SYMBOL()
+OPWRIGHT_BY_SYMBOL(Async)
+
 // PyTorch's headers have it only for nvcc. The name of a kernel that takes an accessor spells its namespace.
 #if __has_include(<torch/headeronly/core/TensorAccessor.h>)
 namespace torch::headeronly {
