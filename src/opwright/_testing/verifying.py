@@ -30,6 +30,7 @@ def verify(
     backend: BackendChoice = "cpu",
     dtypes: DTypes | None = None,
     backward: bool = False,
+    as_shipped: bool = False,
     vary: str | Sequence[str] | None = None,
     depth: str = "standard",
     seed: int = 0,
@@ -48,6 +49,7 @@ def verify(
         backend: What `--backend` takes, or a `Backend`.
         dtypes: Run the examples and parameters in each of these. The default is their own.
         backward: Also compare the gradients of inputs and parameters. An example that requires one owes it anyway.
+        as_shipped: Each side keeps its own weights, and narrower ones are judged at their dtype.
         vary: The axes on which a wrong answer is a failure, as for `--vary`.
         depth: "quick", "standard" or "deep".
         seed: It fixes the parameters and all data but the examples.
@@ -71,6 +73,7 @@ def verify(
         pairs=(pair_of_objects(reference, candidate, None if vary is None else words(vary, str.strip, "vary")),),
         casts=() if dtypes is None else words(dtypes, float_dtype_name, "dtypes"),
         backward=backward,
+        as_shipped=as_shipped,
     )
     config = settings.config(source, Selection(checks=subject_checks(backward=True)))
     make_task = partial(task_from_objects, reference, candidate, example_calls(reference, examples), tuple(init))

@@ -1,10 +1,17 @@
-"""What `opwright.quant` needs of torch.export and the dispatcher."""
+"""What is needed of torch.export and the dispatcher."""
 
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
+
+
+def size_range(exported: Any, size: Any) -> range:
+    """The sizes that an exported program takes for one that is symbolic."""
+    bounds = exported.range_constraints.get(size.node.expr)
+    lower, upper = (bounds.lower, bounds.upper) if bounds else (0, 2**62)
+    return range(int(lower), int(min(upper, 2**62)) + 1)
 
 
 def dispatcher_op(name: str) -> Callable[..., Any] | None:

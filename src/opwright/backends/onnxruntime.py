@@ -13,22 +13,13 @@ from opwright.backends._standalone import dense_copies, needing_extra
 from opwright.core.backend import Arithmetic, Backend, Compiled, Evidence, StageError, TensorFunction, stage
 from opwright.core.errors import UsageError, unknown
 from opwright.core.quoting import quoted
+from opwright.graph.onnx_files import import_onnxruntime
 
 _SUFFIX = "ExecutionProvider"
 _ON_GPU = ("CUDA", "Tensorrt", "ROCM", "MIGraphX", "Dml")
 _TF32_BY_DEFAULT = ("CUDA", "Tensorrt")
 #: No translation of the operator, no kernel for it, or a dtype that ONNX does not define it for.
 _REFUSAL = re.compile(r"No ONNX function found|NOT_IMPLEMENTED|Type 'tensor\(\w+\)' of input parameter .* is invalid")
-
-
-def import_onnxruntime() -> Any:
-    import os
-
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()
-    return onnxruntime
 
 
 def open_session(model: Any, provider: Any) -> Any:

@@ -10,6 +10,7 @@ import torch
 from opwright._torch import POISONING_EMPTY_SOURCE
 from opwright.checks._models import Models, Outline, as_reference, build_models, in_eager, running_reference, subject_of
 from opwright.checks._repeats import judged_once
+from opwright.checks._shipped import as_shipped, with_loss
 from opwright.checks._state import may_be_due_to_state, missing_from, passes_the_example, second_opinion
 from opwright.checks._trial import Trial
 from opwright.core.cause import FELL_BACK, LEFT_TO_TORCH, MEMORY_FAULTS, RANDOM_REFERENCE, Cause
@@ -78,13 +79,16 @@ def compare(trial: Trial, observe: Observe, *, is_forward_right: bool = False) -
     try:
         copied = build_models(trial, copy_state=True, may_reuse=trial.backend.compiles)
         verdict = _judge(trial, copied, observe)
-        if may_be_due_to_state(trial, copied, verdict):
+        if subject.space.task.is_shipped:
+            verdict = as_shipped(trial, copied, verdict)
+        elif may_be_due_to_state(trial, copied, verdict):
             verdict = _with_second_opinion(trial, copied, observe, verdict, is_forward_right=is_forward_right)
         elif verdict.failed and subject.space.task.is_built and (unlike := missing_from(copied)):
             note = f"the modules were compared as they came, and they do not share {some_of(unlike)}"
             verdict = replace(verdict, notes=(note, *verdict.notes))
         if copied.replaced and not subject.axis(trial.recipe):
             limit = f"the reference's values replaced the candidate's own in {some_of(copied.replaced)}"
+            limit += ". --as-shipped keeps them"
             verdict = replace(verdict, limits=(limit, *verdict.limits))
     except EarlyVerdict as early:
         verdict = early.verdict
@@ -178,7 +182,7 @@ def _record_candidate(
     """A fresh candidate's ATen calls on the CPU, or with its launches where they run. None if that fails."""
     task = subject_of(trial).space.task
     has_launched = any(each.session.kernels for each in trial.executor.watches)
-    if not task.has_candidate:
+    if not task.has_candidate or (task.file and task.file.suffix.lower() == ".onnx"):
         return None
     if task.kernel_use.has_kernel or has_launched:
         return _record_with_launches(trial, copied, observe) if has_launched and not trial.backend.compiles else None
@@ -251,11 +255,24 @@ def _judge_with_draws(
             lambda: _same_structure(trial, models, observe, outlines) if is_aligned else PASS,
             partial(_record_candidate, trial, models.copied, observe),
         )
-        judge = partial(comparison.compare, recorded, answer, _effort(trial))
+        if models.stored_as and is_aligned:
+            # Its weights were rounded, so in float64 it would always be another function.
+            answer = replace(
+                answer, values=list(map(_in_dtype_of, outcome.outputs, recorded.eager)), record=lambda: None
+            )
+        judge = partial(comparison.compare, recorded, answer, _effort(trial, models))
         is_tuned = draws is None and any(each.session.tuning.count > 1 for each in trial.executor.watches)
         question = seen.program.setup, *recorded.labels
         verdict = judged_once(trial.sample, question, outcome.outputs, judge) if is_tuned else judge()
+        if models.stored_as and verdict.status == "pass" and not reference.is_varied:
+            verdict = with_loss(
+                verdict, models.stored_as, [(answer.values[k], recorded.eager[k]) for k in recorded.outputs]
+            )
     return with_uncompared(verdict, outlines[0] if outlines else {}), recorded.graph
+
+
+def _in_dtype_of(answer: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
+    return answer.to(expected.dtype) if answer.is_floating_point() and expected.is_floating_point() else answer
 
 
 def _reference(trial: Trial, models: Models, observe: Observe, seen: Observation, outlines: list[Outline]) -> Reference:
@@ -301,7 +318,7 @@ def judge_outputs(trial: Trial, models: Models, inputs: Tensors, answers: Tensor
     answer = Answer(answers, record=partial(_record_plain_call, trial, models.copied, inputs))
     with running_reference(trial), torch.no_grad():
         torch.manual_seed(0)
-        return comparison.compare(record_reference(reference), answer, _effort(trial))
+        return comparison.compare(record_reference(reference), answer, _effort(trial, models))
 
 
 def _record_plain_call(trial: Trial, copied: bool, inputs: Tensors) -> tuple[Graph, Tensors] | None:
@@ -312,9 +329,10 @@ def _record_plain_call(trial: Trial, copied: bool, inputs: Tensors) -> tuple[Gra
     return _record_candidate(trial, copied, observe)
 
 
-def _effort(trial: Trial) -> Effort:
+def _effort(trial: Trial, models: Models) -> Effort:
     executor, is_hasty = trial.executor, isinstance(trial.op, GraphSubject)
-    return Effort(trial.sample.rng("rounding"), executor.show_progress, is_hasty, executor.arithmetic.tf32)
+    half = None if models.stored_as == torch.int8 else models.stored_as
+    return Effort(trial.sample.rng("rounding"), executor.show_progress, is_hasty, executor.arithmetic.tf32, half)
 
 
 def _in_float64(trial: Trial, copied: bool, observe: Observe, tensors: Tensors) -> Tensors:

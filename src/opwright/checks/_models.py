@@ -18,8 +18,10 @@ from opwright.graph.nodes import Graph
 from opwright.graph.origins import Locator
 from opwright.graph.recording import record
 from opwright.graph.replay import wide
+from opwright.subjects.files.calling import as_called
+from opwright.subjects.files.model_file import ModelFile
 from opwright.subjects.graphs import GraphSubject
-from opwright.subjects.pairing import held_by, make_pair, state_of
+from opwright.subjects.pairing import held_by, make_pair, narrower_dtype, state_of
 from opwright.subjects.slots import Sizes
 from opwright.subjects.space import DECLARED, MODE, STATE
 from opwright.subjects.structure import flatten, outline
@@ -45,6 +47,8 @@ class Models:
     replaced: Sequence[str] = ()
     #: The structure of each result that the candidate has given in eager mode.
     outlines: list[Outline] = field(default_factory=list)
+    #: For a candidate that is judged as it was shipped: the dtype of its weights, if that is narrower.
+    stored_as: torch.dtype | None = None
 
     def named(self, *, parameters: bool) -> list[str]:
         """The shared parameters that require grad, or the shared buffers."""
@@ -144,6 +148,7 @@ def build_models(
         "device": device,
         "random_state": is_random,
         "copy_state": copy_state,
+        **task.pairing,
     }
     if MODE in drawn:
         options["training"] = drawn[MODE] == "train"
@@ -173,8 +178,21 @@ def build_models(
     if task.exported and not task.has_candidate:
         del sources["Candidate"]
         setup = setup.replace("(Reference, Candidate,", "(Reference, Reference,")
+    if task.file:
+        task.candidate.reset()
+        del sources["Candidate"]
+        sources |= {"as_called": as_called, "runner": task.candidate.contents.runner}
+        setup = f"Candidate = {task.candidate.source}\n{setup}"
     program = replace(program, is_model=True, setup=setup, setup_names={**sources, **constants, **own_constants})
-    return Models(names["reference"], names["op"], names["names"], copy_state, program, names["replaced"], outlines)
+    reference, candidate = names["reference"], names["op"]
+    stored_as = _stored_as(reference, candidate) if task.is_shipped else None
+    return Models(reference, candidate, names["names"], copy_state, program, names["replaced"], outlines, stored_as)
+
+
+def _stored_as(reference: Any, candidate: Any) -> torch.dtype | None:
+    if not isinstance(candidate, ModelFile):
+        return narrower_dtype(reference, candidate)
+    return candidate.contents.stored_as or narrower_dtype(reference, candidate.contents.model)
 
 
 def _callable(program: Program, outlines: list[Outline] | None, **names: Any) -> Callable[..., Any]:

@@ -135,7 +135,9 @@ class _Judging:
         except Unjudged as unjudged:
             reason = unjudged.fields.get("reason", "even a few of its programs take too long to simulate")
             return Found(
-                PASS, gap=f"it was not judged, as {reason}", suspected=sampling.doubted and verdict_on(sampling.doubted)
+                PASS,
+                gap=f"it was not judged, as {reason}",
+                suspected=verdict_on(sampling.doubted) if sampling.doubted else None,
             )
 
     def _maker(self, sizes: Sizes) -> Callable[[], Call]:

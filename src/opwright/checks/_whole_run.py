@@ -66,6 +66,7 @@ class LargePair:
                 random_state=is_random,
                 copy_state=is_random or not self._task.is_built,
                 lists_replaced=False,
+                **self._task.pairing,
                 around_candidate=partial(self._task.as_candidate, self.device),
             )
         if isinstance(self.reference, torch.nn.Module) and self._home != "cpu":

@@ -63,7 +63,9 @@ def run(trial: Trial) -> Verdict:
 
 
 def variations(subject: Subject, planner: CasePlanner) -> Iterator[Params]:
-    yield planner.repeatable()
+    # What a shipped model may lose is known for one call, and not for a sequence of them.
+    if not subject.space.task.is_shipped:
+        yield planner.repeatable()
 
 
 SPEC = CheckSpec("sequence", order=210, cost=60, traces=True, for_subjects=True, one_in=20)

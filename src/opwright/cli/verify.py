@@ -36,7 +36,7 @@ def verify(
         str | None,
         typer.Argument(
             metavar="[CANDIDATE[:NAME]]",
-            help="A file with `ModelNew`, or the name given. With none, the backend's compilation is under test.",
+            help="A file with `ModelNew` or the name given, an .onnx or a .pt2. With none, the backend is under test.",
             show_default=False,
         ),
     ] = None,
@@ -63,6 +63,9 @@ def verify(
             help=f"Where a wrong answer is a failure: {', '.join(AXES)}. The default is the first four.",
         ),
     ] = None,
+    as_shipped: Annotated[
+        bool, typer.Option("--as-shipped", help="Compare two modules with the weights that each has.")
+    ] = False,
     time: Annotated[bool, typer.Option("--time", help="Time a right candidate beside its reference.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one line of JSON for each pair.")] = False,
 ) -> None:
@@ -77,6 +80,7 @@ def verify(
         casts=options.words(dtype, float_dtype_name, "--dtype"),
         vary=axes,
         backward=backward,
+        as_shipped=as_shipped,
         times=time,
     )
     # Other workers would slow a timed call.

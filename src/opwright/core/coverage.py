@@ -161,11 +161,8 @@ class Coverage:
         cause = result.message if result.code in (NOT_LOADED.code, *_BROKEN) else result.cause
         if self.is_pair and result.status == "unsupported":
             cause = f"it refuses {f'some other {result.axis}' if result.axis else 'the example'}: {cause}"
-        blame = (
-            f", from {result.explanation.culprit.names}"
-            if result.explanation.culprit and result.status != "fallback"
-            else ""
-        )
+        culprit = result.explanation.culprit
+        blame = culprit.origin if culprit and result.status != "fallback" else ""
         cause += blame
         if result.judging.diagnosis:
             self.particulars.setdefault(cause, f"{cause}: {result.judging.diagnosis}")

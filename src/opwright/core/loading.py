@@ -49,7 +49,7 @@ def _import_file(path: Path, *, is_plugin: bool) -> ModuleType:
 
 
 def is_file_name(source: str) -> bool:
-    return source.lower().endswith((".py", ".pt2")) or "/" in source or "\\" in source
+    return source.lower().endswith((".py", ".pt2", ".onnx")) or "/" in source or "\\" in source
 
 
 def path_of(source: str) -> Path:

@@ -49,6 +49,14 @@ class Timing(msgspec.Struct, frozen=True):
     calls: int
 
 
+class LayerError(msgspec.Struct, frozen=True):
+    """A layer's own relative error, when it is fed the reference's values."""
+
+    module: str
+    error: float
+    bound: float
+
+
 class Culprit(msgspec.Struct, frozen=True):
     """The part of a program that a failure was narrowed to."""
 
@@ -61,6 +69,13 @@ class Culprit(msgspec.Struct, frozen=True):
     #: For each operator: the type of its result, such as "float32[2, 3]", and the operators that feed it, by position.
     results: tuple[str, ...] = ()
     feeds: tuple[tuple[int, ...], ...] = ()
+    #: For a difference between two models: each layer that could be compared, in order.
+    layers: tuple[LayerError, ...] = ()
+
+    @property
+    def origin(self) -> str:
+        """Words to follow a cause."""
+        return f", first in {', '.join(self.modules)}" if self.layers else f", from {self.names}"
 
     @property
     def names(self) -> str:

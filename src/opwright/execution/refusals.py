@@ -17,6 +17,10 @@ _LIBRARIES = frozenset({"torch", "triton", "numpy", "scipy", *sys.stdlib_module_
 _ASSERTING = ("_check", "_assert")
 
 
+class Refused(ValueError):
+    """A model's file says that it does not take this input."""
+
+
 def _steps(error: BaseException) -> list[TracebackType]:
     steps, step = [], error.__traceback__
     while step:
@@ -79,7 +83,7 @@ def is_refusal(error: BaseException, run_again: Callable[[], BaseException | Non
     """The rule of `verify`. `run_again` repeats the call, and returns what it raises."""
     if is_raised_on_purpose(error):
         return isinstance(error, _REFUSING)
-    if _is_torch_assertion(error) or _is_declined_by_triton(error):
+    if isinstance(error, Refused) or _is_torch_assertion(error) or _is_declined_by_triton(error):
         return True
     if type(error) not in _FROM_CPP or not (steps := _steps(error)):
         return False

@@ -161,12 +161,14 @@ def record(
     locate: Callable[[], Origin] | None = None,
     draws: Iterable[torch.Tensor] = (),
     session: Session | None = None,
+    *,
+    keeps_composites: bool = True,
 ) -> tuple[Graph, list[torch.Tensor]]:
     """Call a function of tensors once, and return its graph and its outputs.
 
-    With `locate` the graph is one to compile again. Each node then has its origin, and autograd is off, which leaves
-    composite operators such as `linear` whole, as the user called them. `draws` take the place of what the function's
-    samplers draw, in order. The launches of an open `session` are recorded too, also inside custom operators.
+    With `locate` each node has its origin. If it also `keeps_composites`, the graph is one to compile again: autograd
+    is off, which leaves operators such as `linear` whole, as the user called them. `draws` take the place of what the
+    function's samplers draw, in order. The launches of an open `session` are recorded too, also in custom operators.
     """
     recorder = _Recorder(locate or Origin, draws, sees_kernels=session is not None)
     if session:
@@ -174,7 +176,12 @@ def record(
     graph = recorder.graph
     graph.inputs = list(map(recorder.ref, inputs))
     # oneDNN's fused operators have no float64 kernels.
-    with without_onednn(), torch.inference_mode() if locate else nullcontext(), _ExitWatch(graph), recorder:
+    with (
+        without_onednn(),
+        torch.inference_mode() if locate and keeps_composites else nullcontext(),
+        _ExitWatch(graph),
+        recorder,
+    ):
         outputs = list(function(*inputs))
     if session and not session.is_recorded_whole:
         graph.gap = "it computes outside PyTorch"

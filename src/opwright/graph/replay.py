@@ -21,16 +21,23 @@ def wide(dtype: torch.dtype) -> torch.dtype:
 def in_single_precision(graph: Graph) -> Graph:
     """The same calls on the same values, as if every tensor that is narrower than float32 had been float32."""
 
-    def widened(leaf: Any) -> Any:
-        if type(leaf) is Ref and is_narrow(leaf.dtype):
-            return leaf._replace(dtype=torch.float32)
-        return leaf
+    return _retyped(graph, lambda dtype: torch.float32 if is_narrow(dtype) else dtype)
+
+
+def narrowed_to(graph: Graph, narrow: torch.dtype | None) -> Graph:
+    """The same, as if every float had had that dtype."""
+    return _retyped(graph, lambda dtype: narrow if dtype.is_floating_point else dtype) if narrow else graph
+
+
+def _retyped(graph: Graph, change: Callable[[torch.dtype], torch.dtype]) -> Graph:
+    def retyped(leaf: Any) -> Any:
+        return leaf._replace(dtype=change(leaf.dtype)) if type(leaf) is Ref else leaf
 
     nodes = [
-        replace(node, call=node.call.map(widened), outputs=tuple(map(widened, node.outputs))) for node in graph.nodes
+        replace(node, call=node.call.map(retyped), outputs=tuple(map(retyped, node.outputs))) for node in graph.nodes
     ]
-    leaves = {widened(ref): values for ref, values in graph.leaves.items()}
-    inputs, outputs = list(map(widened, graph.inputs)), list(map(widened, graph.outputs))
+    leaves = {retyped(ref): values for ref, values in graph.leaves.items()}
+    inputs, outputs = list(map(retyped, graph.inputs)), list(map(retyped, graph.outputs))
     return replace(graph, nodes=nodes, leaves=leaves, inputs=inputs, outputs=outputs)
 
 

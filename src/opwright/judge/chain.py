@@ -16,6 +16,7 @@ from opwright._torch import is_inexact
 from opwright.core.backend import Product
 from opwright.graph.flow import outputs_reached
 from opwright.graph.nodes import Graph
+from opwright.graph.replay import narrowed_to
 from opwright.judge.arrays import to_array
 from opwright.judge.rounding import RoundingModel, picks
 from opwright.judge.spread import Spread
@@ -38,6 +39,8 @@ class Effort:
     is_hasty: bool = False
     #: The products that the code under test computes in TF32, as in `Arithmetic`.
     tf32: bool | Collection[Product] = False
+    #: The code under test has its weights in this half type, and may compute in it.
+    stored_as: torch.dtype | None = None
 
 
 class ChainOracle:
@@ -57,7 +60,8 @@ class ChainOracle:
         traced = {k: pick for k in sorted(indices) if (pick := pick_behind(graph, graph.outputs[k]))}
         # What an index was picked from is followed through the runs as a further output.
         sources = [pick.source for pick in traced.values()]
-        self._model = RoundingModel(replace(graph, outputs=[*graph.outputs, *sources]), effort.rng, effort.tf32)
+        followed = narrowed_to(replace(graph, outputs=[*graph.outputs, *sources]), effort.stored_as)
+        self._model = RoundingModel(followed, effort.rng, effort.tf32)
         truth = self.truth = self._model.truth
         if any(truth[k].shape != eager[k].shape for k in judged):
             raise ValueError("its shapes depend on the precision")

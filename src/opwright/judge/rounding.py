@@ -13,7 +13,7 @@ Each error is drawn uniformly, up to an amplitude:
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -231,10 +231,21 @@ class RoundingModel:
         untied = source.double() + self._noise(source) / 4
         return [*exact[:-1], call_node(node, Call((untied, *call.args[1:]), call.kwargs))[-1]]
 
-    def run(self, gain: float = 1.0) -> list[torch.Tensor]:
-        """The outputs with random errors at every node, each `gain` times its usual size."""
+    def run(
+        self, gain: float = 1.0, after: Callable[[int, list[torch.Tensor]], None] | None = None
+    ) -> list[torch.Tensor]:
+        """The outputs with random errors at every node, each `gain` times its usual size.
+
+        `after` is given each node's position and outputs, which it may change.
+        """
 
         def hook(position: int, call: Call) -> list[torch.Tensor]:
+            outputs = with_errors(position, call)
+            if after:
+                after(position, outputs)
+            return outputs
+
+        def with_errors(position: int, call: Call) -> list[torch.Tensor]:
             node, errors = self._graph.nodes[position], self._errors[position]
             if errors is None:
                 return call_node(node, call)

@@ -127,7 +127,7 @@ def _spill(run: Run, parts: list[Path]) -> set[tuple[str, ...]]:
                 key, cause = result_key(result), "" if result.status == "pass" else result.cause
                 culprit, script = result.explanation.culprit, result.explanation.repro
                 if culprit and result.status in WRONG:
-                    cause += f", from {culprit.names}"
+                    cause += culprit.origin
                 nearness = result.judging.nearness
                 rest = result.status, result.dtype, result.case, cause, result.is_excused, script, nearness
                 files[hash(key) % len(files)].write(encode((*key, *rest)) + b"\n")

@@ -53,6 +53,7 @@ def _group(group: Group) -> dict[str, Any]:
         "reduced": bool(example.explanation.smallest),
         "lines": list(map(printable, description(group))),
         "nodes": list(nodes),
+        "layers": [(printable(each.module), each.error, each.bound) for each in culprit.layers] if culprit else [],
         "issue": example.issue,
         "script": script_of(example),
         "file": Path(example.explanation.repro or "").name,

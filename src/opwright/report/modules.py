@@ -35,11 +35,8 @@ def module_tree(summary: Summary) -> ModuleTree:
     root = ModuleTree()
     for group in summary.groups.values():
         example = group.example
-        blamed = (
-            f", from {example.explanation.culprit.names}"
-            if example.explanation.culprit and example.status != "fallback"
-            else ""
-        )
+        culprit = example.explanation.culprit
+        blamed = f", from {culprit.names}" if culprit and example.status != "fallback" else ""
         for path in group.modules:
             node = root
             for name in path.split("."):

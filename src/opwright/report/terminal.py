@@ -9,7 +9,7 @@ from rich.text import Text
 
 from opwright.core.errors import shortened, some_of
 from opwright.core.names import PROGRAM
-from opwright.core.result import FAILURES, FEEDS, STATUSES, RunInfo, Status
+from opwright.core.result import FAILURES, FEEDS, STATUSES, Culprit, RunInfo, Status
 from opwright.report.summary import Group, Summary, counted
 from opwright.sources.stored import source_of
 
@@ -20,7 +20,7 @@ _COLUMNS = (*STATUSES[:7], "known", "limit", *STATUSES[7:])
 #: With more operators than this, the table lists only those with something to look at.
 _FULL_TABLE = 40
 _MOST_REMARKS = 8
-_MOST_LINES = 6
+_MOST_LINES, _LAYERS_AROUND = 6, 2
 
 
 def printable(text: str) -> str:
@@ -76,6 +76,18 @@ def _some_of(names: Collection[str]) -> str:
     return some_of(sorted(names))
 
 
+def _layer_lines(culprit: Culprit) -> list[str]:
+    """The few layers around the first that is past its bound."""
+    first = next((k for k, each in enumerate(culprit.layers) if each.error > each.bound), len(culprit.layers))
+    shown = culprit.layers[max(0, first - _LAYERS_AROUND) : first + _LAYERS_AROUND + 1]
+    width = max((len(each.module) for each in shown), default=0)
+    return [
+        f"{'' if k else 'layers':<9} {each.module:<{width}}  error {each.error:.1e}  bound {each.bound:.1e}"
+        + ("  past it" if each.error > each.bound else "")
+        for k, each in enumerate(shown)
+    ]
+
+
 def description(group: Group) -> list[str]:
     """What the failures share, and the smallest of them."""
     example, explanation = group.example, group.example.explanation
@@ -87,6 +99,7 @@ def description(group: Group) -> list[str]:
         lines.append(f"modules   {_some_of(group.modules)}")
     if culprit:
         lines += [f"source    {line}" for line in culprit.lines[:_MOST_LINES]]
+        lines += _layer_lines(culprit)
     lines += explanation.smallest or explanation.details
     # The lines of a shrunk wrong answer end with its own worst element.
     if example.detail and not (explanation.smallest and example.status == "fail"):

@@ -9,7 +9,7 @@ import msgspec
 
 from opwright.core.backend import WHOLE_CALL
 from opwright.core.names import dtype_label
-from opwright.core.result import Culprit
+from opwright.core.result import Culprit, LayerError
 from opwright.graph.nodes import Graph, Node, Origin, Ref
 from opwright.graph.patterns import Pattern, form_of, occurrences
 
@@ -42,6 +42,11 @@ def culprit_of(part: Graph) -> Culprit:
         ", ".join(f"{dtype_label(ref.dtype)}{list(ref.shape)}" for ref in node.outputs) for node in part.nodes
     )
     return msgspec.structs.replace(located, form=form_of(part), results=results, feeds=tuple(feeds))
+
+
+def layer_culprit(nodes: Sequence[Node], errors: Sequence[LayerError]) -> Culprit:
+    located = _located((str(node.op) for node in nodes), [node.origin for node in nodes])
+    return msgspec.structs.replace(located, form=", ".join(located.modules), layers=tuple(errors))
 
 
 def elsewhere(whole: Graph, part: Graph, pattern: Pattern) -> list[str]:

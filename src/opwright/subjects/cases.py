@@ -262,7 +262,7 @@ class CasePlanner:
             yield from self._some("special", [{VALUES: kind} for kind in SPECIAL_KINDS])
             if self.site and not space.task.kernel_use.has_kernel:
                 yield from self._some("special", list(stale_values(space, STALE_NAN)))
-        if space.dtype:
+        if space.dtype and not space.task.is_shipped:
             others = [name for name in ("float32", "float16", "bfloat16") if name not in dtypes]
             yield from self._some("dtypes", [{"dtype": name} for name in others])
         if space.task.declared:

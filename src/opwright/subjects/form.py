@@ -1,6 +1,6 @@
 """The form that every case keeps of its example: which sizes vary together, and what its integers mean."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -20,9 +20,12 @@ _MOST_AT_FULL_LENGTH = 6_000_000
 
 
 class Form:
-    def __init__(self, probe: Probe, *, has_candidate: bool, is_generated: bool) -> None:
+    def __init__(
+        self, probe: Probe, *, has_candidate: bool, is_generated: bool, is_fixed: Callable[[Slot], bool]
+    ) -> None:
         """The integers of a generated program mean nothing, and its operators may not check them."""
         self._probe, self._has_candidate, self._is_generated = probe, has_candidate, is_generated
+        self._is_fixed = is_fixed
         self._answers: dict[tuple[Any, ...], Accepted | None] = {}
         self._doubtful_ones: list[Slot] = []
 
@@ -52,7 +55,9 @@ class Form:
         extents = (finder := ExtentFinder(evidence)).find()
         self._doubtful_ones = finder.doubtful
         self._answers.clear()
-        return recognition.settle(extents), _named(extents)
+        return recognition.settle(extents), _named(
+            [each for each in extents if not any(map(self._is_fixed, each.slots))]
+        )
 
     @property
     def integers(self) -> Integers:

@@ -140,11 +140,14 @@ def make_pair(
     copy_state: bool,
     lists_replaced: bool = True,
     training: bool | None = None,
+    kept: list[str] | None = None,
+    casts_inputs: bool = False,
     around_candidate: Any = contextlib.nullcontext,
 ) -> tuple[Any, Any, dict[str, str], list[str]]:
     """The reference on the CPU, the candidate on `device`, the state that they share, and what of it was replaced.
 
     With `copy_state` the candidate is given the reference's checkpoint. Without, each keeps what it was built with.
+    The reference gives only the outputs that are `kept`. If it `casts_inputs`, the candidate gets its weights' dtype.
     """
     models = []
     for source, around in ((reference, contextlib.nullcontext), (candidate, around_candidate)):
@@ -170,7 +173,42 @@ def make_pair(
         if isinstance(model, torch.nn.Module):
             with around():
                 move_module(model, place, dtype, training)
-    return models[0], models[1], names, replaced
+    if casts_inputs and narrower_dtype(*models):
+        cast_inputs_of(models[1])
+    return keeping(models[0], kept) if kept else models[0], models[1], names, replaced
+
+
+def narrower_dtype(reference: Any, candidate: Any) -> torch.dtype | None:
+    """The narrowest among the candidate's weights, if none of the reference's is as narrow."""
+
+    def narrowest(model: Any) -> torch.dtype:
+        dtypes = (each.dtype for each in checkpoint_of(model).values() if each.is_floating_point())
+        return max(dtypes, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float64)
+
+    ours, theirs = narrowest(reference), narrowest(candidate)
+    return theirs if theirs in (torch.float16, torch.bfloat16) and ours.itemsize > 2 else None
+
+
+def cast_inputs_of(model: torch.nn.Module) -> None:
+    dtype = next(each.dtype for each in checkpoint_of(model).values() if each.is_floating_point())
+
+    def cast(value: Any) -> Any:
+        return value.to(dtype) if torch.is_tensor(value) and value.is_floating_point() else value
+
+    def before(_: Any, args: Any, kwargs: Any) -> Any:
+        return tuple(map(cast, args)), {key: cast(value) for key, value in kwargs.items()}
+
+    model.register_forward_pre_hook(before, with_kwargs=True)
+
+
+def keeping(model: Any, paths: list[str]) -> Any:
+    def kept(result: Any) -> dict[str, torch.Tensor]:
+        return {path: each for path, each in flatten(result).items() if path in paths}
+
+    if not isinstance(model, torch.nn.Module):
+        return lambda *args, **kwargs: kept(model(*args, **kwargs))
+    model.register_forward_hook(lambda module, inputs, result: kept(result))
+    return model
 
 
 def move_module(model: torch.nn.Module, device: str, dtype: Any, training: bool | None) -> None:

@@ -183,7 +183,7 @@ def _workable_examples(task: Task, seed: int) -> Examples:
     try:
         with suppress(TooLarge):
             return _try(task, {}, _AS_GIVEN, seed)
-        if task.exported or (not task.has_candidate and _is_fixed_model(task)):
+        if task.exported or task.file or ((task.is_shipped or not task.has_candidate) and _is_fixed_model(task)):
             return _try(task, {}, math.inf, seed)
         sizes, batches, rank, least = _sizes_of(task)
     except UsageError:

@@ -25,7 +25,7 @@ from opwright.subjects.pairing import build, checkpoint_of, held_by, is_equal, s
 from opwright.subjects.probing import Probe
 from opwright.subjects.ranks import Shapes, other_ranks
 from opwright.subjects.scaling import Examples
-from opwright.subjects.slots import Sizes, with_leaves
+from opwright.subjects.slots import Sizes, Slot, with_leaves
 from opwright.subjects.stale import FILLS, unread_elements
 from opwright.subjects.structure import flatten
 from opwright.subjects.task import Task
@@ -62,7 +62,13 @@ class InputSpace:
     ) -> None:
         self.task, self.examples, self.seed, self._varies_sizes = task, examples, seed, varies_sizes
         self.probe = Probe(task, examples, seed)
-        self.form = Form(self.probe, has_candidate=task.has_candidate, is_generated=is_generated)
+        self.form = Form(
+            self.probe, has_candidate=task.has_candidate, is_generated=is_generated, is_fixed=self._is_fixed
+        )
+
+    def _is_fixed(self, slot: Slot) -> bool:
+        """A file has only the sizes that it leaves free."""
+        return self.task.file is not None and (slot.kind != "tensor" or slot in self.task.candidate.fixed_slots)
 
     @cached_property
     def _plain_domains(self) -> dict[int, ValueDomain]:
@@ -90,6 +96,8 @@ class InputSpace:
         """Modules that come built can be given other parameters only if both hold the same ones, and nothing else."""
         if not self.task.is_built:
             return True
+        if self.task.is_shipped:
+            return False
         reference, candidate = self.probe.reference(), self.task.candidate
         ours, theirs = checkpoint_of(reference), checkpoint_of(candidate)
         is_same = ours.keys() == theirs.keys() and all(is_equal(ours[name], theirs[name]) for name in ours)
@@ -98,7 +106,7 @@ class InputSpace:
     @cached_property
     def other_modes(self) -> list[str]:
         """Those of train and eval in which the reference does something else than as it was built."""
-        if not isinstance(self.probe.reference(), torch.nn.Module):
+        if self.task.is_shipped or not isinstance(self.probe.reference(), torch.nn.Module):
             return []
 
         def behaviour(training: bool | None) -> list[torch.Tensor]:
@@ -150,13 +158,17 @@ class InputSpace:
     @cached_property
     def ranks(self) -> dict[str, Shapes]:
         has_structure = self.form.integers.family or self.form.integers.doubt
-        return {} if has_structure or not self.task.has_candidate else dict(other_ranks(self.probe, self.form.extents))
+        return (
+            {}
+            if has_structure or self.task.is_shipped or not self.task.has_candidate
+            else dict(other_ranks(self.probe, self.form.extents))
+        )
 
     @cached_property
     def scalars(self) -> dict[str, tuple[int, dict[str, Any]]]:
         """For each Python scalar of the call that is no size: its position, and other values by their labels."""
         found = {}
-        for position, leaf in enumerate(self.probe.leaves):
+        for position, leaf in enumerate(() if self.task.file else self.probe.leaves):
             if type(leaf) in (bool, int, float) and position not in self.form.settled_numbers:
                 valid = [value for value in _near(leaf) if value != leaf and self.form.accepted({}, {position: value})]
                 labels = {f"{value:g}" if type(value) is float else str(value): value for value in valid}

@@ -56,7 +56,13 @@ class Subject(OpInfo):
         space, limits = self.space, []
         if space.task.has_candidate and not space.task.candidate_is_module and space.other_modes:
             limits.append(f"never tried in {space.other_modes[0]} mode, since the candidate is no module")
-        if space.task.has_candidate and space.has_constant_state and not space.can_vary_state:
+        if space.task.file:
+            limits += space.task.candidate.limits()
+        elif (
+            space.task.has_candidate
+            and space.has_constant_state
+            and not (space.can_vary_state or space.task.is_shipped)
+        ):
             limits.append("never tried with other parameters, since the modules came built")
         if self.binding and not space.task.declared:
             limits += space.form.limits()

@@ -1,7 +1,7 @@
 """What `verify` is given: a reference, a candidate and examples, from files or from a Python caller."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -23,7 +23,9 @@ from opwright.execution.on_host import GpuNeed
 from opwright.execution.process_state import undoing_changes
 from opwright.graph.exported import load_exported
 from opwright.subjects.declared import Declared
+from opwright.subjects.files.model_file import SUFFIXES, ModelFile, read_contents
 from opwright.subjects.isolation import Isolation
+from opwright.subjects.pairing import build
 
 _REFERENCE, _CANDIDATE = "Model", "ModelNew"
 
@@ -46,6 +48,16 @@ class Task:
     exported: Path | None = None
     #: The user's own word on how the inputs vary.
     declared: Declared | None = None
+    #: Each side keeps its own weights, which may be narrower than the reference's. A candidate's `file` always does.
+    is_shipped: bool = False
+    file: Path | None = None
+
+    @property
+    def pairing(self) -> dict[str, Any]:
+        """The options of `make_pair` that follow from that."""
+        if self.file:
+            return {"kept": list(self.candidate.outputs), "training": None if self.exported else False}
+        return {"casts_inputs": True} if self.is_shipped else {}
 
     @property
     def has_candidate(self) -> bool:
@@ -67,6 +79,8 @@ class Task:
     @property
     def is_built(self) -> bool:
         """The candidate comes with whatever state it is to have, so it is compared as it is."""
+        if self.is_shipped:
+            return True
         if not self.has_candidate or isinstance(self.candidate, type):
             return False
         return any(isinstance(each, torch.nn.Module) for each in (self.reference, self.candidate))
@@ -121,17 +135,35 @@ def _load(spelling: str, role: str, default: str, placement: Placement, need: Gp
     return found, module
 
 
-def _listed(function: Callable[[], Any], source: str) -> list[Any]:
+def _call_from(function: Callable[[], Any], source: str) -> Call:
+    """A mapping holds keyword arguments."""
     try:
         values = function()
     except UsageError:
         raise
     except Exception as error:
         raise UsageError(f"{function.__name__}() in {source} raised {describe(error)}") from error
-    return list(values) if isinstance(values, (list, tuple)) else [] if values is None else [values]
+    if isinstance(values, Mapping):
+        return Call((), dict(values))
+    return Call(tuple(values) if isinstance(values, (list, tuple)) else () if values is None else (values,), {})
+
+
+def _bound_file(task: Task, path: Path) -> tuple[ModelFile, None]:
+    contents, call = read_contents(path), task.make_examples()[0]
+    with torch.no_grad(), task.on_cpu():
+        reference = build(task.reference, tuple(task.make_init()), 0)
+        result = call.map(lambda leaf: leaf.clone() if torch.is_tensor(leaf) else leaf).apply(reference)
+    return ModelFile(contents, reference, call, result), None
 
 
 def task_from_files(pair: Pair, placement: Placement) -> Task:
+    if not (pair.candidate and pair.candidate.lower().endswith(SUFFIXES)):
+        return _task_from_code(pair, placement)
+    task, path = _task_from_code(replace(pair, candidate=None), placement), path_of(pair.candidate)
+    return replace(task, load_candidate=partial(_bound_file, task, path), is_shipped=True, file=path)
+
+
+def _task_from_code(pair: Pair, placement: Placement) -> Task:
     ours, theirs = GpuNeed(), GpuNeed()
     file = source_file(split_name(pair.candidate)[0]) if pair.candidate else None
     load_candidate = (
@@ -161,10 +193,11 @@ def task_from_files(pair: Pair, placement: Placement) -> Task:
     def make_examples() -> list[Call]:
         if declared and not has_example:
             return [declared.example()]
-        return [Call(tuple(_listed(module.get_inputs, source)), {})]
+        return [_call_from(module.get_inputs, source)]
 
     def make_init() -> list[Any]:
-        return _listed(module.get_init_inputs, source) if hasattr(module, "get_init_inputs") else []
+        call = _call_from(module.get_init_inputs, source) if hasattr(module, "get_init_inputs") else Call((), {})
+        return [call.kwargs] if call.kwargs else list(call.args)
 
     isolation = Isolation(module, file)
     return Task(

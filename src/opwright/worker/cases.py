@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from opwright.checks._check import Check, load_check
+from opwright.checks._layers import first_difference
 from opwright.checks._models import located_graph
 from opwright.checks._trial import Trial
 from opwright.core.cause import BROKEN_DECLARATION
 from opwright.core.errors import DeclarationError
-from opwright.core.heartbeat import Phase
+from opwright.core.heartbeat import Phase, untimed
 from opwright.core.names import dtype_label
 from opwright.core.result import FAILURES, Explanation, InputSizes, Judging, Result, Work
 from opwright.core.verdict import PASS, Verdict
@@ -19,7 +20,9 @@ from opwright.execution.executor import Executor
 from opwright.inputs.recipe import Recipe
 from opwright.inputs.recorded import modules_of
 from opwright.inputs.sample import Sample
-from opwright.repro.culprit import fallback_culprit
+from opwright.judge.mismatch import has_values
+from opwright.layers.blaming import COMPUTATION
+from opwright.repro.culprit import fallback_culprit, layer_culprit
 from opwright.repro.details import details
 from opwright.repro.error_map import error_map
 from opwright.worker.attempts import Attempt, attempt
@@ -73,7 +76,26 @@ def _run_case(context: WorkerContext, check: Check, recipe: Recipe) -> Result:
     result = _result(context, check, recipe, outcome, lines)
     if result.status == "fallback" and outcome.fell_back and context.setup.source.is_model(result.op):
         return _with_places(context, result, sample, outcome.fell_back)
+    if result.status == "fail" and result.binding and check.name == "outputs" and has_values(outcome.verdict):
+        return _with_first_layer(context, result, sample)
     return result
+
+
+def _with_first_layer(context: WorkerContext, result: Result, sample: Sample) -> Result:
+    context.heartbeat.enter(Phase.ORACLE)
+    with untimed():
+        found = first_difference(Trial(sample, Executor(context.backend, None)))
+    if isinstance(found, str):
+        notes = (*result.judging.notes, found) if found else result.judging.notes
+        return msgspec.structs.replace(result, judging=msgspec.structs.replace(result.judging, notes=notes))
+    blame, errors = found
+    diagnosis = f"the cause is {blame.cause}" + (
+        f". The candidate has it at {blame.counterpart}" if blame.counterpart else ""
+    )
+    # That it is the same function, but unstable or imprecise, says more than that its computation differs.
+    if not (blame.cause == COMPUTATION and "same function" in result.judging.diagnosis):
+        result = msgspec.structs.replace(result, judging=msgspec.structs.replace(result.judging, diagnosis=diagnosis))
+    return result.blaming(layer_culprit([node for layer in blame.layers for node in layer.nodes], errors))
 
 
 def _with_places(context: WorkerContext, result: Result, sample: Sample, fell_back: Sequence[str]) -> Result:

@@ -11,6 +11,7 @@ function smallest(group, example) {
     element("h4", {}, title),
     group.case !== example.case && element("p", {}, element("code", {}, group.case)),
     group.nodes.length > 0 && programGraph(group.nodes),
+    group.layers.length > 0 && layerErrors(group.layers),
     block(group.lines),
     group.script && copyable(group.script, "the script", group.file),
   ];

@@ -1,4 +1,4 @@
-// Where a result is wrong, and the program that a failure was reduced to.
+// Where a result is wrong, the error by layer, and the program that a failure was reduced to.
 
 function errorMap({ shape: extents, rows: digits, worst }) {
   const side = 16;
@@ -16,6 +16,26 @@ function errorMap({ shape: extents, rows: digits, worst }) {
   const attributes = { width, height, viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": caption };
   return element("figure", {},
     shape("svg", attributes, squares, square(...worst, side, "worst")), element("figcaption", {}, caption));
+}
+
+function layerErrors(layers) {
+  const [left, top, plot, step] = [48, 8, 160, Math.max(3, Math.min(24, 640 / layers.length))];
+  const [least, most] = [-10, 1];
+  const y = (value) => top + plot * (most - Math.min(most, Math.max(least, Math.log10(value)))) / (most - least);
+  const x = (index) => left + step * (index + 0.5);
+  const [width, height] = [left + step * layers.length + 8, top + plot + 10];
+  const ticks = [0, -3, -6, -9].map((power) => shape("g", { class: "node" },
+    shape("text", { x: 2, y: y(10 ** power) + 4, class: "type" }, `1e${power}`)));
+  const bounds = shape("path", {
+    class: "edge", d: layers.map(([, , bound], index) => `${index ? "L" : "M"}${x(index)} ${y(bound)}`).join(" "),
+  });
+  const dots = layers.map(([name, error, bound], index) => shape("circle",
+    { class: error > bound ? "wrong" : "within", cx: x(index), cy: y(error), r: error > bound ? 5 : 2.5 },
+    shape("title", {}, `${name}: error ${error}, bound ${bound}`)));
+  const caption = "The relative error of each layer in order, when it is fed the reference's values. "
+    + "The line is its bound, and a large dot is past that.";
+  const attributes = { width, height, viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": caption };
+  return element("figure", {}, shape("svg", attributes, ticks, bounds, dots), element("figcaption", {}, caption));
 }
 
 function programGraph(nodes) {

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from opwright.checks._check import Check, load_check
@@ -67,6 +68,8 @@ class LoadedPairs(LoadedSource):
         step("recording")
         seed = self.setup.seed % 2**62
         task = self._make_task(self.placement) if self._make_task else task_from_files(pair, self.placement)
+        if self._source.as_shipped and task.has_candidate:
+            task = replace(task, is_shipped=True)
         space = InputSpace(task, workable_examples(task, seed), seed, varies_sizes="sizes" in pair.binding)
         dtypes = self._source.casts or ([dtype_label(space.dtype)] if space.dtype else [])
         return Subject(

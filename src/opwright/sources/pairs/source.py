@@ -56,6 +56,8 @@ class Pairs(Source):
     casts: tuple[str, ...] = flag("--dtype", ())
     #: The words that `Pair.binding` was made from.
     vary: tuple[str, ...] = flag("--vary", ())
+    #: Each side keeps its own weights.
+    as_shipped: bool = flag("--as-shipped", False)
     #: A right candidate is timed.
     times: bool = flag("--time", False)
 
@@ -99,6 +101,7 @@ class Pairs(Source):
             "the pairs": hashlib.sha256("\n".join(spellings).encode(errors="replace")).hexdigest()[:12],
             "--vary": ",".join(self.pairs[0].binding),
             "--dtype": ",".join(self.casts),
+            **({"--as-shipped": "yes"} if self.as_shipped else {}),
         }
 
     def stored_fields(self) -> dict[str, Any]:
