@@ -116,7 +116,11 @@ def test_modules_as_shipped(folder):
     expected = {
         "Stale": ("wrong", "second", "a weight: `weight` is off by"),
         "Activation": ("wrong", "act", "an attribute: `approximate` is 'tanh'"),
-        "Port": ("wrong", "norm", "`eps` is 0.001, and the reference's is 1e-05. The candidate has it at inner.norm"),
+        "Port": (
+            "wrong",
+            "norm",
+            "`eps` is 0.001, and the reference's is 1e-05. In the candidate, that layer is inner.norm",
+        ),
         "Half": ("right", None, "its weights are bfloat16, and it was judged at that. Its answer is off by 0."),
         "HalfAndStale": ("wrong", "second", "a weight"),
     }

@@ -18,10 +18,14 @@ from opwright.subjects.cases import CasePlanner
 from opwright.subjects.kinds import Params
 from opwright.subjects.subject import Subject
 
-_PARAMETERS = frozenset({"input_ids", "past_key_values", "use_cache"})
+
+def cache_name(model: Any) -> str:
+    """Transformers has had two. It is empty for a model that takes no cache."""
+    parameters = inspect.signature(model.forward).parameters if isinstance(model, torch.nn.Module) else {}
+    return next((name for name in ("cache", "past_key_values") if name in parameters and "use_cache" in parameters), "")
 
 
-def step_by_step(model: Any, **given: Any) -> tuple[torch.Tensor, ...]:
+def step_by_step(model: Any, key: str, **given: Any) -> tuple[torch.Tensor, ...]:
     """The first result of each call: for all but the last three tokens together, and then for each of those."""
     length, cache, results = given["input_ids"].shape[1], None, []
     first = max(1, length - 3)
@@ -30,14 +34,14 @@ def step_by_step(model: Any, **given: Any) -> tuple[torch.Tensor, ...]:
             name: each[:, 0 if name == "attention_mask" else start : end] if torch.is_tensor(each) else each
             for name, each in given.items()
         }
-        result = model(**{**step, "past_key_values": cache, "use_cache": True})
-        cache = result["past_key_values"]
+        result = model(**{**step, key: cache, "use_cache": True})
+        cache = result[key]
         results.append(result[0])
     return tuple(results)
 
 
 def _observe(trial: Trial, models: Models) -> Observation:
-    call = trial.programs.expression().replace("op(", "step_by_step(op, ", 1)
+    call = trial.programs.expression().replace("op(", f"step_by_step(op, {cache_name(models.reference)!r}, ", 1)
     names = {**models.program.names, "step_by_step": step_by_step}
     program = replace(
         models.program,
@@ -56,18 +60,15 @@ def run(trial: Trial) -> Verdict:
     return replace(verdict, cause=verdict.cause.under("with its cache")) if verdict.failed else verdict
 
 
-def _is_decoder(model: Any) -> bool:
-    forward = getattr(model, "forward", None)
-    return forward is not None and inspect.signature(forward).parameters.keys() >= _PARAMETERS
-
-
 def variations(subject: Subject, planner: CasePlanner) -> Iterator[Params]:
     probe, task = subject.space.probe, subject.space.task
-    if task.file or probe.call.args or "input_ids" not in probe.call.kwargs or not _is_decoder(probe.reference()):
+    if task.file or probe.call.args or "input_ids" not in probe.call.kwargs:
+        return
+    if not (key := cache_name(probe.reference())):
         return
     try:
         with torch.no_grad(), task.on_cpu():
-            step_by_step(probe.reference(), **probe.call.kwargs)
+            step_by_step(probe.reference(), key, **probe.call.kwargs)
     except Exception:
         # An encoder may take the same parameters, and keeps no cache.
         return

@@ -35,6 +35,10 @@ def parts_of(value: Any, path: str = "", objects: int = 0) -> list[tuple[str, An
     else:
         # An object may lead back to itself, or to much that is no part of the answer.
         items = [(f".{name}", getattr(value, name)) for name in attributes_of(value)] if objects < 4 else []
+        # A flag is compared as text, and where an object's tensors lie is no part of the answer.
+        items = [
+            (key, repr(item) if type(item) is bool else item) for key, item in items if type(item) is not torch.device
+        ]
         objects += 1
     if not items:
         return [(path, value)]

@@ -90,7 +90,7 @@ def _with_first_layer(context: WorkerContext, result: Result, sample: Sample) ->
         return msgspec.structs.replace(result, judging=msgspec.structs.replace(result.judging, notes=notes))
     blame, errors = found
     diagnosis = f"the cause is {blame.cause}" + (
-        f". The candidate has it at {blame.counterpart}" if blame.counterpart else ""
+        f". In the candidate, that layer is {blame.counterpart}" if blame.counterpart else ""
     )
     # That it is the same function, but unstable or imprecise, says more than that its computation differs.
     if not (blame.cause == COMPUTATION and "same function" in result.judging.diagnosis):
