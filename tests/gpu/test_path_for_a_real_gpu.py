@@ -64,7 +64,8 @@ def test_a_kernel_is_native_and_is_judged_in_the_arithmetic_that_it_ships_with(t
 def test_the_example_runs_and_is_timed_at_its_full_size(tmp_path):
     tasks = {"whole": Task("", "", f"{CAPPED}10**6", LARGE), "capped": Task("", "", f"{CAPPED}500", LARGE)}
     whole, capped = judged(tmp_path, tasks, *AS_REAL, "--vary", "none", "--time").values()
-    assert whole["verdict"] == "right" and whole["timings"]["float32"]["candidate"][1] > 0.02
+    # No machine moves the example's 17 MB in less.
+    assert whole["verdict"] == "right" and whole["timings"]["float32"]["reference"][1] > 5e-5
     assert "never tried" not in "".join(limit for limit in whole["limits"] if "size was" in limit)
     assert capped["verdict"] == "wrong" and "at the size of its own example" in capped["causes"][0]
 

@@ -48,7 +48,10 @@ def test_a_released_run_is_reported_whole(release, tmp_path):
 @pytest.mark.parametrize("folder", RUNS, ids=lambda folder: f"{folder.parent.name}-{folder.name}")
 def test_every_stored_field_is_read_as_it_was_written(folder):
     for line, result in zip(stored_lines(folder), read_results(folder), strict=True):
-        assert line.items() <= json.loads(msgspec.json.encode(result)).items()
+        read = json.loads(msgspec.json.encode(result))
+        if read["culprit"]:
+            assert line.pop("culprit").items() <= read["culprit"].items()
+        assert line.items() <= read.items()
     info = json.loads((folder / "run.json").read_text())
     assert info.items() <= json.loads(msgspec.json.encode(read_run(folder))).items()
 

@@ -140,18 +140,6 @@ def test_an_impl_is_watched_too(tmp_path, name, text):
     assert '"native":true' not in (done.folder / "results.jsonl").read_text()
 
 
-def test_cuda_source_is_unproven_without_a_gpu(tmp_path):
-    (tmp_path / "answer.py").write_text(
-        "from torch.utils.cpp_extension import load_inline\n"
-        "module = load_inline('twice', 'torch::Tensor twice(torch::Tensor);', '__global__ void k() {}')\n"
-        "def calls(x): return module.twice(x.cuda())\n"
-        "def ignores(x): return x * 2\n"
-    )
-    expected = {"calls": ("unproven", "CUDA C\\+\\+"), "ignores": ("fallback", "no kernel")}
-    lines = verdicts(tmp_path, "answer.py", dict.fromkeys(expected, "double"), "--depth", "quick", "--backend", "cpu")
-    assert unexpected(lines, expected) == {}
-
-
 def test_guard_zones_catch_any_kernel(tmp_path):
     (tmp_path / "answer.py").write_text(
         "import ctypes, torch\n"

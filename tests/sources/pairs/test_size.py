@@ -77,6 +77,7 @@ TWINS = """
         at = tl.arange(0, T)
         tl.store(Y, tl.sum(tl.load(A + at, at < m, 0.0)) + tl.sum(tl.load(B + at, at < n, 0.0)))
     def ModelNew(a, b):
+        assert max(len(a), len(b)) <= 8192
         total[(1,)](a.contiguous(), b.contiguous(), y := a.new_empty(()), len(a), {}, 8192)
         return y
 """
