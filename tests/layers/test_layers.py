@@ -165,6 +165,24 @@ def test_files(folder):
 
 
 @pytest.mark.slow
+def test_a_model_from_opwright_quant(folder):
+    (folder / "int8.py").write_text(
+        "import torch, opwright.quant\n"
+        "from torch import nn\n"
+        "def made(): return nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, 3), nn.ReLU()).eval()\n"
+        "torch.manual_seed(0)\n"
+        "Model, batches = made(), [torch.randn(2, 3, 8, 8) for _ in range(8)]\n"
+        "def get_inputs(): return batches[:1]\n"
+        "Faithful = opwright.quant.quantize(Model, batches)\n"
+        "Clipped = opwright.quant.quantize(Model, [each / 5 for each in batches])\n"
+    )
+    found = judged(
+        folder, [("int8.py", "int8.py:Faithful"), ("int8.py", "int8.py:Clipped")], "--as-shipped", "--vary", "none"
+    )
+    check(found, [("right", None, "judged by its grids"), ("wrong", "0", "a clipped range")])
+
+
+@pytest.mark.slow
 def test_a_failing_file_gets_a_script(folder):
     done = cli("verify", "task.py", exported(folder, "Eps", "onnx"), "--depth", "quick", cwd=folder)
     assert done.code == 1 and "past it" in done.stdout

@@ -2,12 +2,16 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 import torch
 
+from opwright._torch.onnx import reusing_onnx_registry
 from opwright.checks._models import Models, as_reference, build_models, in_eager, subject_of
 from opwright.checks._trial import Trial
 from opwright.core.errors import describe
+from opwright.core.heartbeat import untimed
 from opwright.core.result import LayerError
 from opwright.execution.process_state import undoing_changes
 from opwright.graph.nodes import Graph
@@ -21,6 +25,7 @@ from opwright.layers.reference import Reference
 from opwright.layers.tracing import GraphTrace, Trace
 from opwright.subjects.files.binding import inputs_of
 from opwright.subjects.files.model_file import ModelFile
+from opwright.subjects.slots import with_leaves
 from opwright.subjects.structure import flatten
 
 
@@ -49,12 +54,22 @@ class Layered:
         return graph
 
     def _trace(self) -> Trace:
-        if self._file is None or isinstance(self._candidate, torch.nn.Module):
+        is_module = self._file is None or isinstance(self._candidate, torch.nn.Module)
+        if is_module and self._models.stored_as != torch.int8:
             return GraphTrace(self._graph(self._candidate, is_reference=False))
         from opwright.layers.onnx_tracing import OnnxTrace
 
-        given = dict(zip(subject_of(self._trial).space.probe.tensors, self._trial.sample.fresh(), strict=True))
-        return OnnxTrace(self._candidate, self._file.contents.path, [given[k] for k in self._file.positions])
+        probe = subject_of(self._trial).space.probe
+        given = dict(zip(probe.tensors, self._trial.sample.fresh(), strict=True))
+        if self._file:
+            return OnnxTrace(self._candidate, self._file.contents.path.parent, [given[k] for k in self._file.positions])
+        # The export of a model from `opwright.quant` spells out its grids.
+        call = with_leaves(probe.call, {k: each.contiguous() for k, each in given.items()})
+        with untimed(), reusing_onnx_registry():
+            program: Any = torch.onnx.export(
+                self._candidate, call.args, kwargs=dict(call.kwargs), dynamo=True, verbose=False
+            )
+        return OnnxTrace(program.model_proto, Path.cwd(), list(given.values()))
 
     @cached_property
     def measurement(self) -> Measurement:

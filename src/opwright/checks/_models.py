@@ -190,6 +190,8 @@ def build_models(
 
 
 def _stored_as(reference: Any, candidate: Any) -> torch.dtype | None:
+    if type(candidate).__module__.startswith("opwright.quant."):
+        return torch.int8
     if not isinstance(candidate, ModelFile):
         return narrower_dtype(reference, candidate)
     return candidate.contents.stored_as or narrower_dtype(reference, candidate.contents.model)

@@ -16,6 +16,8 @@ _SAMPLE = 2048
 _FURTHEST, _IF_SCALED = 0.5, 0.3
 #: With an error of no more than this, a result is as good as float32 can make it.
 _EXACT = 2e-6
+#: A difference that is so many times the answer's has been undone on the way.
+_UNDONE = 3.0
 
 
 @lru_cache(64)
@@ -70,6 +72,13 @@ def _drop_chance_matches(reference: Reference, found: Matching) -> None:
                 del found.keys[spot], found.errors[spot]
 
 
+def _drop_rescaled(reference: Reference, found: Matching) -> None:
+    """A quantizer may scale a layer's channels and undo that in the next. Those are then judged as one stretch."""
+    last = max((found.errors.get(spot, math.inf) for spot in reference.layers[-1].results), default=math.inf)
+    for spot in [spot for spot, error in found.errors.items() if error > _UNDONE * last]:
+        del found.keys[spot], found.errors[spot]
+
+
 def match(reference: Reference, trace: Trace) -> Matching:
     found, sketches = Matching(), defaultdict[int, dict[Key, torch.Tensor]](dict)
     counts = {values.numel() for values in reference.values.values()}
@@ -81,6 +90,8 @@ def match(reference: Reference, trace: Trace) -> Matching:
     trace.run(keep, {})
     _by_values(reference, sketches, found)
     _drop_chance_matches(reference, found)
+    if reference.stored_as == torch.int8:
+        _drop_rescaled(reference, found)
     taken = set(found.keys.values())
     for spot, layer in reference.owners.items():
         key = trace.named.get(layer.name_of(spot))

@@ -16,8 +16,8 @@ _READABLE = frozenset(getattr(onnx.TensorProto, name) for name in ("FLOAT", "DOU
 
 
 class OnnxTrace:
-    def __init__(self, model: Any, path: Path, inputs: Sequence[torch.Tensor]) -> None:
-        self._model, self._folder, self._inputs = model, str(path.parent), list(inputs)
+    def __init__(self, model: Any, folder: Path, inputs: Sequence[torch.Tensor]) -> None:
+        self._model, self._folder, self._inputs = model, str(folder), list(inputs)
         self._constants = {name: each for name, each in constants_of(model).items() if each.data_type in _READABLE}
         self._dtypes: dict[Key, torch.dtype] = {}
         self._shapes: dict[Key, torch.Size] = {}
