@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from judge.answers import normal, status, tf32, verdict
 
 from opwright import bitwise, close, exact, normwise, pointwise, rounded
+from opwright.judge.bound import relative
 
 NAN, INF = math.nan, math.inf
 CLONE = (torch.clone, np.copy)
@@ -181,3 +182,13 @@ def test_one_wrong_element_is_found_wherever_it_is(x, data):
     answer[where] += 1e-3
     found = verdict(pointwise, answer, torch.tanh, np.tanh, x)
     assert found.failed and found.mismatch.index == (where,)
+
+
+def test_a_special_function_owes_the_digits_of_its_tail():
+    def cancelling(x):
+        return (1 + torch.erf(x / math.sqrt(2))) / 2
+
+    x, truth = torch.tensor([-11.0, 0.5], dtype=torch.float64), np.vectorize(lambda each: math.erfc(-each / 2**0.5) / 2)
+    assert status(pointwise, cancelling(x), cancelling, truth, x, own=True) == "pass"
+    assert status(relative, cancelling(x), cancelling, truth, x, own=True) == "fail"
+    assert status(relative, torch.erfc(-x / math.sqrt(2)) / 2, cancelling, truth, x) == "pass"

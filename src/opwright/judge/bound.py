@@ -26,6 +26,8 @@ RUNNING_SUM = Verdict(
 )
 _PROBES = (2, 16)
 _SMALL_SHARE = 0.25
+#: What an ordinary series or rational approximation of a special function loses.
+_TAIL_ULPS = 64
 _FLOAT64_EPS = 2.0**-52
 
 
@@ -36,6 +38,8 @@ class Bound(Judge):
     conditioned: bool = True
     #: Whether every element may carry the error of the largest.
     normwise: bool = False
+    #: Whether a result that is far smaller than its input still owes its own digits, even where eager loses them.
+    keeps_tails: bool = False
 
     def compare(self, oracle: Oracle, outputs: Arrays) -> Verdict:
         shapes = shapes_match_truth(oracle, outputs)
@@ -136,7 +140,9 @@ class _Output:
         error = self.expected_error(_PROBES[-1])
         if self.rule.conditioned:
             stored = precision(self.coarsest).stored
-            error = error + stored * self.oracle.scale
+            error = error + stored * (
+                _TAIL_ULPS * magnitude(self.truth) if self.rule.keeps_tails else self.oracle.scale
+            )
             # A sum rounds at the size of its result, even if that comes from a constant and not from the inputs.
             error = error + (self.root_n - 1) * precision(self.dtype).working * magnitude(self.truth)
             if stored > self.oracle.working_unit:
@@ -184,6 +190,8 @@ class _Output:
 close: Judge = Bound()
 #: `close` for an elementwise operator, where nothing is summed.
 pointwise: Judge = Bound(pointwise=True)
+#: `pointwise` for a special function, which exists to be accurate in its tails. Its reference has to be too.
+relative: Judge = Bound(pointwise=True, keeps_tails=True)
 #: Within a few ulps however ill-conditioned the input is, for results that can be computed exactly.
 rounded: Judge = Bound(pointwise=True, conditioned=False)
 #: `close`, and small elements may carry the rounding error of the largest, as in an FFT or a solver.

@@ -55,10 +55,10 @@ class OnnxTrace:
         del model.graph.output[:], model.graph.value_info[:]
         model.graph.output.extend(onnx.ValueInfoProto(name=str(name)) for name in self.steps)
         session = onnx_session(model.SerializeToString(), self._folder, is_optimized=False)
-        for name, values in zip(self.steps, session.run(None, onnx_feed(session, self._inputs) | feed), strict=True):
+        for key, values in zip(self.steps, session.run(None, onnx_feed(session, self._inputs) | feed), strict=True):
             # A sequence comes as a list.
             if getattr(values, "dtype", None) is not None and values.dtype.kind in "fiu":
-                self._show(keep, name, torch.as_tensor(values))
+                self._show(keep, key, torch.as_tensor(values))
         # An exporter computes beforehand what does not depend on the inputs, such as a table of rotations.
         for table in (name for name, each in self._constants.items() if len(each.dims) > 2 and each.dims[0] == 1):
             self._show(keep, table, self._values(table))

@@ -127,10 +127,7 @@ def _ctc_loss(
 def ctc_loss(draw: Draw) -> Call:
     draw.dtype(FULL_FLOATS)
     batch, length, blank = draw.extent("batch", 1, 3), draw.extent("length", 1, 3), draw.option("blank", 0, 4)
-    # Its gradient assumes a log_softmax before it, so finite differences cannot follow it.
-    scores = draw.tensor(
-        "x", (2 * length + 2, batch, 5), domain=MODERATE, build=lambda x: x.log_softmax(-1), grad=False
-    )
+    scores = draw.tensor("x", (2 * length + 2, batch, 5), domain=MODERATE, build=lambda x: x.log_softmax(-1))
     targets = as_exact(draw.tensor("targets", (batch, length), dtype=torch.int64, domain=Domain(1, 3)))
     times, lengths = [2 * length + 2 - n for n in range(batch)], [max(1, length - n) for n in range(batch)]
     return call(

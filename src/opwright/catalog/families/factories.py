@@ -110,9 +110,28 @@ def eye(draw: Draw) -> Call:
     return call(draw.extent("n", high=129), draw.option("m", 0, 1, 5), dtype=dtype)
 
 
+_ENDS = ((0, 1), (-2, 1.5), (2, -1), (1, 1))
+
+
 def _spaced(draw: Draw, **options: Any) -> Call:
-    dtype, ends = draw.dtype(FULL_INEXACT), draw.choice("ends", ((0, 1), (-2, 1.5), (2, -1), (1, 1)))
+    dtype, ends = draw.dtype(FULL_INEXACT), draw.choice("ends", _ENDS)
     return call(*ends, draw.extent("steps", high=4099), **options, dtype=dtype)
+
+
+def _linspace(draw: Draw) -> Call:
+    dtype = draw.dtype(FULL_INEXACT + INTEGERS[:2])
+    if dtype.is_floating_point or dtype.is_complex:
+        return call(*draw.choice("ends", _ENDS), draw.extent("steps", high=4099), dtype=dtype)
+    # With these counts no inner point is so near an integer that rounding decides it.
+    ends = draw.choice("ends", ((9.9, 2), (0, 1), (-2.5, 11.5), (2, -1)))
+    return call(*ends, draw.choice("steps", (7, 0, 1, 2, 5, 33)), dtype=dtype)
+
+
+def _linspace_values(start: float, end: float, steps: int, *, dtype: torch.dtype) -> Array:
+    """For an integer result, the ends are truncated first."""
+    if dtype.is_floating_point or dtype.is_complex:
+        return np.linspace(start, end, steps)
+    return np.trunc(np.linspace(int(start), int(end), steps)).astype(np.int64)
 
 
 @opinfo(
@@ -156,8 +175,8 @@ OPS = [
     OpInfo(torch.empty_like, _like, numpy=lambda x, **_: x, judge=uninitialised),
     OpInfo(
         torch.linspace,
-        _spaced,
-        numpy=lambda *span, dtype: np.linspace(*span),
+        _linspace,
+        numpy=_linspace_values,
         judge=normwise,
         invalid={"negative steps": call(0, 1, -1)},
     ),

@@ -15,7 +15,7 @@ from opwright.inputs.domain import ANY, FINITE, Domain
 from opwright.inputs.draw import Draw
 from opwright.inputs.dtypes import BOOL, FLOATS, FULL_FLOATS, INTEGERS, REAL
 from opwright.inputs.spec import shaped
-from opwright.judge.bound import pointwise
+from opwright.judge.bound import pointwise, relative
 
 _WITHOUT_HALVES = FULL_FLOATS + INTEGERS + BOOL
 
@@ -49,7 +49,7 @@ def _polynomial(fn: Function, evaluate: Function) -> OpInfo:
 
 
 OPS = [
-    unary(torch.special.erfcx, special.erfcx, _WITHOUT_HALVES),
+    unary(torch.special.erfcx, special.erfcx, _WITHOUT_HALVES, judge=relative),
     binary(torch.special.xlog1py, special.xlog1py, NOT_COMPLEX),
     # The series is defined for a positive q. SciPy's sum of it breaks down for large exponents.
     binary(
@@ -62,21 +62,21 @@ OPS = [
     ),
     unary(torch.digamma, special.digamma, NOT_COMPLEX, domain=ANY),
     unary(torch.special.entr, special.entr, NOT_COMPLEX),
-    unary(torch.special.ndtr, special.ndtr, NOT_COMPLEX),
+    unary(torch.special.ndtr, special.ndtr, NOT_COMPLEX, judge=relative),
     unary(torch.special.ndtri, special.ndtri, _WITHOUT_HALVES),
-    unary(torch.special.log_ndtr, special.log_ndtr, _WITHOUT_HALVES, domain=ANY),
+    unary(torch.special.log_ndtr, special.log_ndtr, _WITHOUT_HALVES, domain=ANY, judge=relative),
     unary(torch.i0, special.i0, NOT_COMPLEX, domain=FINITE),
-    unary(torch.special.i0e, special.i0e, NOT_COMPLEX),
-    unary(torch.special.i1, special.i1, NOT_COMPLEX, domain=FINITE),
-    unary(torch.special.i1e, special.i1e, NOT_COMPLEX),
+    unary(torch.special.i0e, special.i0e, NOT_COMPLEX, judge=relative),
+    unary(torch.special.i1, special.i1, NOT_COMPLEX, domain=FINITE, judge=relative),
+    unary(torch.special.i1e, special.i1e, NOT_COMPLEX, judge=relative),
     unary(torch.special.bessel_j0, special.j0, _WITHOUT_HALVES, domain=FINITE),
     unary(torch.special.bessel_j1, special.j1, _WITHOUT_HALVES, domain=FINITE),
     unary(torch.special.bessel_y0, special.y0, _WITHOUT_HALVES, domain=FINITE),
     unary(torch.special.bessel_y1, special.y1, _WITHOUT_HALVES, domain=FINITE),
-    unary(torch.special.modified_bessel_k0, special.k0, _WITHOUT_HALVES, domain=ANY),
-    unary(torch.special.modified_bessel_k1, special.k1, _WITHOUT_HALVES, domain=ANY),
-    unary(torch.special.scaled_modified_bessel_k0, special.k0e, _WITHOUT_HALVES, domain=ANY),
-    unary(torch.special.scaled_modified_bessel_k1, special.k1e, _WITHOUT_HALVES, domain=ANY),
+    unary(torch.special.modified_bessel_k0, special.k0, _WITHOUT_HALVES, domain=ANY, judge=relative),
+    unary(torch.special.modified_bessel_k1, special.k1, _WITHOUT_HALVES, domain=ANY, judge=relative),
+    unary(torch.special.scaled_modified_bessel_k0, special.k0e, _WITHOUT_HALVES, domain=ANY, judge=relative),
+    unary(torch.special.scaled_modified_bessel_k1, special.k1e, _WITHOUT_HALVES, domain=ANY, judge=relative),
     unary(torch.special.spherical_bessel_j0, lambda x: np.sinc(x / np.pi), _WITHOUT_HALVES, domain=FINITE),
     binary(torch.xlogy, special.xlogy, NOT_COMPLEX),
     binary(torch.igamma, special.gammainc, FLOATS, domain=_ABOVE_ZERO, scalar=False, first_grad=False),

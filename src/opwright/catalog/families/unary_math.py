@@ -17,7 +17,7 @@ from opwright.inputs.draw import Draw
 from opwright.inputs.dtypes import COMPLEX, FLOATS, NUMBERS, REAL
 from opwright.inputs.spec import shaped
 from opwright.judge.base import by_case
-from opwright.judge.bound import pointwise, rounded
+from opwright.judge.bound import pointwise, relative, rounded
 from opwright.judge.exact import bitwise, exact
 
 _Ufunc = Callable[[Array], Array]
@@ -82,7 +82,7 @@ OPS = [
     unary(torch.tanh, np.tanh),
     unary(torch.sigmoid, _by_kind(special.expit, lambda x: 1 / (1 + np.exp(-x)))),
     unary(torch.erf, special.erf, NOT_COMPLEX),
-    unary(torch.erfc, special.erfc, NOT_COMPLEX),
+    unary(torch.erfc, special.erfc, NOT_COMPLEX, judge=relative),
     unary(torch.lgamma, _lgamma, NOT_COMPLEX),
     unary(torch.sgn, _by_kind(_sign, lambda x: np.where(x == 0, 0, x / np.abs(x))), judge=rounded),
     unary(torch.signbit, np.signbit, NOT_COMPLEX, domain=ANY_FINITE, judge=exact),
