@@ -192,3 +192,13 @@ def test_a_special_function_owes_the_digits_of_its_tail():
     assert status(pointwise, cancelling(x), cancelling, truth, x, own=True) == "pass"
     assert status(relative, cancelling(x), cancelling, truth, x, own=True) == "fail"
     assert status(relative, torch.erfc(-x / math.sqrt(2)) / 2, cancelling, truth, x) == "pass"
+
+
+@pytest.mark.parametrize(("off_by", "expected"), [(1e-4, "pass"), (1e-2, "fail")])
+def test_a_norm_may_round_its_mean_and_no_more(off_by, expected):
+    def norm(x):
+        return F.layer_norm(x, [2])
+
+    x = torch.tensor([3000.75, 2999.5])
+    answer = (x.double() - x.double().mean() + off_by) / (x.double().var(correction=0) + 1e-5).sqrt()
+    assert status(close, answer.float(), norm, None, x) == expected

@@ -96,7 +96,8 @@ def run(trial: Trial) -> Verdict:
     if _has_other_rank(trial) and _is_amiss(verdict):
         # A kernel promises only its example's rank. If it is right at another, though, it owes the gradient there.
         trial.executor.forget_evidence()
-        limit = "not right at every rank that the reference takes"
+        outcome = "judged" if verdict.status == "inconclusive" else "right"
+        limit = f"not {outcome} at every rank that the reference takes"
         return replace(not_applicable("it is not right at this rank"), detail=verdict.message, limits=(limit,))
     if verdict.status in ("fail", "error") and (tied := with_twins_tied(trial, _judge)):
         return _judged_when_tied(trial, *tied)

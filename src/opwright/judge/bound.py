@@ -87,8 +87,9 @@ class _Output:
                 return self.accept(error, allowed)
         plausible = self.plausible_for_eager()
         allowed = plausible if oracle.judging_eager else allowed + C * self.eager_error(plausible)
-        if (error > allowed).any() and not oracle.judging_eager and oracle.formulas:
-            allowed = allowed + np.minimum(C * oracle.intermediate_error[self.k], plausible)
+        if (error > allowed).any() and not oracle.judging_eager:
+            between_steps = C * oracle.intermediate_error[self.k]
+            allowed = allowed + (np.minimum(between_steps, plausible) if oracle.formulas else between_steps)
         wrong = error > allowed
         if not wrong.any():
             return self.accept(error, allowed)

@@ -14,9 +14,10 @@ from opwright._torch import is_inexact
 from opwright._torch.profiler import products_in
 from opwright.core.backend import Arithmetic
 from opwright.graph.nodes import Graph
+from opwright.graph.recording import record
 from opwright.graph.replay import in_single_precision
 from opwright.judge.arrays import magnitude, precision, round_to, to_array, to_tensor
-from opwright.judge.rounding import RoundingModel
+from opwright.judge.rounding import RoundingModel, normalises
 
 Arrays = list[np.ndarray]
 _TF32_UNIT = 2.0**-10
@@ -194,6 +195,13 @@ class Oracle:
                     continue
         return pairs
 
+    def _as_normalisation(self) -> Graph | None:
+        """Eager's own calls, if one of them subtracts a mean. Any way of doing that has to round the mean."""
+        graph, _ = record(
+            lambda *tensors: self.run_eager(list(tensors)), [each.clone() for each in self.inputs.values()]
+        )
+        return graph if any(map(normalises, graph.nodes)) else None
+
     @cached_property
     def intermediate_error(self) -> Arrays:
         """How far float32 rounding between the steps of any of the `formulas` moves each output.
@@ -201,10 +209,10 @@ class Oracle:
         A derivative often cancels terms that move together with its inputs, so moving those does not show this.
         """
         errors = [np.zeros(truth.shape) for truth in self.truth]
-        for record in self.formulas:
+        for recorded in self.formulas or [self._as_normalisation]:
             # A formula that cannot be recorded, or run in float64, widens nothing.
             with suppress(Exception):
-                if (graph := record()).gap:
+                if (graph := recorded()) is None or graph.gap:
                     continue
                 model = RoundingModel(in_single_precision(graph), self._rng)
                 for _ in range(_ROUNDING_RUNS):

@@ -93,6 +93,10 @@ def _name(node: Node) -> str:
     return node.name.removesuffix("_")
 
 
+def normalises(node: Node) -> bool:
+    return _name(node) in _NORMALISING
+
+
 def picks(node: Node) -> bool:
     return _name(node) in _PICKING and node.outputs[-1].dtype == torch.int64 and not _is_only_a_value(node)
 
@@ -268,7 +272,7 @@ class RoundingModel:
                 factors = self._noise(second[:, 0]).mul(gain * errors.of_columns).add_(1)
                 call = Call((*bias, first * factors, second), call.kwargs)
             outputs = call_node(node, call)
-            if _name(node) in _NORMALISING and outputs[0].numel() and outputs[1].numel():
+            if normalises(node) and outputs[0].numel() and outputs[1].numel():
                 self._move_mean(node, call, outputs, gain * errors.relative[0])
             for output, relative, absolute in zip(outputs, errors.relative, errors.absolute, strict=True):
                 if relative:

@@ -40,7 +40,13 @@ OWN_SIZE = {
     ),
     "asserts": Task("wrong", "raises AssertionError", plain("assert x.shape[1] < 8192; return x.mean(1)"), HUGE),
 }
+FIRST_ROWS = rows().replace("tl.sum(total) / n)", "tl.sum(total) / n, row < 2)").replace("new_empty", "new_zeros")
 ONE_SHAPE = {
+    # The programs of the sample that do write are right.
+    "first_rows": Task("wrong", "wrong values", FIRST_ROWS, HUGE),
+    # After an operator of PyTorch's, the values at the example's own size are not known.
+    "then_torch": Task("right", "at or near that", rows(count="40000").replace("return y", "return y + 0"), HUGE),
+    "wrong_then_torch": Task("wrong", "wrong values", rows(count="300").replace("return y", "return y + 0"), HUGE),
     "kernel": Task("right", "written for the size of its own example", rows(count="40000"), HUGE),
     "wrong_kernel": Task("wrong", "wrong values", rows(count="30000"), HUGE),
     "affordable": Task("right", "written for the size of its own example", plain("return x.sum(1) / 4096"), LARGE),
