@@ -209,7 +209,7 @@ class Oracle:
         A derivative often cancels terms that move together with its inputs, so moving those does not show this.
         """
         errors = [np.zeros(truth.shape) for truth in self.truth]
-        for recorded in self.formulas or [self._as_normalisation]:
+        for recorded in (*self.formulas,) or (self._as_normalisation,):
             # A formula that cannot be recorded, or run in float64, widens nothing.
             with suppress(Exception):
                 if (graph := recorded()) is None or graph.gap:
