@@ -6,9 +6,8 @@ whose values are checked against a slab.
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
@@ -30,7 +29,7 @@ from opwright.subjects.domains import REDRAWN
 from opwright.subjects.pairing import state_of
 from opwright.subjects.slabs import OwnSize
 from opwright.subjects.slots import Sizes, with_leaves
-from opwright.subjects.space import VALUES, Variation
+from opwright.subjects.space import STATE, VALUES, Variation
 from opwright.subjects.subject import Subject
 
 #: Costs in elements: of an example that is run whole, of a slab's inputs, and of the reference on a slab.
@@ -64,6 +63,7 @@ class _Known:
     """What is worked out once for a subject."""
 
     subject: Subject
+    found: dict[tuple[str | None, ...], Found] = field(default_factory=dict)
 
     @cached_property
     def own(self) -> OwnSize:
@@ -81,29 +81,32 @@ class _Known:
         return list(self.own.nearby(self.own.sizes if self.slab is None else self.slab, most))
 
 
-_known: WeakKeyDictionary[Subject, tuple[_Known, dict[Any, Found]]] = WeakKeyDictionary()
+_known: WeakKeyDictionary[Subject, _Known] = WeakKeyDictionary()
+
+
+def _known_of(subject: Subject) -> _Known:
+    return _known.setdefault(subject, _Known(subject))
 
 
 def own_size_of(subject: Subject) -> OwnSize:
-    return _known.setdefault(subject, (_Known(subject), {}))[0].own
+    return _known_of(subject).own
 
 
 def at_own_size(trial: Trial) -> Found:
     """With the kind of values and the parameters of the trial's case."""
-    subject = subject_of(trial)
-    known, found = _known.setdefault(subject, (_Known(subject), {}))
-    key = tuple(trial.recipe.case.params.get(name) for name in ("dtype", VALUES, "state"))
-    if key not in found:
+    known = _known_of(subject_of(trial))
+    key = tuple(trial.recipe.case.params.get(name) for name in ("dtype", VALUES, STATE))
+    if key not in known.found:
         try:
-            found[key] = _Judging(trial, known).found()
+            known.found[key] = _Judging(trial, known).found()
         except (Exception, Unjudged) as error:
-            found[key] = Found(PASS, gap=f"it could not be judged: {describe(error, 120)}")
-    return found[key]
+            known.found[key] = Found(PASS, gap=f"it could not be judged: {describe(error, 120)}")
+    return known.found[key]
 
 
 def near_own_size(trial: Trial) -> Found | None:
     """A whole run at the nearest sizes that can be afforded, if there are any."""
-    known, _ = _known.setdefault(subject := subject_of(trial), (_Known(subject), {}))
+    known = _known_of(subject_of(trial))
     with suppress(Exception, Unjudged, TooLarge):
         return _Judging(trial, known).nearby()
     return None

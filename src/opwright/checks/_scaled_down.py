@@ -1,12 +1,12 @@
 """Seeing to it that scaling an example down accuses nobody. A kernel may be written for its task's one shape."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from opwright.checks._gross import WRONG_VALUES
 from opwright.checks._models import subject_of
 from opwright.checks._own_size import Found, at_own_size, near_own_size
+from opwright.checks._tied import Judge
 from opwright.checks._trial import Trial
 from opwright.core.cause import ANOTHER_FUNCTION, Cause
 from opwright.core.verdict import Verdict, not_applicable
@@ -21,7 +21,6 @@ ONE_SHAPE = "it is written for the size of its own example, so it was judged at 
 _suits: WeakKeyDictionary[Subject, dict[str, bool]] = WeakKeyDictionary()
 #: What each example came to, if its values could not be judged at its own size.
 _with_gap: WeakKeyDictionary[Subject, tuple[Found, Found | None]] = WeakKeyDictionary()
-Judge = Callable[[Trial], Verdict]
 
 
 def _may_be_due_to_size(trial: Trial, verdict: Verdict) -> bool:

@@ -41,12 +41,15 @@ class Contents:
     ranges: Sequence[tuple[int, int, range]] = ()
 
 
+def _fixed_sizes(shape: Sequence[Any]) -> tuple[int | None, ...]:
+    return tuple(size if isinstance(size, int) else None for size in shape)
+
+
 def _onnx_contents(path: Path) -> Contents:
     model, session = load_onnx(path, _ROLE)
 
     def port(each: Any) -> Port:
-        shape = tuple(size if isinstance(size, int) else None for size in each.shape)
-        return Port(each.name, shape or None, "float" in each.type or "double" in each.type)
+        return Port(each.name, _fixed_sizes(each.shape) or None, "float" in each.type or "double" in each.type)
 
     def run(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
         return [torch.as_tensor(each) for each in session.run(None, onnx_feed(session, tensors))]
@@ -69,10 +72,7 @@ def _exported_contents(path: Path) -> Contents:
     nodes, module = {node.name: node for node in exported.graph.nodes}, exported.module()
     values = {name: nodes[name].meta["val"] for name in exported.graph_signature.user_inputs if name in nodes}
     tensors = {name: value for name, value in values.items() if isinstance(value, torch.Tensor)}
-    inputs = [
-        Port(name, tuple(size if isinstance(size, int) else None for size in value.shape), value.is_floating_point())
-        for name, value in tensors.items()
-    ]
+    inputs = [Port(name, _fixed_sizes(value.shape), value.is_floating_point()) for name, value in tensors.items()]
     ranges = [
         (k, dim, size_range(exported, size))
         for k, value in enumerate(tensors.values())
@@ -84,7 +84,7 @@ def _exported_contents(path: Path) -> Contents:
     outputs = [
         Port(
             ".".join(re.findall(r"\w+", place)),
-            tuple(size if isinstance(size, int) else None for size in each.shape),
+            _fixed_sizes(each.shape),
             each.is_floating_point(),
         )
         for place, each in leaves_with_paths(tree_unflatten(results, exported.call_spec.out_spec))
