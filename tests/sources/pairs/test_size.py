@@ -54,6 +54,14 @@ ONE_SHAPE = {
     "wrong_slab": Task("wrong", "wrong values", plain("return x.sum(1) / 30000"), HUGE),
     "slightly_off": Task("wrong", "wrong values", plain("return x.mean(1) * 1.0002"), HUGE),
 }
+DROPOUT = (
+    "def Model(x): return torch.dropout(x, 0.5, True).mean(1)\ndef ModelNew(x): return torch.dropout(x, 0.5, True){}"
+)
+RANDOM = {
+    "same_draws": Task("right", "the reference is random", DROPOUT.format(".mean(1)"), LARGE),
+    "capped": Task("wrong", "wrong values", DROPOUT.format("[:, :2048].sum(1) / x.shape[1]"), LARGE),
+    "undecided": Task("unproven", "fails on the example that was scaled down", DROPOUT.format(".sum(1) / 3000"), LARGE),
+}
 WINDOW = """
     import triton, triton.language as tl
     def Model(x): return 2 * x
@@ -119,6 +127,17 @@ def test_the_examples_own_size_is_judged(tmp_path):
 @pytest.mark.slow
 def test_a_candidate_may_be_written_for_one_shape(tmp_path):
     assert surprises(tmp_path, ONE_SHAPE, "--vary", "none") == ""
+
+
+@pytest.mark.slow
+def test_a_wrong_candidate_does_not_pass_because_its_reference_is_random(tmp_path):
+    assert surprises(tmp_path, RANDOM, "--vary", "none") == ""
+
+
+@pytest.mark.slow
+def test_a_gradient_that_cannot_be_judged_at_the_one_shape_is_not_passed(tmp_path):
+    doubled = Task("unproven", "takes only the size", plain("return (2 * x - x.detach()).sum(1) / 4096"), LARGE)
+    assert surprises(tmp_path, {"doubled": doubled}, "--vary", "none", "--backward") == ""
 
 
 @pytest.mark.slow
