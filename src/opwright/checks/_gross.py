@@ -2,12 +2,14 @@
 
 import torch
 
-from opwright.core.cause import AT_FULL_SIZE
+from opwright.core.cause import AT_FULL_SIZE, Cause
 from opwright.core.verdict import PASS, Verdict
 from opwright.judge.arrays import C
 
 OTHER_FORM = Verdict("fail", AT_FULL_SIZE.of(fault="its outputs have other shapes or dtypes"))
 WRONG_VALUES = AT_FULL_SIZE.of(fault="it gives wrong values")
+FEW_WRONG = AT_FULL_SIZE.of(fault="a few elements are wrong")
+ON_A_STEP = Cause("on_a_step", "a few elements differ, which may lie on a step or a tie")
 
 
 def wrong_elements(
@@ -31,4 +33,6 @@ def verdict_on_wrong(wrong: torch.Tensor, detail: str, by_chance: float) -> Verd
     """A share `by_chance` of the elements may lie on a step or a tie that rounding sends the other way."""
     if not (count := int(wrong.sum())):
         return PASS
-    return Verdict("fail" if count > by_chance * wrong.numel() else "inconclusive", WRONG_VALUES, detail)
+    if count > by_chance * wrong.numel():
+        return Verdict("fail", WRONG_VALUES, detail)
+    return Verdict("inconclusive", FEW_WRONG, detail)

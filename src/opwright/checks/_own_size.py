@@ -4,25 +4,28 @@ It runs whole if that is affordable. Otherwise its real launches are made on res
 whose values are checked against a slab.
 """
 
+import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
 
-from opwright.checks._gross import OTHER_FORM
+from opwright.checks._gross import ON_A_STEP, OTHER_FORM
 from opwright.checks._models import subject_of
 from opwright.checks._sampled_run import Written, fits_slab, reserving, run_sampled, tiled_call
 from opwright.checks._trial import Trial
-from opwright.checks._whole_run import LargePair, can_run_on_real_gpu, run_whole
+from opwright.checks._whole_run import WITHIN_SPREAD, LargePair, can_run_on_real_gpu, judge_call, run_whole
 from opwright.core.call import Call
 from opwright.core.errors import describe
 from opwright.core.verdict import PASS, EarlyVerdict, Verdict, first_problem
 from opwright.execution.kernel_faults import verdict_on
 from opwright.gpu.faults import Unjudged
 from opwright.gpu.sampling import Sampling
+from opwright.graph.nodes import tensors_in
 from opwright.subjects.cases import CasePlanner
 from opwright.subjects.cost import Meter, TooLarge
 from opwright.subjects.domains import REDRAWN
@@ -64,10 +67,17 @@ class _Known:
 
     subject: Subject
     found: dict[tuple[str | None, ...], Found] = field(default_factory=dict)
+    #: The sizes at which a whole run has passed.
+    passed: list[Sizes] = field(default_factory=list)
 
     @cached_property
     def own(self) -> OwnSize:
         return OwnSize(self.subject.space)
+
+    @cached_property
+    def cost(self) -> int:
+        own = self.own
+        return own.outlook.cost if own.outlook else 20 * self.subject.space.probe.elements(own.sizes)
 
     @cached_property
     def slab(self) -> Sizes | None:
@@ -112,6 +122,13 @@ def near_own_size(trial: Trial) -> Found | None:
     return None
 
 
+def in_sequence_near_own_size(trial: Trial, calls: int) -> Verdict | None:
+    """The verdict on so many calls of one candidate, or None if it passes at no size that can be afforded."""
+    with suppress(Exception, Unjudged, TooLarge):
+        return _Judging(trial, _known_of(subject_of(trial))).in_sequence(calls)
+    return None
+
+
 class _Judging:
     def __init__(self, trial: Trial, known: _Known) -> None:
         self._trial, self._known, self._space = trial, known, known.subject.space
@@ -124,11 +141,12 @@ class _Judging:
             make_call = self._maker(own.sizes) if self._kind else pair.example
             verdict = run_whole(trial, pair, make_call, trial.executor.seconds, is_wide=True)
             return _found(verdict, "at its own size, the example was checked for gross faults on the GPU")
-        cost = own.outlook.cost if own.outlook else 20 * self._space.probe.elements(own.sizes)
-        if cost <= _WHOLE:
+        if (cost := self._known.cost) <= _WHOLE:
             with suppress(Unjudged):
                 make_call = self._maker(own.sizes) if self._kind else own.example
                 verdict = run_whole(trial, LargePair(trial, own.sizes), make_call, self._seconds, is_wide=cost <= _WIDE)
+                if verdict.status == "pass":
+                    self._known.passed.append(own.sizes)
                 return _found(verdict, "at its own size, the example ran whole and was checked for gross faults")
         sampling = Sampling()
         try:
@@ -168,9 +186,33 @@ class _Judging:
         probe, seconds = self._space.probe, self._trial.executor.seconds * _SHARE_FOR_A_SUSPECT
         with suppress(Unjudged):
             verdict = run_whole(self._trial, LargePair(self._trial, sizes), self._maker(sizes), seconds, is_wide=False)
+            if verdict.status == "pass":
+                self._known.passed.append(sizes)
             shapes = ", ".join(str(list(probe.shape(k, sizes))) for k in probe.tensors)
             return Found(verdict, f"its values were checked for gross faults on inputs of {shapes}")
         return None
+
+    def in_sequence(self, calls: int) -> Verdict | None:
+        known = self._known
+        # A kernel is simulated, so it starts where each call is cheap.
+        is_cheap = known.cost <= (_WHOLE // calls if self._space.task.kernel_use.has_kernel else _WIDE)
+        ladder = [known.own.sizes] if is_cheap else reversed(known.nearby)
+        return next(filter(None, (self._sequence_at(sizes, calls) for sizes in ladder)), None)
+
+    def _sequence_at(self, sizes: Sizes, calls: int) -> Verdict | None:
+        """Each call has new values in the same memory. None if the candidate has never been right at these sizes."""
+        pair, first = LargePair(self._trial, sizes), self._maker(sizes)
+        call, deadline = pair.placed(first()), time.monotonic() + self._seconds
+        for round_ in range(calls):
+            if round_ > 1 and time.monotonic() > deadline:
+                return replace(PASS, limits=(f"near its own size, `sequence` had time for only {round_} calls",))
+            make_call = partial(_in_round, round_, first)
+            for tensor, values in zip(tensors_in(call.leaves()), tensors_in(make_call().leaves()), strict=True):
+                tensor.copy_(values)
+            verdict = judge_call(self._trial, pair, call, make_call, self._seconds, is_wide=False)
+            if verdict.status != "pass" and not _is_excused(verdict):
+                return verdict if round_ or sizes in self._known.passed else None
+        return PASS
 
     def _has_other_shapes(self, outputs: list[torch.Tensor]) -> bool:
         outlook = self._known.own.outlook
@@ -205,9 +247,11 @@ class _Judging:
         truths = {
             k: expected[k] for k in written if len(expected) == len(answers) and fits_slab(answers[k], expected[k])
         }
-        judged = {k: written[k].values(truth, truth) for k, truth in truths.items()}
+        judged = {k: written[k].values(truth) for k, truth in truths.items()}
         coverage = (each.coverage(k, truths.get(k)) for k, each in written.items())
         verdict = first_problem([*coverage, *(verdict for verdict, _ in judged.values())])
+        if slab and expected:
+            verdict = pair.excused_by_steps(verdict, slab, expected)
         ran = f"{sampling.ran:,} of its {sampling.launched:,} programs ran on memory that was only reserved"
         note = f"at its own size, {ran if sampling.launched else 'only its host code ran'}"
         # If only some programs write, the sample cannot show that every element is reached.
@@ -219,12 +263,24 @@ class _Judging:
         return Found(PASS, note, f"only its {checked} were judged, and not its values")
 
     def _expected(self, pair: LargePair, slab: Call) -> list[torch.Tensor]:
-        with suppress(TooLarge, EarlyVerdict, RuntimeError), Meter(_SLAB):
-            return pair.expected(slab)
+        with suppress(TooLarge, RuntimeError), Meter(_SLAB):
+            expected = pair.expected(slab)
+            # Random numbers do not repeat as the slab does.
+            return [] if pair.is_random else expected
         return []
 
 
+def _in_round(round_: int, make_call: Callable[[], Call]) -> Call:
+    def scaled(leaf: Any) -> Any:
+        is_data = isinstance(leaf, torch.Tensor) and leaf.is_floating_point() and leaf.itemsize > 1
+        return leaf * (1 - round_ / 32) if is_data else leaf
+
+    return make_call().map(scaled)
+
+
+def _is_excused(verdict: Verdict) -> bool:
+    return verdict.status == "inconclusive" and verdict.cause in (ON_A_STEP, WITHIN_SPREAD)
+
+
 def _found(verdict: Verdict, note: str) -> Found:
-    if verdict.status == "inconclusive":
-        return Found(PASS, gap=f"its values could not be judged: {verdict.detail or verdict.cause}")
-    return Found(verdict, note)
+    return Found(PASS, gap=verdict.message) if _is_excused(verdict) else Found(verdict, note)

@@ -88,23 +88,23 @@ class Written:
         detail = f"its programs write at most {most:,} of the {count:,} elements of output {position}"
         return Verdict("fail", _UNCOVERED, detail) if is_short else PASS
 
-    def values(self, own: torch.Tensor, truth: torch.Tensor) -> tuple[Verdict, int]:
+    def values(self, truth: torch.Tensor) -> tuple[Verdict, int]:
         """And how many were known. The others are the slab's."""
         elements, bits = self.allocation.written_elements(self.tensor.itemsize)
         if not len(elements):
             return PASS, 0
         places = coordinates(self.tensor, elements)
-        flat = np.ravel_multi_index(places, own.shape, "wrap") if own.ndim else np.zeros_like(elements)
+        flat = np.ravel_multi_index(places, truth.shape, "wrap") if truth.ndim else np.zeros_like(elements)
         # The largest element goes last, so that the scale is the whole answer's.
         largest = truth.flatten().double().abs().nan_to_num(0, 0).argmax()[None]
         index = torch.cat([torch.from_numpy(flat), largest])
-        own, truth = own.flatten()[index], truth.flatten()[index]
-        answer = torch.cat([from_bits(bits, self.tensor.dtype), own[-1:]])
-        wrong = wrong_elements(answer, own, truth)[:-1]
+        truth = truth.flatten()[index]
+        answer = torch.cat([from_bits(bits, self.tensor.dtype), truth[-1:]])
+        wrong = wrong_elements(answer, truth, truth)[:-1]
         first = int(wrong.byte().argmax())
         detail = f"{int(wrong.sum()):,} of the {len(wrong):,} elements that were computed are wrong. At "
         detail += (
-            f"{[int(each[first]) for each in places]} it gives {answer[first].item():.6g} for {own[first].item():.6g}"
+            f"{[int(each[first]) for each in places]} it gives {answer[first].item():.6g} for {truth[first].item():.6g}"
         )
         return verdict_on_wrong(wrong, detail, _BY_CHANCE), int(truth[:-1].double().isfinite().sum())
 

@@ -25,7 +25,7 @@ _WITHOUT_CODES = (
     "    out = [each * 0 if each.dtype in (torch.int8, torch.uint8) else each for each in out]",
 )
 _APART = not_applicable("it has extents apart that the kernel ties")
-_ONLY_OWN_SIZE = Cause("only_own_size", "it takes only the size of its own example, where this cannot be judged")
+ONLY_OWN_SIZE = Cause("only_own_size", "it takes only the size of its own example, where this cannot be judged")
 
 
 def observe(trial: Trial, models: Models) -> Observation:
@@ -70,7 +70,7 @@ def _has_other_rank(trial: Trial) -> bool:
     return RANK in trial.recipe.case.params and not subject_of(trial).space.task.declared
 
 
-def obstacle(trial: Trial, *, is_owed: bool = True) -> Verdict | None:
+def obstacle(trial: Trial) -> Verdict | None:
     """Why a check that builds on this one has nothing to judge. A failure here is for this one to report."""
     verdict = compare(trial, observe)
     if verdict.status == "pass" or (verdict.status == "inconclusive" and verdict.cause.code in AGREEING):
@@ -83,7 +83,7 @@ def obstacle(trial: Trial, *, is_owed: bool = True) -> Verdict | None:
         return _APART
     if needs_own_size(trial, verdict, _judge):
         trial.executor.forget_evidence()
-        return Verdict("inconclusive" if is_owed else "skipped", _ONLY_OWN_SIZE)
+        return Verdict("inconclusive", ONLY_OWN_SIZE)
     if verdict.status == "inconclusive":
         return verdict
     if verdict.status in ("fail", "error"):

@@ -7,6 +7,7 @@ from opwright.checks import outputs
 from opwright.checks._check import Check
 from opwright.checks._comparison import Observation, compare, protected
 from opwright.checks._models import Models, drawn_sizes, subject_of
+from opwright.checks._own_size import in_sequence_near_own_size
 from opwright.checks._trial import Trial
 from opwright.core.cause import Cause
 from opwright.core.check_spec import CheckSpec
@@ -49,10 +50,19 @@ def _observe(trial: Trial, models: Models) -> Observation:
     return Observation(program, lambda: [*sample.fresh(), *other.fresh()], lambda count: [*[""] * (count - 1), _KEPT])
 
 
+def _near_own_size(trial: Trial) -> Verdict:
+    verdict = in_sequence_near_own_size(trial, _MOST_CALLS) or Verdict("skipped", outputs.ONLY_OWN_SIZE)
+    if verdict.status != "fallback":
+        trial.executor.forget_evidence()
+    return verdict
+
+
 def run(trial: Trial) -> Verdict:
     if not trial.recipe.names:
         return not_applicable("it has no input to give new values")
-    verdict = outputs.obstacle(trial, is_owed=False) or compare(trial, _observe, is_forward_right=True)
+    verdict = outputs.obstacle(trial) or compare(trial, _observe, is_forward_right=True)
+    if verdict.cause == outputs.ONLY_OWN_SIZE:
+        verdict = _near_own_size(trial)
     if verdict.cause.output == _KEPT:
         # Where the reference itself returns a view of its input, a copy is no fault.
         is_overwritten = verdict.mismatch is not None and not verdict.mismatch.actual

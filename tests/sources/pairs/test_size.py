@@ -58,9 +58,43 @@ DROPOUT = (
     "def Model(x): return torch.dropout(x, 0.5, True).mean(1)\ndef ModelNew(x): return torch.dropout(x, 0.5, True){}"
 )
 RANDOM = {
-    "same_draws": Task("right", "the reference is random", DROPOUT.format(".mean(1)"), LARGE),
+    "same_draws": Task("right", "", DROPOUT.format(".mean(1)"), LARGE),
     "capped": Task("wrong", "wrong values", DROPOUT.format("[:, :2048].sum(1) / x.shape[1]"), LARGE),
-    "undecided": Task("unproven", "fails on the example that was scaled down", DROPOUT.format(".sum(1) / 3000"), LARGE),
+    "divisor": Task("unproven", "answers otherwise", DROPOUT.format(".sum(1) / 3000"), LARGE),
+    "when_large": Task("wrong", "wrong values", DROPOUT.format(".mean(1) + (x.numel() > 2**21)"), LARGE),
+    "within_spread": Task(
+        "unproven", "answers otherwise", DROPOUT.format(".mean(1) + (x.numel() > 2**21) / 100"), LARGE
+    ),
+}
+ONE_ELEMENT = """
+    def Model(x): return {0}
+    def ModelNew(x):
+        y = {1}
+        y[-1:, -1:] += {2} * (x.numel() > 2**21)
+        return y
+"""
+FEW_ELEMENTS = {
+    "smooth": Task("unproven", "a few elements are wrong", ONE_ELEMENT.format("x.exp()", "x.exp()", 1), LARGE),
+    "on_a_step": Task(
+        "right", "may lie on a step", ONE_ELEMENT.format("(x.exp() * 99).floor()", "(x.exp() * 99).floor()", 50), LARGE
+    ),
+}
+LATER = """
+    def Model(x): return x.mean(1)
+    calls, kept = [], {{}}
+    def ModelNew(x):
+        calls.extend([1] * (x.shape[1] == {length}))
+        return {answer}
+"""
+CACHED = "kept.setdefault(id(x), (x, x.sum(1) / 4096))[1]"
+LATER_CALLS = {
+    "counts": Task(
+        "wrong", "on a later call", LATER.format(length=4096, answer="x.sum(1) / 4096 + (len(calls) > 12)"), LARGE
+    ),
+    "caches": Task("wrong", "on a later call", LATER.format(length=0, answer=CACHED), LARGE),
+    "huge": Task(
+        "wrong", "on a later call", LATER.format(length=40000, answer="x.sum(1) / 40000 + (len(calls) > 12)"), HUGE
+    ),
 }
 WINDOW = """
     import triton, triton.language as tl
@@ -132,6 +166,16 @@ def test_a_candidate_may_be_written_for_one_shape(tmp_path):
 @pytest.mark.slow
 def test_a_wrong_candidate_does_not_pass_because_its_reference_is_random(tmp_path):
     assert surprises(tmp_path, RANDOM, "--vary", "none") == ""
+
+
+@pytest.mark.slow
+def test_a_few_wrong_elements_are_excused_only_where_the_reference_has_steps(tmp_path):
+    assert surprises(tmp_path, FEW_ELEMENTS, "--vary", "none") == ""
+
+
+@pytest.mark.slow
+def test_a_candidate_for_one_shape_is_called_many_times_too(tmp_path):
+    assert surprises(tmp_path, LATER_CALLS, "--vary", "values") == ""
 
 
 @pytest.mark.slow
