@@ -2,6 +2,7 @@
 
 python benchmarks/fuzz.py cost [--programs N]        generating and judging, without any compiler
 python benchmarks/fuzz.py rewrites [--programs N]    how many of wrong_rewrites.py it finds
+python benchmarks/fuzz.py groups [--programs N]      how many groups each of them makes, all in one compiler
 python benchmarks/fuzz.py run --backend B [flags]    a run, and then its groups with each script run again
 """
 
@@ -77,6 +78,28 @@ def rewrites(options, flags):
     print(f"{sum(not each for each in explained.values())} of {len(explained)} groups are explained by no one rewrite")
 
 
+def groups(options, flags):
+    """Every script is put down to the rewrites with which alone it fails, and every group to its scripts' rewrites."""
+    import wrong_rewrites
+
+    names = os.environ.get("WRONG_REWRITES", "").split() or list(wrong_rewrites.REWRITES)
+    plugin = ["--import", wrong_rewrites.__file__, "--backend", "compile:wrong_all"]
+    summary = fuzz(options.out, *plugin, "--programs", str(options.programs), *flags)
+    headed, mixed, found = Counter(), 0, set()
+    for group in summary.unexpected:
+        own = group.example.explanation.repro
+        blamed = {script: causes(options.out / script, names) for script in {*group.scripts, own} if script}
+        headed.update(blamed.get(own, ()))
+        in_group = {name for each in blamed.values() for name in each}
+        mixed += len(in_group) > 1
+        found |= in_group
+    for name in names:
+        print(name, f"{headed[name]} groups" if name in found else "missed")
+    count = len(summary.unexpected)
+    print(f"{len(found)} of {len(names)} found, and {len(headed)} of them head a group")
+    print(f"{count} groups, {count / max(len(headed), 1):.2f} for each. {mixed} hold more than one rewrite")
+
+
 def causes(script, names):
     import wrong_rewrites
 
@@ -109,7 +132,7 @@ def run(options, flags):
 
 
 def main():
-    commands = {function.__name__: function for function in (cost, rewrites, run)}
+    commands = {function.__name__: function for function in (cost, rewrites, groups, run)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("what", choices=commands)
     parser.add_argument("--out", type=Path, default=Path(tempfile.mkdtemp(), "results"))

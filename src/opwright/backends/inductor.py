@@ -1,14 +1,25 @@
 """`inductor[:DEVICE]`: the default backend of `torch.compile`, and the operators that it leaves to eager."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
+from unittest.mock import patch
 
 import torch
 
 from opwright._torch import compilers
+from opwright._torch.inductor_passes import OPTIMISATIONS, watching_rewrites, with_settings
 from opwright.backends.dynamo import Compile, record_fallbacks, staged
-from opwright.core.backend import Evidence
+from opwright.core.backend import Blame, Evidence
 from opwright.core.errors import UsageError, describe
 from opwright.core.quoting import quoted
+
+#: The stages before Inductor, the first one first, each with the backend of torch.compile that stops after it.
+_EARLIER = {
+    "Dynamo": "eager",
+    "AOTAutograd": "aot_eager",
+    "the decompositions or the partitioner": "aot_eager_decomp_partition",
+}
+_REWRITES, _REST = "Inductor's graph rewrites", "Inductor's lowering or code generation"
 
 
 class Inductor(Compile):
@@ -24,7 +35,37 @@ class Inductor(Compile):
             self._toolchain["triton"] = _triton_version()
 
     def graph_compiler(self, evidence: Evidence) -> compilers.GraphCompiler:
+        if self.name != "inductor":
+            return super().graph_compiler(evidence)
         return compilers.inductor(partial(record_fallbacks, evidence), _raise_staged)
+
+    def blame(self, is_cured: Callable[[], bool], likely: Sequence[Blame]) -> Blame | None:
+        def is_right_without(rewrite: str) -> bool:
+            with watching_rewrites(without=rewrite):
+                return is_cured()
+
+        def is_right_up_to(backend: str) -> bool:
+            with patch.object(self, "name", backend):
+                return is_cured()
+
+        # Only a rewrite is cheap to confirm. Each optimisation that is turned off costs a build.
+        for each in sorted(likely, key=lambda each: not each.rewrite):
+            if not each.rewrite or is_right_without(each.rewrite):
+                return each
+        with watching_rewrites() as applied:
+            if is_cured():
+                return None
+        for stage, backend in _EARLIER.items():
+            if not is_right_up_to(backend):
+                return Blame(stage)
+        # An early rewrite may only prepare the ground for the one that is wrong.
+        if rewrite := next(filter(is_right_without, dict.fromkeys(reversed(applied))), None):
+            return Blame(_REWRITES, rewrite)
+        for optimisation, settings in OPTIMISATIONS.items():
+            with with_settings(settings):
+                if is_cured():
+                    return Blame(f"Inductor's {optimisation}")
+        return Blame(_REST)
 
     def script_evidence(self) -> tuple[str, str]:
         start = quoted(compilers.left_to_eager) + compilers.inductor_evidence_source()

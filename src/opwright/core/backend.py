@@ -70,6 +70,14 @@ class Compiled:
     evidence: Evidence = field(default_factory=Evidence)
 
 
+@dataclass(frozen=True)
+class Blame:
+    """The stage of a compiler that makes a program wrong, and if one pass or pattern of it does, that one's name."""
+
+    stage: str
+    rewrite: str = ""
+
+
 class StageError(Exception):
     """Wraps an error with the stage that raised it."""
 
@@ -178,6 +186,14 @@ class Backend:
 
     def script_evidence(self) -> tuple[str, str] | None:
         """For the repro of a fallback: statements to run first, and an expression that lists what fell back."""
+        return None
+
+    def blame(self, is_cured: Callable[[], bool], likely: Sequence[Blame]) -> Blame | None:
+        """Find the stage that makes a reduced program wrong, by turning stages off. None if it cannot tell.
+
+        `is_cured` compiles the program anew and says whether it is now right. `likely` has what was to blame for
+        programs of the same operators.
+        """
         return None
 
     def describe(self) -> dict[str, str]:

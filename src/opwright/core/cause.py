@@ -63,6 +63,14 @@ MEMORY_FAULTS = frozenset(
 )
 #: Those of them that touch memory which is not theirs. An output that is left unwritten is only a wrong answer.
 BAD_ACCESSES = MEMORY_FAULTS - {"unwritten_output", "gap_read", "misaligned"}
+_OF_NON_FINITE = frozenset({"unexpected_nan", "nan_lost", "unexpected_infinity", "infinity_lost"})
+
+
+def kind_of_fault(code: str) -> str:
+    """Whether a wrong element is a number, NaN or infinite depends on the data more than on the fault."""
+    return "wrong_values" if code in _OF_NON_FINITE else code
+
+
 KILLED = Cause("killed", "the process was killed by {signal}")
 #: A planned case turned out to hold nothing to judge.
 NOT_APPLICABLE = Cause("not_applicable", "{reason}")

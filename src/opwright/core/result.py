@@ -4,7 +4,7 @@ from typing import Any, Literal, get_args
 
 import msgspec
 
-from opwright.core.cause import BAD_ACCESSES, KILLED, LONGEST_CAUSE, Cause
+from opwright.core.cause import BAD_ACCESSES, KILLED, LONGEST_CAUSE, Cause, kind_of_fault
 from opwright.core.errors import shortened
 
 FORMAT_VERSION = 1
@@ -27,6 +27,8 @@ FATAL: frozenset[Status] = frozenset({"crash", "timeout"})
 WRONG: frozenset[Status] = FAILURES - {"fallback"}
 #: An error of this many times the bound convinces a reader, so it is preferred to a smaller input with a smaller error.
 PLAINLY_WRONG = 10.0
+#: An error with so many characters is taken to have one cause. A bare AssertionError could have any.
+_TELLING_ERROR = 40
 #: They join the two halves of each item of `Result.reached`.
 FEEDS, WITH = ">", "@"
 
@@ -71,6 +73,15 @@ class Culprit(msgspec.Struct, frozen=True):
     feeds: tuple[tuple[int, ...], ...] = ()
     #: For a difference between two models: each layer that could be compared, in order.
     layers: tuple[LayerError, ...] = ()
+    #: For a generated program: the operators that are left when all that can be are swapped for plainer ones.
+    family: str = ""
+    #: The stage of the compiler that is to blame, and the one pass or pattern without which it is right.
+    stage: str = ""
+    rewrite: str = ""
+
+    @property
+    def blamed(self) -> str:
+        return f"{self.rewrite}, one of {self.stage}" if self.rewrite else self.stage
 
     @property
     def origin(self) -> str:
@@ -235,18 +246,29 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
         return shortened(f"{self.cause}....", LONGEST_CAUSE) if len(self.cause) == LONGEST_CAUSE else self.cause
 
     @property
-    def smallness(self) -> tuple[bool, bool, bool, int, int, str]:
+    def smallness(self) -> tuple[bool, bool, bool, bool, int, int, str]:
         """A sort key: the least result of a group is its best example."""
         is_marginal = (self.judging.nearness or PLAINLY_WRONG) < PLAINLY_WRONG
-        inputs = self.inputs
-        return (not self.explanation.smallest, is_marginal, inputs.empty, inputs.size, len(self.case), self.case)
+        inputs, culprit = self.inputs, self.explanation.culprit
+        is_indirect = culprit is not None and culprit.family not in ("", culprit.form)
+        is_unshown = not self.explanation.smallest
+        return (is_unshown, is_indirect, is_marginal, inputs.empty, inputs.size, len(self.case), self.case)
 
     @property
     def group(self) -> tuple[str, ...]:
         """Results with the same group are taken to have one cause."""
         if culprit := self.explanation.culprit:
-            return (self.op, "", self.status, f"{self.code}: {culprit.form or culprit.names}", self.excuse)
+            return (self.op, "", self.status, self._fault(culprit), self.excuse)
         return (self.op, self.check, self.status, self.cause, self.excuse)
+
+    def _fault(self, culprit: Culprit) -> str:
+        if not culprit.family:
+            return f"{self.code}: {culprit.form or culprit.names}"
+        if culprit.rewrite:
+            return f"{kind_of_fault(self.code)}: {culprit.blamed}"
+        if self.status == "error" and len(self.cause) >= _TELLING_ERROR:
+            return f"{self.cause} {culprit.stage}"
+        return f"{kind_of_fault(self.code)}: {culprit.family} {culprit.stage}"
 
 
 def not_binding(axis: str) -> str:

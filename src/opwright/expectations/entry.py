@@ -72,7 +72,7 @@ class Entry:
     checks: tuple[str, ...] = ()
     dtypes: tuple[str, ...] = ()
     message: re.Pattern[str] | None = None
-    #: The form of the culprit that a model or a generated program must be reduced to. Empty means any.
+    #: The form or the family of the culprit that a model or a generated program must be reduced to. Empty means any.
     culprit: str = ""
     issue: str = ""
     untriaged: bool = False
@@ -118,7 +118,8 @@ class Entry:
 
     def covers(self, result: Result) -> bool:
         """Whether this very failure is expected, and not merely one of the same case."""
-        if self.culprit and self.culprit != (result.explanation.culprit and result.explanation.culprit.form):
+        culprit = result.explanation.culprit
+        if self.culprit and not (culprit and self.culprit in (culprit.form, culprit.family)):
             return False
         return result.status in self.statuses and (
             self.message is None or any(map(self.message.search, (result.message, result.cause)))

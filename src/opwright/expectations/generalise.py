@@ -37,8 +37,8 @@ def generalise(
     groups: defaultdict[tuple[str, Status, str], list[_Outcome]] = defaultdict(list)
     culprits: dict[tuple[str, Status, str], str] = {}
     for result in filter(is_red, results()):
-        if result.op == PROGRAM and result.explanation.culprit:
-            key = result.op, result.status, result.explanation.culprit.form
+        if result.op == PROGRAM and (culprit := result.explanation.culprit):
+            key = result.op, result.status, culprit.family or culprit.form
             culprits[key] = min(result.cause, culprits.get(key, result.cause))
         else:
             groups[result.op, result.status, result.cause].append(_outcome(result))

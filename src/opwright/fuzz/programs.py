@@ -1,6 +1,6 @@
 """All generated programs as one operator, whose cases are `program=N`."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from random import Random
@@ -14,7 +14,7 @@ from opwright.core.opinfo import OpInfo
 from opwright.fuzz.generator import generate
 from opwright.fuzz.operators import PairWalk
 from opwright.fuzz.reach import reached
-from opwright.graph.patterns import may_contain
+from opwright.graph.patterns import may_contain_any
 from opwright.inputs.choices import Axis
 from opwright.inputs.draw import Draw
 from opwright.subjects.graphs import GraphSubject, SubjectSeries, graph_subject
@@ -41,11 +41,11 @@ class ProgramSeries(SubjectSeries):
     def member(self, case: Case) -> GraphSubject:
         return _subject(self, *_numbers(case))
 
-    def case_for(self, index: int, avoided: Collection[str]) -> Case:
+    def case_for(self, index: int, avoided: Sequence[str]) -> Case:
         """The first variant of a program that has none of these culprits' operators."""
         for variant in range(_MOST_VARIANTS if avoided else 0):
             graph = _subject(self, index, variant).graph
-            if not any(may_contain(graph, form) for form in avoided):
+            if not may_contain_any(graph, avoided):
                 return Case({PROGRAM: str(index), **({_VARIANT: str(variant)} if variant else {})})
         return Case({PROGRAM: str(index)})
 

@@ -1,11 +1,19 @@
 """Finding where else in a graph the same few operators are joined in the same way. Views between them are ignored."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from opwright.graph.nodes import Graph, Ref
+from opwright.graph.nodes import Graph, Node, Ref
+from opwright.graph.swaps import unfolded
 
 VIEW = "view"
+#: Other views only give their input another shape.
+_KINDS_OF_VIEW = {
+    **dict.fromkeys(("t", "transpose", "permute", "movedim", "swapaxes", "swapdims", "mT", "numpy_T"), "transpose"),
+    **dict.fromkeys(("slice", "narrow", "select"), "slice"),
+    **dict.fromkeys(("split", "split_with_sizes", "chunk", "unbind", "tensor_split"), "split"),
+    **{name: name for name in ("diagonal", "unfold", "as_strided")},
+}
 #: An operator's name, and the patterns that some of its inputs must come from.
 Pattern = tuple[str, tuple["Pattern", ...]]
 
@@ -56,6 +64,10 @@ def form_of(graph: Graph) -> str:
     return ", ".join(names)
 
 
+def general_name(node: Node) -> str:
+    return _KINDS_OF_VIEW.get(node.name, VIEW) if node.is_view else node.name
+
+
 def distinctive_names(form: str) -> list[str]:
     """Those that any program with this culprit must have. A reduction puts `mul` in place of any elementwise step."""
     return [name for name in map(str.strip, form.split(",")) if name not in (VIEW, "mul", "mul_")]
@@ -64,6 +76,14 @@ def distinctive_names(form: str) -> list[str]:
 def may_contain(graph: Graph, form: str) -> bool:
     wanted = Counter(distinctive_names(form))
     return bool(wanted) and wanted <= Counter(node.name for node in graph.nodes)
+
+
+def may_contain_any(graph: Graph, culprits: Sequence[str]) -> bool:
+    """Each is a form or a family. A family names the calls that composite operators make."""
+    if any(may_contain(graph, form) for form in culprits):
+        return True
+    names = Counter(map(general_name, unfolded(graph).nodes))
+    return any(wanted and wanted <= names for wanted in map(Counter, map(distinctive_names, culprits)))
 
 
 def has_overlapping_write(graph: Graph) -> bool:

@@ -34,9 +34,13 @@ class Group:
 
     #: The parts of a model that make the failing calls.
     modules: dict[str, None] = field(default_factory=dict)
+    #: For generated programs: the operators that each script of the group has.
+    scripts: dict[str, str] = field(default_factory=dict)
 
     def add(self, result: Result) -> None:
         self.counts.add(result)
+        if (culprit := result.explanation.culprit) and culprit.family and result.explanation.repro:
+            self.scripts.setdefault(result.explanation.repro, culprit.names)
         self.modules.update(dict.fromkeys(result.work.modules))
         if result.smallness < self.example.smallness:
             self.example = result

@@ -19,7 +19,7 @@ _STYLES = {"pass": "green", "known": "cyan", "limit": "cyan", "fallback": "yello
 _COLUMNS = (*STATUSES[:7], "known", "limit", *STATUSES[7:])
 #: With more operators than this, the table lists only those with something to look at.
 _FULL_TABLE = 40
-_MOST_REMARKS = 8
+_MOST_REMARKS, _MOST_PROGRAMS = 8, 5
 _MOST_LINES, _LAYERS_AROUND = 6, 2
 
 
@@ -88,13 +88,30 @@ def _layer_lines(culprit: Culprit) -> list[str]:
     ]
 
 
+def _culprit_lines(group: Group, culprit: Culprit) -> list[str]:
+    is_one = group.example.op == PROGRAM and len(culprit.ops) == 1 and "," not in culprit.family
+    lines = [f"culprit   {culprit.names}" + (" alone, so this is that operator's bug" if is_one else "")]
+    if culprit.family not in ("", culprit.form, culprit.names) and not culprit.rewrite:
+        lines.append(f"family    it also fails as {culprit.family}")
+    if culprit.stage:
+        lines.append(f"stage     {culprit.blamed}" + (". It is right without that" if culprit.rewrite else ""))
+    others = [
+        f"{names} ({Path(script).name})"
+        for script, names in group.scripts.items()
+        if script != group.example.explanation.repro
+    ]
+    if others:
+        more = f"; and {len(others) - _MOST_PROGRAMS} more" if len(others) > _MOST_PROGRAMS else ""
+        lines.append(f"also as   {'; '.join(others[:_MOST_PROGRAMS])}{more}")
+    return lines
+
+
 def description(group: Group) -> list[str]:
     """What the failures share, and the smallest of them."""
     example, explanation = group.example, group.example.explanation
     lines = [f"shared    {'; '.join(group.traits)}"] if group.traits else []
     if culprit := explanation.culprit:
-        is_one = example.op == PROGRAM and len(culprit.ops) == 1
-        lines.append(f"culprit   {culprit.names}" + (" alone, so this is that operator's bug" if is_one else ""))
+        lines += _culprit_lines(group, culprit)
     if group.modules:
         lines.append(f"modules   {_some_of(group.modules)}")
     if culprit:

@@ -3,18 +3,19 @@
 import logging
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from opwright.checks import spec_of
 from opwright.core.cause import DELAYED_CRASH, DEVICE_SPOILT, INTERNAL_ERROR, NOT_LOADED, OUT_OF_MEMORY
 from opwright.core.heartbeat import Phase
-from opwright.core.result import FATAL, Result, Status
+from opwright.core.result import FATAL, Culprit, Result, Status
 from opwright.core.settings import Chunk, History
 from opwright.core.timing import timed
 from opwright.runner.crash_recovery import ChunkRunner
 from opwright.runner.pool.worker import Worker, WorkerLost
-from opwright.worker.messages import Repro, RunScript, Shrink, ShrinkStep, WriteRepro
+from opwright.worker.messages import FindBlame, Repro, RunScript, Shrink, ShrinkStep, WriteRepro
 
 _log = logging.getLogger(__name__)
 _NOT_ALONE = Repro(obstacle="it does not fail without the cases before it")
@@ -34,6 +35,11 @@ class Finding:
     others: tuple[Repro, ...] = ()
 
 
+def script_key(culprit: Culprit) -> tuple[str, str]:
+    """Culprits with the same key share a script."""
+    return culprit.form, culprit.blamed
+
+
 def _sample_of(step: ShrinkStep | None) -> bytes | None:
     return step.sample if step else None
 
@@ -47,12 +53,12 @@ class Investigation:
     failure: Result
     history: History
     is_model: bool
-    #: If it is one of many failures that are each reduced: the forms that the others were reduced to.
-    forms: tuple[str, ...] | None = None
+    #: If it is one of many failures that are each reduced: the culprits of the others.
+    known: tuple[Culprit, ...] | None = None
 
     def run(self) -> Finding:
         """One of many is confirmed by its script or by a known culprit, and is rerun only if it has neither."""
-        failure, is_one_of_many = self.failure, self.forms is not None
+        failure, is_one_of_many = self.failure, self.known is not None
         if spec_of(failure.check).per_dtype or (
             failure.code in (DELAYED_CRASH.code, NOT_LOADED.code, INTERNAL_ERROR.code) and not failure.case
         ):
@@ -65,10 +71,14 @@ class Investigation:
         seconds = self._seconds_to_shrink(time.monotonic() - started)
         with timed(_log, "shrinking %s", name):
             best = self._shrink(seconds)
-        if best and best.culprit and best.culprit.form in (self.forms or ()):
-            return Finding(failure.status, repro=Repro(culprit=best.culprit))
+        with timed(_log, "finding what is to blame for %s", name):
+            culprit = self._blame(best, seconds)
+        if culprit and script_key(culprit) in map(script_key, self.known or ()):
+            return Finding(failure.status, repro=Repro(culprit=culprit))
         with timed(_log, "writing the script of %s", name):
             repro = self._repro(_sample_of(best))
+        if culprit and repro.culprit and culprit.ops == repro.culprit.ops:
+            repro = replace(repro, culprit=culprit)
         if is_one_of_many:
             return (None if repro.script else self._confirm()) or Finding(failure.status, repro=repro)
         with timed(_log, "looking for other faults in %s", name):
@@ -79,6 +89,18 @@ class Investigation:
         if self.is_model:
             seconds = max(_MODEL_SECONDS, _MODEL_RUNS * confirming)
         return seconds / 10 if self.failure.is_excused else seconds
+
+    def _blame(self, best: ShrinkStep | None, seconds: float) -> Culprit | None:
+        """Turning stages off would tell nothing of a crash, since each try would end the worker."""
+        if not (best and best.culprit):
+            return None
+        culprit = best.culprit
+        if self.failure.status in ("fail", "error"):
+            request = FindBlame(self.failure, best.sample, seconds, self.known or ())
+            with suppress(WorkerLost):
+                for culprit in self.worker.stream(request, self.runner.timeout):  # noqa: B007
+                    pass
+        return culprit
 
     def _other_faults(self, first: Repro, seconds: float) -> Iterator[Repro]:
         """A model is reduced again without the faults that are known, wherever they occur, until the rest is right."""
@@ -130,11 +152,12 @@ class Investigation:
         timeout = min(runner.timeout, 1.0) if failure.status == "timeout" and not runner.compiles else runner.timeout
         best: ShrinkStep | None = None
         tried: set[bytes] = set()
+        forms = tuple(dict.fromkeys(each.form for each in self.known or ()))
         while (left := deadline - time.monotonic()) > 0:
             trying = None
             try:
                 for step in self.worker.stream(
-                    Shrink(failure, left, _sample_of(best), frozenset(tried), known, self.forms or ()), timeout
+                    Shrink(failure, left, _sample_of(best), frozenset(tried), known, forms), timeout
                 ):
                     tried.add(step.digest)
                     trying, best = (None, step) if step.still_fails else (step, best)

@@ -9,12 +9,13 @@ from functools import partial
 import msgspec
 
 from opwright.core.case import FAULT, Case
+from opwright.core.cause import kind_of_fault
 from opwright.core.errors import UsageError
-from opwright.core.result import Result
+from opwright.core.result import Culprit, Result
 from opwright.core.settings import History
 from opwright.runner.collector import Example
 from opwright.runner.context import RunContext
-from opwright.runner.investigation import Finding, Investigation
+from opwright.runner.investigation import Finding, Investigation, script_key
 from opwright.runner.pool.worker import Worker, WorkerLost
 from opwright.runner.results_writer import RunFolder
 from opwright.worker.messages import Repro, WorkerError
@@ -30,13 +31,13 @@ class Triage:
         self._context, self._folder, self._examples = context, folder, examples
         self._source, self._lock = context.config.source, threading.Lock()
         self._findings: dict[tuple[str, ...], Finding] = {}
-        #: The script of each culprit that has one, by the kind of failure and then by its form.
-        self._scripts: defaultdict[tuple[str, str], dict[str, str | None]] = defaultdict(dict)
+        #: Each culprit that has a script, with that script, by the kind of failure and then by the script's key.
+        self._scripts: defaultdict[tuple[str, str], dict[tuple[str, str], tuple[Culprit, str]]] = defaultdict(dict)
         for result, _ in examples.values():
             if (culprit := result.explanation.culprit) and result.explanation.repro:
-                self._scripts[result.status, result.code][culprit.form] = result.explanation.repro
+                self._scripts[_kind(result)][script_key(culprit)] = culprit, result.explanation.repro
 
-    def _investigate(self, example: Example, worker: Worker, forms: tuple[str, ...] | None = None) -> Finding:
+    def _investigate(self, example: Example, worker: Worker, known: tuple[Culprit, ...] | None = None) -> Finding:
         source, failure = self._source, example.result
         runner, reruns = replace(self._context.runner, batch=False), source.handling.reruns
         if self._context.found.accelerators:
@@ -44,7 +45,7 @@ class Triage:
         if source.handling.is_isolated:
             worker.stop()
         try:
-            return Investigation(runner, reruns, worker, *example, source.is_model(failure.op), forms).run()
+            return Investigation(runner, reruns, worker, *example, source.is_model(failure.op), known).run()
         except (UsageError, WorkerError, WorkerLost) as error:
             if not source.outlives_errors:
                 raise
@@ -54,17 +55,17 @@ class Triage:
     def explain(self, failure: Result, history: History, worker: Worker) -> Result:
         """A failure that is not yet stored, with its culprit and that culprit's script."""
         with self._lock:
-            scripts = self._scripts[failure.status, failure.code]
-            forms = tuple(scripts)
-        finding = self._investigate(Example(failure, history), worker, forms)
-        repro = finding.repro
-        form = repro.culprit.form if repro.culprit else failure.case
+            scripts = self._scripts[_kind(failure)]
+            known = tuple(culprit for culprit, _ in scripts.values())
+        finding = self._investigate(Example(failure, history), worker, known)
+        repro, culprit = finding.repro, finding.repro.culprit
         with self._lock:
-            is_new = form not in scripts
-            if is_new and repro.script:
-                scripts[form] = self._folder.add_script(failure, repro.script, repro.tensors)
-            script = scripts.get(form)
-        return _amended(failure, finding, script, is_example=is_new)
+            if culprit and script_key(culprit) in scripts:
+                return _amended(failure, finding, scripts[script_key(culprit)][1], is_example=False)
+            script = self._folder.add_script(failure, repro.script, repro.tensors) if repro.script else None
+            if culprit and script:
+                scripts[script_key(culprit)] = culprit, script
+        return _amended(failure, finding, script, is_example=True)
 
     def _is_due(self, failure: Result) -> bool:
         is_allowed = self._context.config.policy.allow_fallback and failure.status == "fallback"
@@ -123,6 +124,10 @@ class Triage:
         for group in sorted(self._findings):
             for result in self._other_faults(group, self._store):
                 self._folder.append(result)
+
+
+def _kind(failure: Result) -> tuple[str, str]:
+    return failure.status, kind_of_fault(failure.code)
 
 
 def _amended(result: Result, finding: Finding, script: str | None, *, is_example: bool) -> Result:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from opwright.worker import batches, cases, failures, messages, operators, planning
+from opwright.worker import batches, blaming, cases, failures, messages, operators, planning
 from opwright.worker.context import WorkerContext
 from opwright.worker.messages import Reply, Request
 
@@ -22,6 +22,7 @@ _HANDLERS: dict[type, Callable[[Any, Any], Iterable[Any]]] = {
     messages.RunOracle: batches.run_oracle,
     messages.BlankResult: cases.blank_result,
     messages.Shrink: failures.shrink,
+    messages.FindBlame: blaming.find_blame,
     messages.WriteRepro: failures.write_repro,
     messages.RunScript: lambda _, request: failures.run_script(request),
 }

@@ -162,6 +162,17 @@ class Shrink(Request[ShrinkStep]):
 
 
 @dataclass(frozen=True)
+class FindBlame(Request[Culprit]):
+    """The culprit of a reduced program, with its stage and its family."""
+
+    failure: Result
+    sample: bytes
+    seconds: float
+    #: The culprits of other failures of this kind.
+    known: tuple[Culprit, ...] = ()
+
+
+@dataclass(frozen=True)
 class Repro:
     #: None if the failure cannot be written as a script.
     script: str | None = None

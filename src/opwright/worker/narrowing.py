@@ -15,7 +15,7 @@ from opwright.graph.nodes import Graph
 from opwright.graph.patterns import Pattern, form_of, occurrences
 from opwright.repro.culprit import culprit_of
 from opwright.repro.graph_passes import POLISHING, Reduced, cone
-from opwright.worker.attempts import attempt
+from opwright.worker.attempts import Attempt, attempt
 from opwright.worker.context import WorkerContext
 from opwright.worker.messages import Shrink, ShrinkStep
 
@@ -50,10 +50,19 @@ def _without(graph: Graph, known: Sequence[Pattern]) -> Keep:
     return Keep(tuple(sorted(set(cone(graph, [*graph.outputs, *graph.leaves])) - faulty)))
 
 
+def least_error_of(failure: Result) -> float:
+    return min(_CLEARLY_WRONG, (failure.judging.nearness or 0) * 0.9)
+
+
+def attempt_part(context: WorkerContext, check: Check, failure: Result, part: Graph) -> Attempt:
+    context.compiler.clear()
+    return attempt(context, check, context.source.part_sample(failure.op, check, part))
+
+
 def narrow(context: WorkerContext, check: Check, request: Shrink, whole: Graph) -> Iterator[ShrinkStep]:
     """It yields nothing if the graph does not fail as the model does."""
     failure, tried, started = request.failure, set(request.tried), time.monotonic()
-    least_error = min(_CLEARLY_WRONG, (failure.judging.nearness or 0) * 0.9)
+    least_error = least_error_of(failure)
 
     def step(part: Reduced, *, still_fails: bool) -> ShrinkStep:
         return ShrinkStep(pickle.dumps(part.edits), part.digest, still_fails, culprit_of(part.graph))
@@ -64,8 +73,7 @@ def narrow(context: WorkerContext, check: Check, request: Shrink, whole: Graph) 
         context.require_device()
         tried.add(part.digest)
         context.send(step(part, still_fails=False))
-        context.compiler.clear()
-        outcome = attempt(context, check, context.source.part_sample(failure.op, check, part.graph))
+        outcome = attempt_part(context, check, failure, part.graph)
         return outcome.is_same_fault(failure) and (outcome.verdict.nearness or least_error) >= least_error
 
     if edits := edits_in(request.start):

@@ -66,3 +66,16 @@ def test_a_right_compiler_is_green_by_time_and_with_gradients(tmp_path):
 def test_bad_usage_is_named(arguments, message, tmp_path):
     done = cli("fuzz", *arguments, cwd=tmp_path)
     assert done.code == 2 and message in done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("step", "stage"),
+    [("cos().tanh()", "forget_the_cosine, one of Inductor's graph rewrites"), ("sinh()", "Inductor's lowering")],
+)
+def test_the_stage_of_inductor_that_is_to_blame_is_named(step, stage, tmp_path):
+    task = f"import torch\ndef Model(x): return x.{step} + 1\ndef get_inputs(): return [torch.randn(5)]\n"
+    (tmp_path / "task.py").write_text(task)
+    planted = ("--import", PLUGIN.with_name("wrong_inductor.py"), "--backend", "inductor")
+    done = cli("verify", "task.py", *planted, "--vary", "none", "-j", "1", cwd=tmp_path)
+    assert done.code == 1 and f"stage     {stage}" in done.stdout, done.stdout + done.stderr
