@@ -70,7 +70,7 @@ def test_verbose_logs_each_case_compile_and_retry_with_its_time(tmp_path):
     run = cli("run", "neg[x.values=normal]", *flags, "--depth", "quick", "--no-shrink", "-v", cwd=tmp_path)
     for line in (
         r"parent: starting worker 0 took [\d.]+ s",
-        r"worker \d: compiling and running a batch of \d+ programs took [\d.]+ s",
+        r"worker \d: compiling a batch of \d+ programs took [\d.]+ s",
         r"worker \d: retrying the case alone",
         r"worker \d: neg, values, dtype=float32,x=3: fail in [\d.]+ s",
     ):

@@ -14,6 +14,10 @@ def _cached_onnx_registry() -> tuple[type, Any]:
     return ONNXRegistry, staticmethod(cache(ONNXRegistry.from_torchlib))
 
 
+def has_onnx_registry() -> bool:
+    return bool(_cached_onnx_registry.cache_info().currsize)
+
+
 @contextmanager
 def reusing_onnx_registry() -> Iterator[None]:
     """Each export builds the same table of translations again, which is most of the cost of a small one."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -30,9 +31,12 @@ def open_session(model: Any, provider: Any) -> Any:
     return ort.InferenceSession(model.SerializeToString(), options, [provider], enable_fallback=False)
 
 
-def as_function(exported: Any, program: Any, session: Any) -> TensorFunction:
+def complex_outputs(exported: Any) -> list[bool]:
+    return [node.meta["val"].is_complex() for node in exported.graph.output_node().args[0]]
+
+
+def as_function(program: Any, session: Any, is_complex: Sequence[bool]) -> TensorFunction:
     """ONNX holds a complex number as two reals, and returns the inputs that were written to after the outputs."""
-    is_complex = [node.meta["val"].is_complex() for node in exported.graph.output_node().args[0]]
     program.initialize_inference_session(lambda _: session)
     return lambda *tensors: [
         torch.complex(out[..., 0], out[..., 1]) if pairs and out.shape[-1:] == (2,) else out
@@ -52,8 +56,32 @@ def _root_cause(error: BaseException) -> BaseException:
     return error
 
 
+def _translated(fn: TensorFunction, inputs: Sequence[torch.Tensor]) -> tuple[Any, Any]:
+    """The exported program, and the ONNX program that is made of it."""
+    exported = capture(fn, dense_copies(inputs))
+    try:
+        with reusing_onnx_registry(), compilers.listing_composites_once():
+            return exported, torch.onnx.export(exported, dynamo=True, verbose=False)
+    except Exception as error:
+        raise StageError("lowering", _root_cause(error)) from error
+
+
+def _raise(error: Exception, *_: torch.Tensor) -> None:
+    raise error
+
+
+def _part_of(program: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
+    import onnx_ir
+
+    model = program.model
+    graph = onnx_ir.convenience.extract(model.graph, inputs, outputs)
+    part = onnx_ir.Model(graph, ir_version=model.ir_version, functions=list(model.functions.values()))
+    return torch.onnx.ONNXProgram(part, None)
+
+
 class OnnxRuntime(Backend):
     packages = ("onnx", "onnxscript")
+    takes_batches_apart = True
 
     def __init__(self, provider: str = "CPU") -> None:
         with needing_extra("onnx", "onnxruntime"):
@@ -84,18 +112,34 @@ class OnnxRuntime(Backend):
             raise UsageError(f"onnxruntime could not load {self.provider}: a library or a device is missing")
 
     def compile(self, fn: TensorFunction, inputs: Sequence[torch.Tensor]) -> Compiled:
-        exported = capture(fn, dense_copies(inputs))
-        try:
-            with reusing_onnx_registry(), compilers.listing_composites_once():
-                program: Any = torch.onnx.export(exported, dynamo=True, verbose=False)
-        except Exception as error:
-            raise StageError("lowering", _root_cause(error)) from error
+        exported, program = _translated(fn, inputs)
+        return self._opened(program, complex_outputs(exported))
+
+    def compile_apart(
+        self, fn: TensorFunction, inputs: Sequence[torch.Tensor], parts: Sequence[tuple[slice, slice]]
+    ) -> Sequence[Compiled]:
+        """Exporting is what costs. With a session for each part, a missing kernel spoils no other part."""
+        exported, program = _translated(fn, inputs)
+        is_complex, whole = complex_outputs(exported), program.model.graph
+        if len(whole.inputs) != len(inputs) or len(whole.outputs) < parts[-1][1].stop:
+            raise ValueError("the export has dropped some of the batch's inputs or outputs")
+
+        def opened(own_inputs: slice, own_outputs: slice) -> Compiled:
+            try:
+                part = _part_of(program, whole.inputs[own_inputs], whole.outputs[own_outputs])
+                return self._opened(part, is_complex[own_outputs])
+            except Exception as error:
+                return Compiled(partial(_raise, error))
+
+        return [opened(*part) for part in parts]
+
+    def _opened(self, program: Any, is_complex: Sequence[bool]) -> Compiled:
         with stage("compile"):
             session = open_session(program.model_proto, self._choice)
         fell_back = fallbacks(session, self.provider)
         # A graph that was folded to constants has no node to show for it.
         native = not fell_back if session.get_provider_graph_assignment_info() else None
-        return Compiled(as_function(exported, program, session), Evidence(native, fell_back))
+        return Compiled(as_function(program, session, is_complex), Evidence(native, fell_back))
 
     def synchronize(self) -> None:
         """A session's run has finished when it returns, so this only shows whether the provider still works."""
@@ -107,12 +151,12 @@ class OnnxRuntime(Backend):
 
     def script(self, inputs: str, dynamic: bool) -> str:
         return (
-            quoted(import_onnxruntime, dense_copies, open_session, as_function)
+            quoted(import_onnxruntime, dense_copies, open_session, complex_outputs, as_function)
             + "import_onnxruntime()\n"
             + capture_source(f"tuple(dense_copies({inputs}))")
             + "program = torch.onnx.export(exported, dynamo=True, verbose=False)\n"
             + f"session = open_session(program.model_proto, {self._choice!r})\n"
-            + "f = as_function(exported, program, session)"
+            + "f = as_function(program, session, complex_outputs(exported))"
         )
 
     def script_evidence(self) -> tuple[str, str]:

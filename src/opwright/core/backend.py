@@ -118,6 +118,8 @@ class Backend:
     compiles: bool = True
     #: The most programs to put in one function.
     batch_size: int = 32
+    #: It has `compile_apart`.
+    takes_batches_apart: bool = False
     arithmetic: Arithmetic = Arithmetic()
     #: Distributions whose versions belong in the record of a run.
     packages: tuple[str, ...] = ()
@@ -127,6 +129,15 @@ class Backend:
     def compile(self, fn: TensorFunction, inputs: Sequence[Tensor]) -> Compiled:
         """Prepare `fn` for tensors with the shapes, strides and dtypes of `inputs`, but any values."""
         return Compiled(fn)
+
+    def compile_apart(
+        self, fn: TensorFunction, inputs: Sequence[Tensor], parts: Sequence[tuple[slice, slice]]
+    ) -> Sequence[Compiled]:
+        """For a batch, whose `parts` each compute some outputs from some inputs: a function for each, from one capture.
+
+        The function of a part that does not compile raises that error.
+        """
+        raise NotImplementedError("this backend compiles and runs a batch whole")
 
     def compile_dynamic(self, fn: TensorFunction, inputs: Sequence[Tensor]) -> Compiled:
         """Capture `fn` once for other shapes too. Running it on a shape it excludes raises `NotImplementedError`."""

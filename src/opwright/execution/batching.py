@@ -35,6 +35,10 @@ def signature(program: Program, tensors: Sequence[torch.Tensor]) -> Hashable:
     return (program.source, program.threads, *map(id, program.names.values()), *forms)
 
 
+def _on_any_shape(program: Program, tensors: Sequence[torch.Tensor]) -> Hashable:
+    return program.source, *map(id, program.names.values()), *((each.dtype, each.ndim > 0) for each in tensors)
+
+
 @dataclass(frozen=True)
 class Member:
     """One program in a batch."""
@@ -68,14 +72,13 @@ class Compiler:
         self._batched: dict[Hashable, Compiled] = {}
         self._alone: dict[Hashable, Compiled | Exception] = {}
         self._model: Hashable = None
-        #: The source of each program that did not compile alone. It would probably spoil a batch on other shapes too.
-        self._raising: set[str] = set()
+        #: Each program that did not compile alone, with its dtypes. It would probably not on other shapes either.
+        self._raising: set[Hashable] = set()
 
     def clear(self) -> None:
         self._model = None
         self._batched.clear()
         self._alone.clear()
-        self._raising.clear()
         self._backend.reset()
 
     def from_batch(self, program: Program, tensors: Sequence[torch.Tensor]) -> Compiled | None:
@@ -95,7 +98,7 @@ class Compiler:
                 self._alone[key] = _logged(compile_function, " ".join(program.body))
             except Exception as error:
                 self._alone[key] = error
-                self._raising.add(program.source)
+                self._raising.add(_on_any_shape(program, tensors))
                 self._raising_count += program.source in self._offered
                 self._offered.discard(program.source)
         found = self._alone[key]
@@ -115,7 +118,7 @@ class Compiler:
     def build(self, members: Sequence[Member]) -> None:
         """Batch what can be batched. The rest is compiled alone when it is asked for."""
         members = [member for member in members if not self.from_batch(member.program, member.inputs)]
-        members = [member for member in members if member.program.source not in self._raising]
+        members = [member for member in members if not self.is_likely_to_raise(member)]
         size = self._batch_size()
         self._offered = {member.program.source for member in members}
         self._offered_count += len(members)
@@ -126,6 +129,9 @@ class Compiler:
             for part in _split(alike, -(-len(alike) // size)):
                 if len(part) > 1 and not self._try_batch(part):
                     self._bisect(part)
+
+    def is_likely_to_raise(self, member: Member) -> bool:
+        return _on_any_shape(member.program, member.inputs) in self._raising
 
     def _batch_size(self) -> int:
         """Generated programs raise independently of each other. Where many do, most large batches would be wasted."""
@@ -148,33 +154,38 @@ class Compiler:
         try:
             placed = [[self._place(tensor) for tensor in member.inputs] for member in members]
             inputs = [tensor for tensors in placed for tensor in tensors]
-            with timed(_log, "compiling and running a batch of %d programs", len(members)), undoing_changes(changes):
-                compiled = self._backend.compile(_joined(members), copies := _copies(inputs, members))
-                grad_mode = torch.set_grad_enabled(not members[0].is_in_no_grad)
-                with grad_mode, self._backend.watch() as seen, checking_launches(self._backend):
-                    outputs = compiled.run(*copies)
-                    _run_backward(outputs, inputs)
-                self._backend.synchronize()
+            with timed(_log, "compiling a batch of %d programs", len(members)), undoing_changes(changes):
+                if self._backend.takes_batches_apart:
+                    functions = self._backend.compile_apart(_joined(members), _copies(inputs, members), _parts(members))
+                else:
+                    functions = self._compile_whole(members, inputs)
         except (Exception, Stopped):
             if has_device(self._backend) and is_spoilt(self._backend):
                 raise DeviceSpoilt from None
             return False
+        # A member that changes the state of the process would change it for those after it.
+        if changes or not functions:
+            return False
+        for member, tensors, compiled in zip(members, placed, functions, strict=True):
+            self._batched[signature(member.program, tensors)] = compiled
+        return True
+
+    def _compile_whole(self, members: Sequence[Member], inputs: Sequence[torch.Tensor]) -> list[Compiled]:
+        """For each member, a function that runs the whole batch. There are none if the batch cannot be used."""
+        compiled = self._backend.compile(_joined(members), copies := _copies(inputs, members))
+        grad_mode = torch.set_grad_enabled(not members[0].is_in_no_grad)
+        with grad_mode, self._backend.watch() as seen, checking_launches(self._backend):
+            outputs = compiled.run(*copies)
+            _run_backward(outputs, inputs)
+        self._backend.synchronize()
         if False in (compiled.evidence.native, seen.native):
             if not self._unrelated or WHOLE_CALL in compiled.evidence.fell_back:
                 _log.info("that batch is not used, because a part of it fell back")
-                return False
+                return []
             compiled = Compiled(compiled.run)
-        # A member that changes the state of the process would change it for those after it.
-        if changes or len(outputs) != sum(member.output_count for member in members):
-            return False
-        first_input = first_output = 0
-        for member, tensors in zip(members, placed, strict=True):
-            own_inputs = slice(first_input, first_input := first_input + len(tensors))
-            own_outputs = slice(first_output, first_output := first_output + member.output_count)
-            self._batched[signature(member.program, tensors)] = _slot(
-                compiled, partial(_copies, inputs, members), own_inputs, own_outputs
-            )
-        return True
+        if len(outputs) != sum(member.output_count for member in members):
+            return []
+        return [_slot(compiled, partial(_copies, inputs, members), *part) for part in _parts(members)]
 
     def _place(self, tensor: torch.Tensor) -> torch.Tensor:
         return self._backend.place(tensor.detach()).requires_grad_(tensor.requires_grad)
@@ -198,6 +209,14 @@ def _logged(compile_function: Callable[[], Compiled], what: str) -> Compiled:
 def _split(members: Sequence[Member], count: int) -> list[Sequence[Member]]:
     """Runs of neighbours, of nearly equal length."""
     return [members[i * len(members) // count : (i + 1) * len(members) // count] for i in range(count)]
+
+
+def _parts(members: Sequence[Member]) -> list[tuple[slice, slice]]:
+    """Where each member's inputs and outputs lie among the batch's."""
+    inputs = itertools.accumulate((len(member.inputs) for member in members), initial=0)
+    outputs = itertools.accumulate((member.output_count for member in members), initial=0)
+    spans = zip(itertools.pairwise(inputs), itertools.pairwise(outputs), strict=True)
+    return [(slice(*own_inputs), slice(*own_outputs)) for own_inputs, own_outputs in spans]
 
 
 def _joined(members: Sequence[Member]) -> TensorFunction:

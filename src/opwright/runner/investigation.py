@@ -57,14 +57,19 @@ class Investigation:
     known: tuple[Culprit, ...] | None = None
 
     def run(self) -> Finding:
-        """One of many is confirmed by its script or by a known culprit, and is rerun only if it has neither."""
+        """Where a rerun would cost a compile, the run of its script in a fresh process confirms a failure.
+
+        A known culprit does too. It is rerun only if it has neither.
+        """
         failure, is_one_of_many = self.failure, self.known is not None
         if spec_of(failure.check).per_dtype or (
             failure.code in (DELAYED_CRASH.code, NOT_LOADED.code, INTERNAL_ERROR.code) and not failure.case
         ):
             return Finding(failure.status, repro=Repro(obstacle="it belongs to no one case"))
         name, started = f"{failure.op}, {failure.check}, {failure.case}", time.monotonic()
-        if not (is_one_of_many or failure.is_excused):
+        # The time that it takes to confirm a model says how long reducing it may take.
+        is_one_call = self.runner.compiles and not self.is_model and failure.status in ("fail", "error")
+        if not (is_one_of_many or is_one_call or failure.is_excused):
             with timed(_log, "confirming %s", name):
                 if doubt := self._confirm():
                     return doubt
@@ -79,7 +84,7 @@ class Investigation:
             repro = self._repro(_sample_of(best))
         if culprit and repro.culprit and culprit.ops == repro.culprit.ops:
             repro = replace(repro, culprit=culprit)
-        if is_one_of_many:
+        if is_one_of_many or (is_one_call and not failure.is_excused):
             return (None if repro.script else self._confirm()) or Finding(failure.status, repro=repro)
         with timed(_log, "looking for other faults in %s", name):
             return Finding(failure.status, repro=repro, others=tuple(self._other_faults(repro, seconds)))
@@ -175,12 +180,15 @@ class Investigation:
 
     def _repro(self, smallest: bytes | None) -> Repro:
         """For the shrunk sample, or else for the case as drawn. A script is kept only if it shows the failure."""
+        found = Repro(obstacle="it did not fail in the same way when it was run for its script")
         for sample in dict.fromkeys([smallest, None]):
             if repro := self._write_repro(sample):
-                if repro.script and not self._shows_failure(RunScript(repro.script, repro.tensors)):
-                    return replace(repro, script=None, obstacle="the script that was written did not show the failure")
-                return repro
-        return Repro(obstacle="it did not fail in the same way when it was run for its script")
+                if not repro.script or self._shows_failure(RunScript(repro.script, repro.tensors)):
+                    return repro
+                found = replace(repro, script=None, obstacle="the script that was written did not show the failure")
+                if self.is_model:
+                    break
+        return found
 
     def _write_repro(self, sample: bytes | None) -> Repro | None:
         """None if the sample does not fail in the same way."""

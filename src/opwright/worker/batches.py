@@ -58,6 +58,10 @@ def compile_in_batches(context: WorkerContext, trials: Sequence[tuple[Check, Rec
     context.heartbeat.beat()
 
 
+def is_likely_to_raise(context: WorkerContext, check: Check, sample: Sample) -> bool:
+    return any(map(context.compiler.is_likely_to_raise, _dry_run(context, [(check, sample)]).members.values()))
+
+
 def compile_together(context: WorkerContext, request: CompileTogether) -> Iterator[None]:
     context.compiler.clear()
     checks = {chunk.check: check_of(chunk.check, request.judge_support) for chunk in request.chunks}

@@ -15,6 +15,8 @@ from functools import partial
 from pathlib import Path
 
 from opwright._torch import move_with_layout
+from opwright._torch.compilers import listing_composites_once
+from opwright._torch.onnx import has_onnx_registry, reusing_onnx_registry
 from opwright.checks._check import Check, load_check
 from opwright.checks._trial import Trial
 from opwright.core.reducer import Pass, reductions
@@ -34,7 +36,7 @@ from opwright.repro.details import details
 from opwright.repro.script import ProgramRun, render_script
 from opwright.repro.shrink_passes import SamplePasses
 from opwright.worker.attempts import attempt
-from opwright.worker.batches import compile_in_batches
+from opwright.worker.batches import compile_in_batches, is_likely_to_raise
 from opwright.worker.context import WorkerContext
 from opwright.worker.messages import Repro, RunScript, Shrink, ShrinkStep, WriteRepro
 from opwright.worker.narrowing import edited, edits_in, narrow, whole_graph
@@ -75,10 +77,17 @@ def shrink(context: WorkerContext, request: Shrink) -> Iterator[ShrinkStep]:
             yield from itertools.chain(filter(None, [first]), steps)
             return
     start = _sample(context, check, failure, request.start)
-    # A candidate that raises would spoil its batch. The smallest one is run alone when its script is written.
-    in_batches = context.backend.compiles and context.setup.batch and failure.status == "fail"
+    # A candidate that raises would spoil its batch, unless that is taken apart. Its script runs the smallest alone.
+    can_share = failure.status == "fail" or (failure.stage == "compile" and context.backend.takes_batches_apart)
+    in_batches = context.backend.compiles and context.setup.batch and can_share
     in_batches &= not (check.spec.for_subjects or check.spec.compiles)
-    focus = _worst_index(attempt(context, check, start).verdict) if failure.status == "fail" else ()
+    focus: Shape = ()
+    simpler = SamplePasses(check, lambda: focus)
+    if in_batches:
+        first = itertools.islice(simpler.other_programs(start), _CANDIDATES_IN_A_BATCH)
+        compile_in_batches(context, [(check, each) for each in (start, *first)])
+    if failure.status == "fail":
+        focus = _worst_index(attempt(context, check, start, trusts_batches=in_batches).verdict)
     least_error = min(PLAINLY_WRONG, (failure.judging.nearness or 0) * 0.9)
 
     def still_fails(sample: Sample) -> bool:
@@ -97,11 +106,12 @@ def shrink(context: WorkerContext, request: Shrink) -> Iterator[ShrinkStep]:
 
     def batched(propose: Pass[Sample], sample: Sample) -> Iterator[Sample]:
         proposals = iter(propose(sample))
+        if failure.status == "fail":
+            proposals = (each for each in proposals if not is_likely_to_raise(context, check, each))
         while some := list(itertools.islice(proposals, _CANDIDATES_IN_A_BATCH)):
             compile_in_batches(context, [(check, each) for each in some])
             yield from some
 
-    simpler = SamplePasses(check, lambda: focus)
     passes: list[Pass[Sample]] = (
         [partial(batched, simpler.other_programs), simpler.plainer_values] if in_batches else simpler.in_order()
     )
@@ -155,7 +165,9 @@ def write_repro(context: WorkerContext, request: WriteRepro) -> Iterator[Repro]:
         # The baseline makes the call before any program runs, and may be what crashes.
         trial = described()
         before_run(sample, trial.programs.discarded_call(), sample.fresh(contiguous=trial.executor.is_eager_cpu))
-    outcome = attempt(context, check, sample, use_batches=False, before_run=before_run)
+    # The script is then run alone, so a wrong answer that shrinking has just compiled need not be compiled again.
+    reuses = failure.status == "fail" and request.sample is not None and not part
+    outcome = attempt(context, check, sample, use_batches=reuses, trusts_batches=reuses, before_run=before_run)
     if outcome.is_same_fault(failure) if part else outcome.fails_like(failure):
         verdict = outcome.verdict
         worst = (
@@ -169,9 +181,19 @@ def _lacks_definition(error: BaseException | None, script: Path) -> bool:
     return isinstance(error, NameError) and traceback.extract_tb(error.__traceback__)[-1].filename == str(script)
 
 
+@contextlib.contextmanager
+def _with_preloaded_tables() -> Iterator[None]:
+    """A script would build the ONNX exporter's tables again, which takes longer than all else that it does."""
+    if not has_onnx_registry():
+        yield
+        return
+    with reusing_onnx_registry(), listing_composites_once():
+        yield
+
+
 def run_script(request: RunScript) -> Iterator[bool]:
     code: object = 0
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()), _with_preloaded_tables():
         path = Path(folder, "repro.py")
         path.write_text(request.script, encoding="utf-8")
         if request.tensors:
