@@ -19,6 +19,7 @@ from opwright.inputs.recipe import draw_recipe
 from opwright.inputs.sample import Sample, make_sample
 from opwright.judge.base import Judge
 from opwright.judge.bound import close
+from opwright.judge.counting import counting
 from opwright.judge.nan import KeepsNan
 from opwright.judge.oracle import Arrays, Oracle
 
@@ -41,6 +42,8 @@ class Trial:
     @cached_property
     def judge(self) -> Judge:
         declared = (self.op.judge or close).for_case(self.recipe.drawn)
+        if self.recipe.edge == "constant" and not (declared.random or declared.self_sufficient):
+            return counting
         return KeepsNan(declared) if self.recipe.edge == "nan" else declared
 
     @cached_property

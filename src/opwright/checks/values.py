@@ -10,9 +10,12 @@ from opwright.checks._check import Check
 from opwright.checks._trial import Trial
 from opwright.core.cause import Cause
 from opwright.core.check_spec import CheckSpec
-from opwright.core.verdict import PASS, EarlyVerdict, Verdict, differs, first_problem
+from opwright.core.verdict import PASS, EarlyVerdict, Verdict, differs, first_problem, not_applicable
 from opwright.execution.backend_executor import WRONG_DEVICE
 from opwright.execution.executor import Outcome, Tensors
+from opwright.execution.gpus import simulated_gpu_of
+from opwright.inputs.sample import make_sample
+from opwright.inputs.variations import Variation
 from opwright.judge.arrays import identical
 from opwright.judge.base import Leading
 
@@ -67,14 +70,37 @@ def _on_two_threads(trial: Trial, on_one: Tensors) -> Verdict:
     return explained(trial.verdict(outputs), _TWO_THREADS)
 
 
+def _after_promotion(trial: Trial, outputs: Tensors) -> Verdict:
+    """PyTorch leaves open whether an operand is first converted to the common dtype, which may round it."""
+    values = trial.sample.values
+    common = torch.result_type(*values.values())
+    converted = {name: each.to(common).to(each.dtype) for name, each in values.items()}
+    return Trial(make_sample(trial.recipe, trial.sample.seed, converted), trial.executor).verdict(outputs)
+
+
+def _is_simulated(trial: Trial) -> bool:
+    use = trial.executor.kernel_use
+    return bool(simulated_gpu_of(trial.backend.device) and (trial.backend.compiles or use))
+
+
 def run(trial: Trial) -> Verdict:
     if trial.op.unmet_requirement:
         return Verdict("skipped", Cause("unmet_requirement", "{reason}").of(reason=trial.op.unmet_requirement))
-    outcome = trial.run(trial.program, trial.sample.fresh())
+    if trial.recipe.edge == "constant" and _is_simulated(trial):
+        return not_applicable("so many elements are too many to simulate")
+    try:
+        outcome = trial.run(trial.program, trial.sample.fresh())
+    except EarlyVerdict as raised:
+        if trial.recipe.has_rare_dtype and raised.verdict.status in ("error", "unsupported"):
+            return not_applicable("nothing has to take this dtype, and only a wrong answer in it is a failure")
+        raise
     if (placement := _on_inputs_device(trial, outcome)).failed:
         return placement
     shares: list[float] = []
     verdict = trial.judge.verdict(replace(trial.oracle, shares=shares), outcome.outputs)
+    if verdict.failed and trial.recipe.edge == "promoted":
+        converted = _after_promotion(trial, outcome.outputs)
+        verdict = verdict if converted.failed else converted
     if not verdict.failed and _is_long(trial):
         verdict = first_problem([verdict, _on_two_threads(trial, outcome.outputs)])
     if verdict is PASS and _compared_with_itself(trial):
@@ -82,6 +108,10 @@ def run(trial: Trial) -> Verdict:
     return replace(verdict, nearness=max(shares)) if verdict is PASS and shares else verdict
 
 
+_VARIED: tuple[Variation, ...] = (
+    "mixed", "scalars", "nan", "specials", "equal", "multiples", "skewed", "coinciding", "defaults", "dtypes",
+    "promoted", "rare",
+)  # fmt: skip
 SPEC = CheckSpec("values", order=10, cost=1, item_per_dtype=True, plain_call=True)
 CHECK = Check(
     SPEC,
@@ -94,7 +124,7 @@ CHECK = Check(
         ("dtype", "values", "ragged"),
         ("float32", "values", "length"),
     ),
-    varied=("mixed", "scalars", "nan", "specials", "equal", "multiples", "skewed", "coinciding", "defaults", "dtypes"),
-    varied_budget=(14, 160, 2000),
+    varied=_VARIED,
+    varied_budget=(16, 200, 2400),
     programs=(16, 96, 400),
 )

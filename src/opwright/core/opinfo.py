@@ -34,6 +34,7 @@ class OpInfo:
         judge: How answers are compared. The default is `close`.
         mutates: The names of the drawn tensors that the operator writes to.
         view: Whether an output may share memory with an input.
+        accumulates: Whether it counts or sums along its inputs, so that it also gets more than 2**24 elements.
         aliases: Other functions that must give the same answers.
         invalid: Calls that must raise, each under a short name.
         name: The default is the function's public name.
@@ -49,6 +50,7 @@ class OpInfo:
     judge: Judge | None = None
     mutates: Sequence[str] = ()
     view: bool = False
+    accumulates: bool = False
     aliases: Sequence[Callable[..., Any]] = ()
     invalid: Mapping[str, Call] = field(default_factory=dict)
     name: str = ""

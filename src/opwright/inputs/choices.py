@@ -43,8 +43,8 @@ class Axis(NamedTuple):
     parse: Callable[[str], Any] | None = None
     #: For axes whose keys are classes, such as "the largest allowed": spells the value for the id.
     spell: Callable[[Any], str] | None = None
-    #: Extreme numbers by label. A case may name one, but the declaration does not promise that it is valid.
-    extremes: Mapping[str, float] = MappingProxyType({})
+    #: Extreme numbers, the longest sizes or rare dtypes, by label. The declaration does not promise that they are valid.
+    extremes: Mapping[str, Any] = MappingProxyType({})
 
     def label(self, key: str) -> str:
         return self.spell(self.options[key]) if self.spell else key

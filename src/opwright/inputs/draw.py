@@ -17,10 +17,10 @@ from opwright.core.names import dtype_label
 from opwright.core.query import Term
 from opwright.inputs.choices import Axis, Choice, Chooser, Rejected, Role, Scope, label_of
 from opwright.inputs.domain import ANY, Domain
-from opwright.inputs.dtypes import FLOATS
+from opwright.inputs.dtypes import FLOATS, RARE_LIKE
 from opwright.inputs.layouts import Shape, layouts_for
 from opwright.inputs.scalars import extreme_elements, extreme_options
-from opwright.inputs.shapes import LENGTHS, SHAPES, broadcast_partners, parse_shape, shape_label
+from opwright.inputs.shapes import LENGTHS, LONGEST, SHAPES, broadcast_partners, parse_shape, shape_label
 from opwright.inputs.spec import Structure, TensorSpec
 from opwright.inputs.values import kinds_for
 
@@ -137,7 +137,7 @@ class Draw:
             return self._choices["dtype"].value
         forced, allowed = self._scope.forced_dtype, self._scope.dtypes
         offered = [forced] if forced else [dtype for dtype in dtypes or FLOATS if allowed is None or dtype in allowed]
-        return self._ask(Axis("dtype", {dtype_label(dtype): dtype for dtype in offered}, "dtype"))
+        return self._ask(_dtype_axis(tuple(offered)))
 
     def shape(self, name: str, *, rank: Rank = (0, 6), nonempty: bool = False, max_size: int = _MAX_SIZE) -> Shape:
         """A whole shape. `rank` is one rank, or the lowest and the highest."""
@@ -151,7 +151,8 @@ class Draw:
                 raise ValueError(label)
             return shape
 
-        shape = self._ask(Axis(name, options, "shape", parse))
+        longest = _longest_shapes(ranks) if max_size == _MAX_SIZE else {}
+        shape = self._ask(Axis(name, options, "shape", parse, extremes=longest))
         self._size *= max(1, math.prod(shape))
         return shape
 
@@ -161,7 +162,10 @@ class Draw:
         lengths = [length for length in LENGTHS[self._scope.depth] if low <= length <= room]
         if low not in lengths:
             lengths.append(low)
-        length = self._ask(Axis(name, {str(length): length for length in lengths}, "length", _int_parser(low, high)))
+        options, longest = {str(length): length for length in lengths}, {str(LONGEST): LONGEST}
+        length = self._ask(
+            Axis(name, options, "length", _int_parser(low, high), extremes=longest if high == _MAX_SIZE else {})
+        )
         self._size *= max(1, length)
         return length
 
@@ -316,6 +320,20 @@ class _IndexPicker:
 def _narrowed(name: str, labels: tuple[str, ...], role: Role, allowed: tuple[str, ...] | None) -> Axis:
     kept = [label for label in labels if allowed is None or label in allowed]
     return Axis(name, {label: label for label in kept or labels}, role)
+
+
+@lru_cache(maxsize=256)
+def _dtype_axis(offered: tuple[torch.dtype, ...]) -> Axis:
+    rare = {dtype_label(dtype): dtype for common in offered for dtype in RARE_LIKE.get(common, ())}
+    return Axis("dtype", {dtype_label(dtype): dtype for dtype in offered}, "dtype", extremes=rare)
+
+
+@lru_cache(maxsize=64)
+def _longest_shapes(ranks: tuple[int, int]) -> dict[str, Shape]:
+    """Long in the last dimension, and long in the first, which most kernels sum in another way."""
+    ones = (1,) * (max(ranks[0], 1) - 1)
+    shapes = [(*ones, LONGEST), (LONGEST, *(ones or (1,)))]
+    return {shape_label(shape): shape for shape in shapes if len(shape) <= ranks[1]}
 
 
 def _held_by_all(domain: Domain, unsigned: bool) -> Domain:

@@ -14,3 +14,9 @@ REAL = FLOATS + INTEGERS
 NUMBERS = REAL + COMPLEX
 INEXACT = FLOATS + COMPLEX
 ALL = NUMBERS + BOOL
+#: Few operators take these. Each is tried wherever the common dtype that it is most like is declared.
+RARE_LIKE: dict[torch.dtype, DTypes] = {
+    torch.uint8: (torch.uint16, torch.uint32, torch.uint64),
+    torch.float16: (torch.float8_e4m3fn, torch.float8_e5m2),
+    torch.complex64: (torch.complex32,),
+}

@@ -1,5 +1,6 @@
 """Edges that involve several of a call's tensors, or go beyond its declaration. A case names one as `edge=`."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -17,13 +18,22 @@ Changes = Sequence[TensorSpec]
 #: Each label starts with the name of its kind of edge.
 Edges = Iterator[tuple[str, Changes]]
 #: Eager PyTorch may reject a call with one of these, because its declaration does not promise them.
-UNDECLARED = ("mixed", "nan")
+UNDECLARED = ("mixed", "promoted", "nan")
 _MIXED_WITH = {
     torch.float32: (torch.bfloat16, torch.float64),
     torch.float64: (torch.float32,),
     torch.float16: (torch.float32,),
     torch.bfloat16: (torch.float32,),
 }
+#: A partner with more digits, one with fewer, and one whose values the result's dtype cannot hold.
+_PROMOTED_WITH = {
+    torch.float32: (torch.float64, torch.int64, torch.bfloat16),
+    torch.float64: (torch.float32, torch.int64),
+    torch.float16: (torch.float32, torch.int64),
+    torch.bfloat16: (torch.float32, torch.int64, torch.float16),
+    torch.int64: (torch.float32, torch.int32, torch.uint8),
+}
+_LARGEST_IN_HALF = 60000
 
 
 def _free(tensors: Sequence[TensorSpec], dtypes: Sequence[torch.dtype] = FLOATS) -> list[TensorSpec]:
@@ -126,7 +136,43 @@ def _mixed(tensors: Sequence[TensorSpec], is_pointwise: bool) -> Edges:
             yield f"mixed:{name}:{dtype_label(other)}", changes
 
 
+def _with_all_digits(spec: TensorSpec, dtype: torch.dtype, partner: torch.dtype) -> TensorSpec:
+    domain = spec.domain
+    if partner == torch.float16:
+        domain = replace(domain, low=max(domain.low, -_LARGEST_IN_HALF), high=min(domain.high, _LARGEST_IN_HALF))
+    is_wide = dtype in INTEGERS and "wide" in kinds_for(dtype, domain)
+    return replace(spec, dtype=dtype, domain=domain, values="wide" if is_wide else "normal")
+
+
+def _promoted(tensors: Sequence[TensorSpec], is_pointwise: bool) -> Edges:
+    """Two operands of different dtypes, each with all the digits that its own holds."""
+    free = _free(tensors, FLOATS + INTEGERS)
+    if not is_pointwise or len(free) != 2 or len(tensors) != 2 or free[0].dtype != free[1].dtype:
+        return
+    own = free[0].dtype
+    for other in _PROMOTED_WITH.get(own, ()):
+        changes = [_with_all_digits(free[0], own, other), _with_all_digits(free[1], other, own)]
+        yield f"promoted:{dtype_label(other)}", changes
+
+
+def _constant(tensors: Sequence[TensorSpec], is_pointwise: bool) -> Edges:
+    """Equal terms, all counted in one place. The second tensor differs from the first, or a loss would be zero."""
+
+    def first_index(pick: Callable[..., torch.Tensor], uniform: torch.Tensor, *used: torch.Tensor) -> torch.Tensor:
+        return pick(uniform * 0 + 2.0**-13, *used)
+
+    changes, kinds = [], itertools.cycle(("ones", "twos"))
+    for spec in (each for each in tensors if each.literal is None):
+        if spec.values == "uniform" and spec.build:
+            changes.append(replace(spec, build=partial(first_index, spec.build)))
+        else:
+            changes.append(replace(spec, values="all" if spec.dtype == torch.bool else next(kinds)))
+    yield "constant", changes
+
+
 _KINDS = {
+    "promoted": _promoted,
+    "constant": _constant,
     "specials": _specials,
     "equal": _equal,
     "multiples": _multiples,

@@ -54,6 +54,10 @@ class Recipe:
         return self.edge in UNDECLARED or any(choice.is_extreme for choice in self.choices.values())
 
     @property
+    def has_rare_dtype(self) -> bool:
+        return "dtype" in self.choices and self.choices["dtype"].is_extreme
+
+    @property
     def narrower_dtype(self) -> torch.dtype | None:
         """Where an edge has mixed two dtypes, the one with fewer digits. The operator may compute in it."""
         return next((spec.exact_in for spec in self.tensors if spec.exact_in), None)

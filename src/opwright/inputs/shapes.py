@@ -7,6 +7,8 @@ from opwright.inputs.layouts import Shape
 RAGGED = 67
 #: Counting to this overflows float16 and stalls bfloat16.
 LONG = 70001
+#: Counting to this stalls float32, which stops at 2**24.
+LONGEST = 2**24 + 2**22 + 3
 
 _QUICK_LENGTHS = (3, 1, 2, 0, 16, RAGGED, 1025)
 _STANDARD_LENGTHS = (*_QUICK_LENGTHS, 7, 8, 17, 31, 32, 64, 129, 256, 1024, 4099, LONG)

@@ -126,6 +126,8 @@ def _specials(fill: _Fill, domain: Domain) -> np.ndarray:
 _EDGE_KINDS: dict[str, Callable[[_Fill, Domain], np.ndarray]] = {
     "specials": _specials,
     "far": lambda fill, _: fill.normal() * 1000,
+    "ones": lambda fill, _: np.ones(fill.size, np.int64 if isinstance(fill.info, torch.iinfo) else float),
+    "twos": lambda fill, _: np.full(fill.size, 2, np.int64 if isinstance(fill.info, torch.iinfo) else float),
     "many_nan": lambda fill, _: fill.sprinkle(np.array(math.nan), (0.6,)),
 }
 _SHARE_TRUE = {"normal": 0.5, "all": 1.0, "none": 0.0, "most": 0.9, "few": 0.1}

@@ -12,11 +12,11 @@ from opwright.inputs.choices import Choice, Rejected, Replay, Scope, label_of
 from opwright.inputs.edges import UNDECLARED
 from opwright.inputs.recipe import Recipe, Ways, draw_recipe
 from opwright.inputs.scalars import is_held, may_overflow
-from opwright.inputs.shapes import parse_shape, shape_label
+from opwright.inputs.shapes import LONGEST, parse_shape, shape_label
 
 Variation = Literal[
-    "specials", "equal", "multiples", "far", "skewed", "nan", "mixed",
-    "points", "scalars", "defaults", "coinciding", "permuted", "dtypes",
+    "specials", "equal", "multiples", "far", "skewed", "nan", "mixed", "promoted",
+    "points", "scalars", "defaults", "coinciding", "permuted", "dtypes", "rare",
 ]  # fmt: skip
 #: These change only a case's data, so they cost a backend no compile.
 OF_DATA: tuple[Variation, ...] = ("specials", "equal", "multiples", "far", "skewed", "nan", "points")
@@ -27,6 +27,7 @@ _Changes = Iterator[tuple[str, Mapping[str, str]]]
 #: A case that is varied has enough elements for its values to meet, and few enough to be cheap.
 _FEWEST, _MOST = 12, 1100
 _MOST_STARTS = 24
+_DEGENERATE = ("empty", "expanded")
 
 
 def _of_role(recipe: Recipe, *roles: str) -> dict[str, Choice]:
@@ -45,10 +46,18 @@ def _points(recipe: Recipe) -> _Changes:
 
 def _scalars(recipe: Recipe) -> _Changes:
     never_overflows = all(spec.domain.extreme or spec.is_index_or_mask for spec in recipe.tensors)
-    for name, choice in recipe.choices.items() if _may_exceed_declaration(recipe) else ():
+    for name, choice in _of_role(recipe, "argument").items() if _may_exceed_declaration(recipe) else ():
         for label, number in choice.axis.extremes.items():
             if is_held(number, recipe.dtype) and (never_overflows or not may_overflow(number, recipe.dtype)):
                 yield f"{name}={label}", {name: label}
+
+
+def _rare(recipe: Recipe) -> _Changes:
+    if "dtype" in recipe.choices and recipe.dtype == next(iter(recipe.choices["dtype"].axis.options.values())):
+        for label in recipe.choices["dtype"].axis.extremes if _may_exceed_declaration(recipe) else ():
+            yield label, {"dtype": label}
+            if label.startswith("uint"):
+                yield f"{label} at its limits", {"dtype": label, **dict.fromkeys(_of_role(recipe, "values"), "limits")}
 
 
 def _defaults(recipe: Recipe) -> _Changes:
@@ -86,6 +95,7 @@ def _permuted(recipe: Recipe) -> _Changes:
 _OF_PARAMETERS: dict[str, Callable[[Recipe], _Changes]] = {
     "points": _points,
     "scalars": _scalars,
+    "rare": _rare,
     "defaults": _defaults,
     "coinciding": _coinciding,
     "permuted": _permuted,
@@ -118,6 +128,21 @@ def _edge_options(recipe: Recipe) -> set[tuple[str, str]]:
     return {(f"{name} {recipe.via}", label) for name, label in lengths | values}
 
 
+def _degeneracies(recipe: Recipe) -> set[tuple[str, str]]:
+    """Which tensors are empty or have a stride of 0, and with which options."""
+    found = {(spec.name, "empty") for spec in recipe.tensors if not spec.numel}
+    found |= {(spec.name, "expanded") for spec in recipe.tensors if spec.layout == "expanded" and spec.numel > 1}
+    details = {f"{name}={label}" for name, label in _options(recipe)}
+    for name, choice in _of_role(recipe, "dim").items():
+        if (
+            type(choice.value) is int
+            and recipe.tensors
+            and -recipe.tensors[0].ndim <= choice.value < recipe.tensors[0].ndim
+        ):
+            details.add(f"{name} has {min(recipe.tensors[0].shape[choice.value], 2)} elements")
+    return found | {(kind, detail) for _, kind in found for detail in details}
+
+
 def round_robin(streams: Iterable[Iterable[Recipe]]) -> Iterator[Recipe]:
     return filter(None, itertools.chain.from_iterable(itertools.zip_longest(*streams)))
 
@@ -146,6 +171,34 @@ class Varier:
         if start := None if recipe.empty else self._redrawn(recipe, {}):
             changes = (params for kind in kinds if kind in OF_DATA for _, params in _changes(kind, start))
             yield from filter(None, (self._redrawn(start, params) for params in changes))
+
+    def longest(self) -> Iterator[Recipe]:
+        """For an operator that accumulates: each size in turn above 2**24, with the others as small as they can be."""
+        plainest = self.planned[0]
+        sizes = _of_role(plainest, "shape", "length")
+        least = {name: "1" for name, choice in sizes.items() if choice.axis.role == "length"}
+        for name, choice in sizes.items():
+            for label in choice.axis.extremes:
+                recipe = self._redrawn(plainest, {**least, name: label, EDGE: "constant"})
+                if recipe and LONGEST <= _largest(recipe) <= 2 * LONGEST:
+                    yield recipe
+
+    def degenerate(self, of_eager: Iterable[Recipe]) -> Iterator[Recipe]:
+        """Those of eager's cases that are empty or have a stride of 0, in ways that the planned ones lack.
+
+        They are put in the plainest dtype, which the most backends take.
+        """
+        plainest = {"dtype": self._dtypes[0]} if self._dtypes else {}
+        cases = [recipe for recipe in of_eager if _degeneracies(recipe)]
+        usable = [each for each in self.planned if all(each.case[name] == label for name, label in plainest.items())]
+        covered = set[tuple[str, str]]().union(*map(_degeneracies, usable))
+        for with_options in (False, True):
+            for recipe in cases:
+                found = {each for each in _degeneracies(recipe) if with_options or each[1] in _DEGENERATE}
+                ordinary = dict.fromkeys(_of_role(recipe, "values"), "normal")
+                if found - covered and (typed := self._redrawn(recipe, plainest | ordinary)):
+                    covered |= _degeneracies(typed)
+                    yield typed
 
     def _redrawn(self, recipe: Recipe, changes: Mapping[str, str]) -> Recipe | None:
         """None if the declaration does not allow a dtype or an edge that is asked for."""

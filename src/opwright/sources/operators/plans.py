@@ -79,6 +79,15 @@ def _programs(op: OpInfo, check: Check, scope: Scope, compiles: bool) -> Iterato
     most, varied = _budgets(check, scope.depth, compiles)
     planned = list(itertools.islice(_covering(op, check, scope, compiles, salts), most))
     yield from _with_variations(planned, check, scope, compiles, varied if _is_drawn(op) else 0)
+    if not (planned and _is_drawn(op)) or check.spec.per_dtype:
+        return
+    varier = Varier(planned, scope, check.ways)
+    if compiles and varied:
+        # A compiler's few programs would otherwise miss most of these.
+        of_eager = itertools.islice(_covering(op, check, scope, False, ["0"]), _budgets(check, scope.depth, False)[0])
+        yield from _with_variations(list(itertools.islice(varier.degenerate(of_eager), varied)), check, scope, True, 0)
+    if check.spec.plain_call and op.accumulates and scope.depth != "quick":
+        yield from ([recipe] for recipe in varier.longest())
 
 
 def _further(op: OpInfo, check: Check, scope: Scope, compiles: bool, count: int, salt: str) -> Iterator[list[Recipe]]:
