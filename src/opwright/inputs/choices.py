@@ -43,7 +43,7 @@ class Axis(NamedTuple):
     parse: Callable[[str], Any] | None = None
     #: For axes whose keys are classes, such as "the largest allowed": spells the value for the id.
     spell: Callable[[Any], str] | None = None
-    #: Extreme numbers, the longest sizes or rare dtypes, by label. The declaration does not promise that they are valid.
+    #: Extreme numbers, the longest sizes or rare dtypes, by label. A declaration does not promise them.
     extremes: Mapping[str, Any] = MappingProxyType({})
 
     def label(self, key: str) -> str:

@@ -26,6 +26,7 @@ from opwright.inputs.values import kinds_for
 
 Rank = int | tuple[int, int]
 _MAX_SIZE = Scope().max_size
+_LONGEST_LENGTH = {str(LONGEST): LONGEST}
 
 
 class Draw:
@@ -151,8 +152,7 @@ class Draw:
                 raise ValueError(label)
             return shape
 
-        longest = _longest_shapes(ranks) if max_size == _MAX_SIZE else {}
-        shape = self._ask(Axis(name, options, "shape", parse, extremes=longest))
+        shape = self._ask(Axis(name, options, "shape", parse, extremes=_longest_shapes(ranks)))
         self._size *= max(1, math.prod(shape))
         return shape
 
@@ -162,10 +162,8 @@ class Draw:
         lengths = [length for length in LENGTHS[self._scope.depth] if low <= length <= room]
         if low not in lengths:
             lengths.append(low)
-        options, longest = {str(length): length for length in lengths}, {str(LONGEST): LONGEST}
-        length = self._ask(
-            Axis(name, options, "length", _int_parser(low, high), extremes=longest if high == _MAX_SIZE else {})
-        )
+        options = {str(length): length for length in lengths}
+        length = self._ask(Axis(name, options, "length", _int_parser(low, high), extremes=_LONGEST_LENGTH))
         self._size *= max(1, length)
         return length
 
