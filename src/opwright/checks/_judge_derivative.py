@@ -16,16 +16,21 @@ from opwright.core.verdict import PASS, EarlyVerdict, Verdict
 from opwright.execution.executor import Tensors
 from opwright.graph.nodes import Graph
 from opwright.graph.recording import record
+from opwright.graph.replay import wide
 from opwright.inputs.layouts import lay_out
 from opwright.inputs.sample import widen
 from opwright.judge.arrays import C, magnitude, precision, to_array, to_tensor
-from opwright.judge.base import same_form
+from opwright.judge.base import Judge, same_form
 from opwright.judge.bound import close, normwise
 from opwright.judge.differences import AT_A_KINK, Differences
+from opwright.judge.extrapolation import relative_error
 from opwright.judge.mismatch import EAGER_WRONG_TOO
 from opwright.judge.oracle import Arrays, Oracle
 
 _WIDE = (torch.float64, torch.complex128)
+_NO_FINITE_OUTPUT = Verdict(
+    "inconclusive", Cause("no_finite_output", "every output is NaN or infinite, so there is no derivative")
+)
 
 
 def check_derivative(build: Callable[[], Differentiable]) -> Verdict:
@@ -192,7 +197,39 @@ class DerivativeJudge:
         function = self.lower.lower
         return differences.jumps([function.program.inputs.index(name) for name in function.wrt])
 
+    @property
+    def _eager_is_wrong(self) -> bool:
+        """A second derivative can fit the finite differences of a first one that is itself wrong."""
+        if self.truth is not None and self._oracle_verdict.failed:
+            return True
+        return self.lower.lower is not None and DerivativeJudge(self.lower)._eager_is_wrong
+
+    def _error_of_eagers_slope(self) -> float:
+        """The relative error of an elementwise operator's first derivative in float64, as far as it can be measured."""
+        function = self.lower.lower or self.lower
+        point = self.point[: len(function.values)]
+        moving = [function.program.inputs.index(name) for name in function.wrt]
+
+        def at(output: int, step: float) -> np.ndarray:
+            return _evaluate(function, [x + step if i in moving else x for i, x in enumerate(point)])[output]
+
+        try:
+            slopes = _evaluate(function.derivative("dual"), [*point, *(np.ones_like(point[i]) for i in moving)])
+            return max(relative_error(slope, partial(at, k)) for k, slope in zip(function.varying, slopes, strict=True))
+        except Exception:
+            return 0.0
+
+    def _in_eagers_dtypes(self, outputs: Tensors) -> Tensors:
+        """PyTorch's forward mode makes a 0-d tangent float64 wherever a Python float multiplies it."""
+        if self.derivative.mode == "reverse" or len(outputs) != len(self.eager):
+            return outputs
+        return [
+            out.to(eager.dtype) if not out.ndim and wide(out.dtype) == wide(eager.dtype) else out
+            for out, eager in zip(outputs, self.eager, strict=True)
+        ]
+
     def verdict(self, outputs: Tensors) -> Verdict:
+        outputs = self._in_eagers_dtypes(outputs)
         form = same_form(outputs, self.eager, self.derivative.labels)
         if form.failed:
             return form
@@ -229,9 +266,31 @@ class DerivativeJudge:
         shaped_alike = (x for x in sources if x.shape == np.shape(mismatch.actual))
         return any((x == x[mismatch.index]).sum() > 1 for x in shaped_alike)
 
+    def _doubt(self, rule: Judge, answers: Arrays, is_wide: bool) -> Verdict | None:
+        """Why an answer may be right although it is far from eager's in float64."""
+        assert self.truth is not None
+        pairs = list(zip(answers, self.truth, strict=True))
+
+        def is_right_but_for(excused: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> bool:
+            rest = [np.where(excused(answer, truth), truth, answer) for answer, truth in pairs]
+            return not rule.compare(self.oracle, rest).failed
+
+        if self.trial.baseline.is_under_test:
+            return None
+        if self._eager_is_wrong:
+            return EAGER_WRONG_TOO
+        if is_wide and self.trial.judge.pointwise:
+            share = C * self._error_of_eagers_slope()
+            if share and is_right_but_for(lambda answer, truth: np.abs(answer - truth) <= share * magnitude(truth)):
+                return EAGER_WRONG_TOO
+        is_undefined = all(out.numel() and not out.isfinite().any() for out in self.lower.eager)
+        if is_undefined and is_right_but_for(lambda answer, _: ~np.isfinite(answer)):
+            return _NO_FINITE_OUTPUT
+        return None
+
     def _judge(self, answers: Arrays) -> Verdict:
         derivative, trial = self.derivative, self.trial
-        wide = all(value.dtype in _WIDE for value in (*derivative.values, *self.eager) if is_inexact(value.dtype))
+        is_wide = all(value.dtype in _WIDE for value in (*derivative.values, *self.eager) if is_inexact(value.dtype))
         if self.truth is None:
             unit = max(precision(out.dtype).stored for out in self.eager)
             size = max(float(magnitude(answer).max(initial=0)) for answer in answers) + 1
@@ -241,7 +300,7 @@ class DerivativeJudge:
                 np.where(np.isfinite(answer), answer, truth) for answer, truth in zip(answers, self.truth, strict=True)
             ]
         if trial.baseline.is_under_test and self._oracle_verdict.failed:
-            if not wide or any(layout != "contiguous" for layout in derivative.layouts):
+            if not is_wide or any(layout != "contiguous" for layout in derivative.layouts):
                 # The fault is shown in float64, so that call must be the last one made.
                 trial.run(derivative.program, [lay_out(widen(value), "contiguous") for value in derivative.values])
             return self._oracle_verdict
@@ -252,7 +311,7 @@ class DerivativeJudge:
             verdict.failed
             and trial.baseline.is_under_test
             and is_builtin(trial.subject)
-            and not wide
+            and not is_wide
             and self._only_loses_digits(answers)
         ):
             return Verdict(
@@ -262,8 +321,8 @@ class DerivativeJudge:
         if verdict.failed and self._is_at_a_tie(verdict):
             return AT_A_KINK
         if verdict.failed:
-            return EAGER_WRONG_TOO if self._oracle_verdict.failed else verdict
-        if trial.baseline.is_under_test and wide:
+            return self._doubt(rule, answers, is_wide) or verdict
+        if trial.baseline.is_under_test and is_wide:
             return self._oracle_verdict  # Agreeing with itself proves nothing.
         return verdict
 

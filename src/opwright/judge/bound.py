@@ -24,6 +24,9 @@ UNATTAINABLE = Verdict(
 RUNNING_SUM = Verdict(
     "inconclusive", Cause("running_sum", "a running sum of so many equal terms could be this far off")
 )
+CANCELLING_FORMULA = Verdict(
+    "inconclusive", Cause("cancelling_formula", "rounding could take eager's own formula this far off")
+)
 _PROBES = (2, 16)
 _SMALL_SHARE = 0.25
 #: What an ordinary series or rational approximation of a special function loses.
@@ -88,8 +91,10 @@ class _Output:
         plausible = self.plausible_for_eager()
         allowed = plausible if oracle.judging_eager else allowed + C * self.eager_error(plausible)
         if (error > allowed).any() and not oracle.judging_eager:
-            between_steps = C * oracle.intermediate_error[self.k]
+            between_steps = C * np.maximum.reduce([errors[self.k] for errors in oracle.intermediate_errors])
             allowed = allowed + (np.minimum(between_steps, plausible) if oracle.formulas else between_steps)
+        if (error > allowed).any() and not oracle.judging_eager:
+            allowed = allowed + C * oracle.fused_attention_error(self.k)
         wrong = error > allowed
         if not wrong.any():
             return self.accept(error, allowed)
@@ -106,6 +111,8 @@ class _Output:
             return excuse
         if self.is_within_running_sum(error):
             return RUNNING_SUM
+        if self.is_within_eagers_formula(np.where(wrong, error, 0.0)):
+            return CANCELLING_FORMULA
         return wrong_elements(f"out[{self.k}]", answer, self.truth, wrong, allowed, label=oracle.labels[self.k])
 
     def is_within_running_sum(self, error: np.ndarray) -> bool:
@@ -113,6 +120,18 @@ class _Output:
         # A result that does not move with its inputs' scale, such as a cosine, still carries the error of its sums.
         each = np.maximum(self.movement(_PROBES[-1]), precision(self.dtype).working * magnitude(self.truth))
         return bool((error <= self.rounding + self.root_n**2 / 2 * each).all()) and self.oracle.repeats_terms(self.k)
+
+    def is_within_eagers_formula(self, error: np.ndarray) -> bool:
+        """A derivative's terms can be far larger than its inputs. Where those cancel, eager is right only by luck.
+
+        Another order of the same terms moves the loss to other elements, but may not lose more than eager's worst.
+        """
+        if self.oracle.judging_eager or not self.oracle.formulas:
+            return False
+        formulas = self.oracle.intermediate_errors
+        worst = max(float(errors.max(initial=0)) for errors in formulas[0])
+        explained = np.maximum.reduce([errors[self.k] for errors in formulas])
+        return bool((error <= C * np.minimum(explained, worst)).all())
 
     def movement(self, probes: int) -> np.ndarray | float:
         if not self.rule.conditioned:

@@ -15,8 +15,9 @@ from opwright._torch.profiler import products_in
 from opwright.core.backend import Arithmetic
 from opwright.graph.nodes import Graph
 from opwright.graph.recording import record
-from opwright.graph.replay import in_single_precision
+from opwright.graph.replay import in_single_precision, wide
 from opwright.judge.arrays import magnitude, precision, round_to, to_array, to_tensor
+from opwright.judge.fused_attention import FusedAttention
 from opwright.judge.rounding import RoundingModel, normalises
 
 Arrays = list[np.ndarray]
@@ -55,12 +56,13 @@ class Oracle:
     passes_through: torch.dtype | None = None
     #: The right answer, where `evaluate` does not give it.
     known_truth: Arrays | None = None
-    #: Each records the ATen calls of one formula for the answer. The bound allows for the rounding of their steps.
+    #: Each records the ATen calls of one formula for the answer, eager's first. The bound allows for their rounding.
     formulas: Sequence[Callable[[], Graph]] = ()
     #: If this is given, a bound adds to it the share of itself that each output which it accepts has used.
     shares: list[float] | None = None
     _movements: list[Arrays] = field(default_factory=list, init=False)
     _stored_movements: dict[float, list[Arrays]] = field(default_factory=dict, init=False)
+    _attention_errors: dict[torch.dtype, Arrays] = field(default_factory=dict, init=False)
 
     @cached_property
     def arrays(self) -> Arrays:
@@ -203,21 +205,48 @@ class Oracle:
         return graph if any(map(normalises, graph.nodes)) else None
 
     @cached_property
-    def intermediate_error(self) -> Arrays:
-        """How far float32 rounding between the steps of any of the `formulas` moves each output.
+    def intermediate_errors(self) -> list[Arrays]:
+        """For each of the `formulas`, how far float32 rounding between its steps moves each output.
 
         A derivative often cancels terms that move together with its inputs, so moving those does not show this.
         """
-        errors = [np.zeros(truth.shape) for truth in self.truth]
-        for recorded in (*self.formulas,) or (self._as_normalisation,):
-            # A formula that cannot be recorded, or run in float64, widens nothing.
-            with suppress(Exception):
-                if (graph := recorded()) is None or graph.gap:
-                    continue
+        return [self._between_steps(recorded) for recorded in (*self.formulas,) or (self._as_normalisation,)]
+
+    def _between_steps(self, recorded: Callable[[], Graph | None]) -> Arrays:
+        # A formula that cannot be recorded, or run in float64, widens nothing.
+        with suppress(Exception):
+            if (graph := recorded()) is not None and not graph.gap:
                 model = RoundingModel(in_single_precision(graph), self._rng)
-                for _ in range(_ROUNDING_RUNS):
-                    moved = (to_array(run - exact) for run, exact in zip(model.run(), model.truth, strict=True))
-                    errors = [np.maximum(old, magnitude(new)) for old, new in zip(errors, moved, strict=True)]
+                return self._spread(model.run, model.truth)
+        return self._no_errors()
+
+    def fused_attention_error(self, output: int) -> np.ndarray:
+        """How far the rounding in a fused kernel moves an output, if the operator calls attention."""
+        dtype = self.coarsest(output)
+        if dtype not in self._attention_errors:
+            self._attention_errors[dtype] = self._in_fused_attention(dtype)
+        return self._attention_errors[dtype][output]
+
+    def _in_fused_attention(self, dtype: torch.dtype) -> Arrays:
+        def run(mode: FusedAttention) -> Sequence[torch.Tensor]:
+            with mode:
+                return self.run_eager([each.to(wide(each.dtype)) for each in self.inputs.values()])
+
+        with suppress(Exception):
+            exact = run(mode := FusedAttention(dtype, None))
+            if mode.was_used:
+                return self._spread(lambda: run(FusedAttention(dtype, self._rng)), exact)
+        return self._no_errors()
+
+    def _no_errors(self) -> Arrays:
+        return [np.zeros(truth.shape) for truth in self.truth]
+
+    def _spread(self, run: Callable[[], Sequence[torch.Tensor]], exact: Sequence[torch.Tensor]) -> Arrays:
+        """The furthest that some runs with random errors are from the exact one."""
+        errors = self._no_errors()
+        for _ in range(_ROUNDING_RUNS):
+            moved = (to_array(new - old) for new, old in zip(run(), exact, strict=True))
+            errors = [np.maximum(old, magnitude(new)) for old, new in zip(errors, moved, strict=True)]
         return errors
 
     @cached_property
