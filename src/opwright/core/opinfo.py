@@ -34,7 +34,7 @@ class OpInfo:
         judge: How answers are compared. The default is `close`.
         mutates: The names of the drawn tensors that the operator writes to.
         view: Whether an output may share memory with an input.
-        accumulates: Whether it counts or sums along its inputs, so that it also gets more than 2**24 elements.
+        accumulates: The name of the shape or extent that it counts or sums along. That is also tried above 2**24.
         aliases: Other functions that must give the same answers.
         invalid: Calls that must raise, each under a short name.
         name: The default is the function's public name.
@@ -50,7 +50,7 @@ class OpInfo:
     judge: Judge | None = None
     mutates: Sequence[str] = ()
     view: bool = False
-    accumulates: bool = False
+    accumulates: str = ""
     aliases: Sequence[Callable[..., Any]] = ()
     invalid: Mapping[str, Call] = field(default_factory=dict)
     name: str = ""

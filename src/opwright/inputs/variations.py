@@ -7,6 +7,7 @@ from typing import Literal
 
 from opwright._torch import is_builtin
 from opwright.core.case import EDGE, OMITTED
+from opwright.core.errors import DeclarationError
 from opwright.core.names import dtype_label
 from opwright.inputs.choices import Choice, Rejected, Replay, Scope, label_of
 from opwright.inputs.edges import UNDECLARED
@@ -173,15 +174,20 @@ class Varier:
             yield from filter(None, (self._redrawn(start, params) for params in changes))
 
     def longest(self) -> Iterator[Recipe]:
-        """For an operator that accumulates: each size in turn above 2**24, with the others as small as they can be."""
+        """For an operator that accumulates: that size above 2**24, with the others as small as they can be."""
         plainest = self.planned[0]
-        sizes = _of_role(plainest, "shape", "length")
-        least = {name: "1" for name, choice in sizes.items() if choice.axis.role == "length"}
-        for name, choice in sizes.items():
-            for label in choice.axis.extremes:
-                recipe = self._redrawn(plainest, {**least, name: label, EDGE: "constant"})
-                if recipe and LONGEST <= _largest(recipe) <= 2 * LONGEST:
-                    yield recipe
+        name = plainest.op.accumulates
+        if name not in _of_role(plainest, "shape", "length"):
+            raise DeclarationError(f"{plainest.op.name}: accumulates={name!r} names none of its shapes or extents")
+        least = {**dict.fromkeys(_of_role(plainest, "length"), "1"), EDGE: "constant"}
+        row, *columns = plainest.choices[name].axis.extremes
+        ways = [{name: row}]
+        if dims := _of_role(plainest, "dim"):
+            ways += [{name: column, **dict.fromkeys(dims, "0")} for column in columns]
+        for way in ways:
+            recipe = self._redrawn(plainest, least | way)
+            if recipe and LONGEST <= _largest(recipe) <= 2 * LONGEST:
+                yield recipe
 
     def degenerate(self, of_eager: Iterable[Recipe]) -> Iterator[Recipe]:
         """Those of eager's cases that are empty or have a stride of 0, in ways that the planned ones lack.

@@ -13,6 +13,8 @@ from opwright.judge.oracle import Arrays, Oracle
 
 #: A count that stalls at 2**24 is short by a fifth. Sums in lanes or blocks are off by far less than this share.
 _SHARE = 0.05
+#: Ones have no variance, but they get one of 0.04 around a mean that has stalled.
+_INSTEAD_OF_ZERO = 0.005
 _MISCOUNTED = Cause("wrong_values", "wrong values above 2**24 elements")
 
 
@@ -28,7 +30,7 @@ def _compare(oracle: Oracle, k: int, answer: np.ndarray) -> Verdict:
     truth, dtype = oracle.truth[k], oracle.eager[k].dtype
     if not is_inexact(dtype):
         return compare_exactly(oracle, k, answer)
-    allowed = _SHARE * (magnitude(truth).max(initial=0) or 1.0)
+    allowed = _SHARE * magnitude(truth).max(initial=0) or _INSTEAD_OF_ZERO
     wrong = distance(answer, truth, dtype) > allowed
     if not wrong.any():
         return PASS
