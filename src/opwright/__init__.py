@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from opwright._testing.verifying import assert_close, verify
     from opwright._testing.watching import watch_kernels
     from opwright.catalog.models import from_model
-    from opwright.core.backend import Arithmetic, Backend, Compiled, Evidence, stage
+    from opwright.core.backend import Arithmetic, Backend, Blame, Compiled, Evidence, stage
     from opwright.core.call import OMIT, call
     from opwright.core.errors import UsageError
     from opwright.core.opinfo import OpInfo, opinfo
@@ -22,18 +22,18 @@ if TYPE_CHECKING:
     from opwright.inputs.dtypes import ALL, BOOL, COMPLEX, FLOATS, INTEGERS, NUMBERS, REAL
     from opwright.inputs.spec import shaped
     from opwright.judge.base import by_case
-    from opwright.judge.bound import close, normwise, pointwise, rounded
+    from opwright.judge.bound import close, normwise, pointwise, relative, rounded
     from opwright.judge.distribution import distribution
     from opwright.judge.exact import bitwise, exact
     from opwright.judge.properties import properties, selection
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ALL", "BOOL", "COMPLEX", "FLOATS", "INTEGERS", "NUMBERS", "OMIT", "REAL",
-    "Arithmetic", "Backend", "Compiled", "Domain", "Draw", "Evidence", "OpInfo", "UsageError",
+    "Arithmetic", "Backend", "Blame", "Compiled", "Domain", "Draw", "Evidence", "OpInfo", "UsageError",
     "assert_close", "bitwise", "by_case", "call", "check", "close", "distribution", "exact", "from_model", "normwise",
-    "opinfo", "pointwise", "properties", "rounded", "selection", "shaped", "stage", "suite", "verify",
+    "opinfo", "pointwise", "properties", "relative", "rounded", "selection", "shaped", "stage", "suite", "verify",
     "watch_kernels",
 ]  # fmt: skip
 
@@ -42,7 +42,7 @@ _HOMES = {
     "_testing.verifying": "assert_close verify",
     "_testing.watching": "watch_kernels",
     "catalog.models": "from_model",
-    "core.backend": "Arithmetic Backend Compiled Evidence stage",
+    "core.backend": "Arithmetic Backend Blame Compiled Evidence stage",
     "core.call": "OMIT call",
     "core.errors": "UsageError",
     "core.opinfo": "OpInfo opinfo",
@@ -51,7 +51,7 @@ _HOMES = {
     "inputs.dtypes": "ALL BOOL COMPLEX FLOATS INTEGERS NUMBERS REAL",
     "inputs.spec": "shaped",
     "judge.base": "by_case",
-    "judge.bound": "close normwise pointwise rounded",
+    "judge.bound": "close normwise pointwise relative rounded",
     "judge.distribution": "distribution",
     "judge.exact": "bitwise exact",
     "judge.properties": "properties selection",
