@@ -1,4 +1,4 @@
-"""Liger-Kernel's Triton group norm beside PyTorch's. It needs `pip install liger-kernel==0.8.7`, which has the fault."""
+"""A Triton kernel of Liger-Kernel 0.8.7 beside its reference. It needs `pip install liger-kernel==0.8.7`."""
 
 import torch
 import torch.nn.functional as F
