@@ -1,0 +1,112 @@
+"""The products behind int8 and int4 linear layers."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from opwright.catalog.families._common import Array
+from opwright.core.call import Call, call
+from opwright.core.opinfo import opinfo
+from opwright.inputs.domain import FINITE, MODERATE
+from opwright.inputs.draw import Draw
+from opwright.inputs.dtypes import HALVES
+from opwright.inputs.layouts import Shape
+from opwright.inputs.spec import TensorSpec, shaped
+
+_aten: Any = torch.ops.aten
+_ACTIVATIONS = (torch.float32, *HALVES)
+
+
+def _evenly_spread(spec: TensorSpec, low: int, high: int) -> TensorSpec:
+    """Quantized data uses every level, so sums of its products overflow a narrow accumulator."""
+    return replace(spec, values="uniform", build=lambda uniform: (uniform * (high - low + 1)).floor() + low)
+
+
+def _bytes(draw: Draw, name: str, shape: Shape, dtype: torch.dtype, *, contiguous: bool = False) -> TensorSpec:
+    spec = draw.tensor(name, shape, dtype=dtype, contiguous=contiguous)
+    if spec.values != "normal" or not spec.numel:
+        return spec
+    return _evenly_spread(spec, torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+
+
+def _scales(draw: Draw, name: str, shape: Shape) -> TensorSpec:
+    """A layer stores these contiguously, so half of the cases do."""
+    return draw.tensor(name, shape, domain=MODERATE, contiguous=draw.choice("as_stored", (True, False)))
+
+
+def _int8(*shape: int) -> TensorSpec:
+    return shaped(*shape, dtype=torch.int8)
+
+
+@opinfo(
+    _aten._int_mm.default,
+    name="_int_mm",
+    numpy=np.matmul,
+    invalid={
+        "unequal extents": call(_int8(2, 3), _int8(2, 3)),
+        "a batch": call(_int8(2, 2, 2), _int8(2, 2)),
+        "floats": call(shaped(2, 2), shaped(2, 2)),
+    },
+)
+def int_mm(draw: Draw) -> Call:
+    dtype = draw.dtype((torch.int8, torch.uint8))
+    k, m, n = draw.extent("k"), draw.extent("m"), draw.extent("n")
+    return call(_bytes(draw, "x", (m, k), dtype), _bytes(draw, "y", (k, n), torch.int8))
+
+
+@opinfo(
+    _aten._weight_int8pack_mm.default,
+    name="_weight_int8pack_mm",
+    numpy=lambda x, weight, scales: x @ weight.T * scales,
+    invalid={
+        "unequal extents": call(shaped(2, 16), _int8(3, 32), shaped(3)),
+        "too few scales": call(shaped(2, 16), _int8(3, 16), shaped(2)),
+        "float weights": call(shaped(2, 16), shaped(3, 16), shaped(3)),
+    },
+)
+def int8_weight_product(draw: Draw) -> Call:
+    draw.dtype(_ACTIVATIONS)
+    # Real layers are whole vectors wide, and nothing says that they have to be.
+    unit = draw.choice("k_unit", (32, 1))
+    k, m, n = unit * draw.extent("k", high=4099 // unit), draw.extent("m", high=129), draw.extent("n", high=129)
+    x = draw.tensor("x", (m, k))
+    # It refuses rows that are not dense, and weights that are not contiguous.
+    draw.require(x.layout not in ("transposed", "stepped") and (x.layout != "expanded" or m > 1))
+    weight = _bytes(draw, "weight", (n, k), torch.int8, contiguous=True)
+    return call(replace(x, only_contiguous=True), weight, _scales(draw, "scales", (n,)))
+
+
+def int4_product(x: Any, levels: Any, inner_tiles: int, group_size: int, grids: Any) -> Any:
+    """The packed order depends on the processor, so only the packing and the product together have one answer."""
+    packed = torch.ops.aten._convert_weight_to_int4pack_for_cpu(levels, inner_tiles)
+    return torch.ops.aten._weight_int4pack_mm_for_cpu(x, packed, group_size, grids)
+
+
+def _int4_product(x: Array, levels: Array, inner_tiles: int, group_size: int, grids: Array) -> Array:
+    """Each group of a column has a step between its 16 levels, and the value of level 8."""
+    step, middle = np.moveaxis(grids.repeat(group_size, 0), -1, 0)
+    return x @ ((levels.T - 8) * step + middle)
+
+
+@opinfo(
+    int4_product,
+    name="_weight_int4pack_mm_for_cpu",
+    numpy=_int4_product,
+    invalid={
+        "group too small": call(shaped(2, 32), shaped(16, 32, dtype=torch.int32), 1, 16, shaped(2, 16, 2)),
+        "columns do not fill a block": call(shaped(2, 32), shaped(8, 32, dtype=torch.int32), 1, 32, shaped(1, 8, 2)),
+        "grids of other columns": call(shaped(2, 32), shaped(16, 32, dtype=torch.int32), 1, 32, shaped(1, 32, 2)),
+    },
+)
+def int4_weight_product(draw: Draw) -> Call:
+    draw.dtype(_ACTIVATIONS)
+    group_size, groups = draw.choice("group_size", (32, 64, 128, 256)), draw.choice("groups", (2, 1, 3))
+    # Columns come in sixteens, and are packed in blocks of up to 64.
+    m, k, n = draw.extent("m", high=67), groups * group_size, draw.choice("n", (16, 32, 48, 64, 80, 144))
+    # Which infinities turn into NaN depends on whether the middle is added before the sum or after it.
+    x = draw.tensor("x", (m, k), domain=FINITE, contiguous=True)
+    levels = replace(draw.index("levels", (n, k), below=16, dtypes=(torch.int32,)), bound=None)
+    grids = _scales(draw, "grids", (groups, n, 2))
+    return call(x, levels, draw.choice("inner_tiles", (1, 2, 8)), group_size, grids)
