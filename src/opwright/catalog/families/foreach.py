@@ -127,7 +127,9 @@ def sqrt(draw: Draw) -> Call:
 @_entry(_aten._foreach_pow.ScalarAndTensor, np.power, pointwise)
 def powers_of_number(draw: Draw) -> Call:
     (exponents,) = _lists(draw, FLOATS, x=EXTREME)
-    return call(draw.choice("base", (0.5, 0.9, 0.999, 2, 1, 0.0)), exponents)
+    # Adam raises a number just below 1. Single precision holds this one, since a power magnifies its rounding.
+    bases = {"0.5": 0.5, "0.875": 0.875, "near_one": 1 - 2.0**-12, "2": 2, "1": 1, "0.0": 0.0}
+    return call(draw.choice("base", bases), exponents)
 
 
 @_entry(

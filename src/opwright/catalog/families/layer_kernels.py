@@ -14,13 +14,15 @@ from opwright.catalog.families._layers import extents
 from opwright.catalog.families.activations import softmax_of
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import opinfo
+from opwright.core.verdict import Verdict
 from opwright.inputs.domain import ANY, EXTREME, FINITE, MODERATE, Domain
 from opwright.inputs.draw import Draw
 from opwright.inputs.dtypes import ALL, FLOATS
 from opwright.inputs.layouts import Shape, exact_layout
 from opwright.inputs.spec import TensorSpec, shaped
-from opwright.judge.bound import rounded
+from opwright.judge.bound import Bound, rounded
 from opwright.judge.exact import bitwise
+from opwright.judge.oracle import Arrays, Oracle
 
 _aten: Any = torch.ops.aten
 
@@ -44,6 +46,13 @@ def _flash_attention(
     # A query that attends to nothing gives zeros in both outputs, so that its backward gives no NaN.
     is_blind = top == -np.inf
     return [np.where(is_blind, 0, weights / total) @ value, np.where(is_blind, 0, top + np.log(total))[..., 0]]
+
+
+class _AsPreciseAsFirstOutput(Bound):
+    """The float32 statistic of a half-precision attention comes from weights that only need the half type's digits."""
+
+    def compare(self, oracle: Oracle, outputs: Arrays) -> Verdict:
+        return super().compare(replace(oracle, passes_through=oracle.passes_through or oracle.eager[0].dtype), outputs)
 
 
 def _attention_bias(draw: Draw, scores: Shape, is_causal: bool) -> TensorSpec:
@@ -71,6 +80,7 @@ def _attention_part(draw: Draw, laid_out: Any, name: str, shape: Shape, domain: 
     _aten._scaled_dot_product_flash_attention_for_cpu.default,
     name="_scaled_dot_product_flash_attention_for_cpu",
     numpy=_flash_attention,
+    judge=_AsPreciseAsFirstOutput(),
     invalid={
         "values of other features": call(shaped(1, 2, 3, 4), shaped(1, 2, 3, 4), shaped(1, 2, 3, 5)),
         "no batch": call(shaped(2, 3, 4), shaped(2, 3, 4), shaped(2, 3, 4)),

@@ -118,7 +118,7 @@ def _number(name: str, value: Any, dtype: torch.dtype = torch.float32) -> Tensor
     return OMIT if value is OMIT else as_exact(literal_spec(name, torch.tensor(value, dtype=dtype)))
 
 
-def _parameters(draw: Draw, **state: Domain) -> list[list[TensorSpec]]:
+def _parameters(draw: Draw, grad: Domain = ANY, **state: Domain) -> list[list[TensorSpec]]:
     """The parameters, their gradients and each kind of state.
 
     Training lays all of them out as the parameter is. One that is assigned or loaded has a layout of its own.
@@ -126,7 +126,7 @@ def _parameters(draw: Draw, **state: Domain) -> list[list[TensorSpec]]:
     shapes = list_shapes(draw, "param", FLOATS)
     lists = [tensor_list(draw, "param", shapes, domain=FINITE)]
     apart = draw.option("apart", "grad", *list(state)[:1])
-    for name, domain in {"grad": ANY, **state}.items():
+    for name, domain in {"grad": grad, **state}.items():
         first, *following = tensor_list(draw, name, shapes, domain=domain, contiguous=name != apart)
         if name != apart:
             first = replace(first, layout=lists[0][0].layout, only_contiguous=False)
@@ -146,7 +146,7 @@ def _shared_options(draw: Draw) -> dict[str, Any]:
         "weight_decay": draw.choice("weight_decay", (0.0, 0.3)),
         "maximize": draw.choice("maximize", (False, True)),
         "grad_scale": _number("grad_scale", draw.option("grad_scale", 1024.0, 3.0)),
-        "found_inf": _number("found_inf", draw.option("found_inf", 0.0, 1.0)),
+        "found_inf": _number("found_inf", draw.option("found_inf", False, True)),
     }
 
 
@@ -154,8 +154,9 @@ def _adam_inputs(draw: Draw) -> Call:
     draw.dtype(FLOATS)
     amsgrad = draw.choice("amsgrad", (False, True))
     state = {"mean": FINITE, "square": _SQUARES} | ({"peak": _SQUARES} if amsgrad else {})
-    params, grads, means, squares, *peaks = _parameters(draw, **state)
     beta1, beta2 = draw.choice("betas", _BETAS)
+    # A mean that is interpolated from the nearer end turns an infinite gradient into NaN if that end is the gradient.
+    params, grads, means, squares, *peaks = _parameters(draw, ANY if beta1 > 0.5 else FINITE, **state)
     options = {"beta1": beta1, "beta2": beta2, "eps": draw.choice("eps", (1e-8, 0.1)), **_shared_options(draw)}
     steps = _steps(draw, len(params))
     return call(params, grads, means, squares, peaks[0] if amsgrad else [], steps, amsgrad=amsgrad, **options)
@@ -228,7 +229,7 @@ def _unscale(grads: Arrays, found_inf: Array, inverse_scale: Array) -> tuple[()]
 )
 def unscale(draw: Draw) -> Call:
     grads = tensor_list(draw, "grad", list_shapes(draw, "grad", FLOATS), domain=EXTREME)
-    found_inf = _number("found_inf", draw.choice("found_inf", (0.0, 1.0)))
+    found_inf = _number("found_inf", draw.choice("found_inf", (False, True)))
     return call(grads, found_inf, _number("inverse_scale", draw.choice("inverse_scale", (0.3, 1.0, 2.0**-16))))
 
 
@@ -258,7 +259,7 @@ def update_scale(draw: Draw) -> Call:
     scale = _number("scale", draw.choice("scale", {"usual": 65536.0, "small": 0.3, "largest": 2.0**127}), dtype)
     interval = draw.choice("interval", (3, 1, 2000))
     streak = _number("streak", interval - draw.integer("steps_left", 1, interval), torch.int32)
-    found_inf = _number("found_inf", draw.choice("found_inf", (0.0, 1.0)))
+    found_inf = _number("found_inf", draw.choice("found_inf", (False, True)))
     return call(
         scale, streak, found_inf, draw.choice("growth", (2.0, 1.1)), draw.choice("backoff", (0.5, 0.9)), interval
     )
