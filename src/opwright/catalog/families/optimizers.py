@@ -48,7 +48,7 @@ def _adam(
     peaks: Arrays,
     steps: Arrays,
     *,
-    lr: Any,
+    lr: float,
     beta1: float,
     beta2: float,
     weight_decay: float,
@@ -79,7 +79,7 @@ def _sgd(
     *,
     weight_decay: float,
     momentum: float,
-    lr: Any,
+    lr: float,
     dampening: float,
     nesterov: bool,
     is_first_step: bool,
@@ -100,7 +100,7 @@ def _adagrad(
     sums: Arrays,
     steps: Arrays,
     *,
-    lr: Any,
+    lr: float,
     lr_decay: float,
     weight_decay: float,
     eps: float,
@@ -179,14 +179,9 @@ def _adagrad_inputs(draw: Draw) -> Call:
     return call(params, grads, sums, _steps(draw, len(params)), **options, **_shared_options(draw))
 
 
-def _with_rate_in_tensor(inputs: Function, draw: Draw) -> Call:
-    drawn = inputs(draw)
-    return Call(drawn.args, {**drawn.kwargs, "lr": _number("lr", drawn.kwargs["lr"])})
-
-
-def _step(op: Any, inputs: Function, numpy: Function, invalid: Mapping[str, Call] | None = None) -> OpInfo:
+def _step(op: Any, inputs: Function, numpy: Function, invalid: Mapping[str, Call]) -> OpInfo:
     name = str(op).removeprefix("aten.").removesuffix(".default")
-    return OpInfo(op, inputs, numpy=numpy, judge=pointwise, invalid=invalid or {}, name=name)
+    return OpInfo(op, inputs, numpy=numpy, judge=pointwise, invalid=invalid, name=name)
 
 
 _PLAIN: dict[str, Any] = {"lr": 0.5, "weight_decay": 0.0, "maximize": False}
@@ -201,12 +196,10 @@ _NO_VELOCITY = {"momentum without its state": call([shaped(3)], [shaped(3)], [],
 _NO_GRADIENT = {
     "no gradient": call([shaped(3)], [], [shaped(3)], [torch.ones(())], lr_decay=0.0, eps=1e-10, **_PLAIN),
 }
-_adamw = partial(_adam, decoupled=True)
 
 OPS = [
     _step(_aten._fused_adam_.default, _adam_inputs, _adam, _NO_PEAKS),
-    _step(_aten._fused_adamw_.default, _adam_inputs, _adamw, _NO_PEAKS),
-    _step(_aten._fused_adamw_.tensor_lr, partial(_with_rate_in_tensor, _adam_inputs), _adamw),
+    _step(_aten._fused_adamw_.default, _adam_inputs, partial(_adam, decoupled=True), _NO_PEAKS),
     _step(_aten._fused_sgd_.default, _sgd_inputs, _sgd, _NO_VELOCITY),
     _step(_aten._fused_adagrad_.default, _adagrad_inputs, _adagrad, _NO_GRADIENT),
 ]

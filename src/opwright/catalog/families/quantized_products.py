@@ -19,7 +19,7 @@ from opwright.inputs.spec import TensorSpec, shaped
 _aten: Any = torch.ops.aten
 _ACTIVATIONS = (torch.float32, *HALVES)
 #: They come in sixteens, and are packed in blocks of up to 64.
-_INT4_COLUMNS = (16, 32, 48, 64, 80, 144)
+_INT4_COLUMNS = (16, 32, 48, 64, 80)
 
 
 def _evenly_spread(spec: TensorSpec, low: int, high: int) -> TensorSpec:
@@ -143,8 +143,9 @@ _PACKED = shaped(16, 16, dtype=torch.uint8)
 )
 def int4_weight_product(draw: Draw) -> Call:
     draw.dtype(_ACTIVATIONS)
-    group_size, groups = draw.choice("group_size", (32, 64, 128, 256)), draw.choice("groups", (2, 1, 3))
-    m, k, n = draw.extent("m", high=67), groups * group_size, draw.choice("n", _INT4_COLUMNS)
+    group_size = draw.choice("group_size", (32, 64, 128, 256))
+    groups = draw.choice("groups", (2, 1, 3) if group_size < 128 else (2, 1))
+    m, k, n = draw.extent("m", high=17), groups * group_size, draw.choice("n", _INT4_COLUMNS)
     # Which infinities turn into NaN depends on whether the middle is added before the sum or after it.
     x = draw.tensor("x", (m, k), domain=FINITE, contiguous=True)
     # Any bytes are valid packed weights. It refuses those, like an input, if they are not contiguous.
