@@ -20,11 +20,13 @@ import pytest
 from opwright import catalog
 from opwright.checks import CHECKS, spec_of
 from opwright.cli import main
+from opwright.core.case import Case
 from opwright.core.cause import BROKEN_DECLARATION, INTERNAL_ERROR, NOT_APPLICABLE
 from opwright.core.query import Query
 from opwright.core.result import FAILURES, Result
 from opwright.core.settings import Chunk, Limits, Selection
 from opwright.core.setup import Setup
+from opwright.expectations.matching import shipped
 from opwright.runner.dtype_support import summarise_probes
 from opwright.runner.pool.preload import preload_for
 from opwright.runner.pool.process import LocalWorker
@@ -37,6 +39,17 @@ ROOT = Path(__file__).parent.parent
 #: Python, the locale and the libraries read these before any worker is forked. Two are cut short, because a
 #: kernel whose files spell them out is given a simulated GPU.
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "TORCH", "OMP", "CUD", "TRITO", "OPWRIGHT", "PATH", "ATEN", "TMP")
+
+
+def _without_known_crashes(chunk):
+    """A case that crashes PyTorch would end the tests' own process."""
+    crashes = [entry for file in shipped() for entry in file.entries if "crash" in entry.statuses]
+    safe = (
+        case
+        for case in chunk.cases
+        if not any(entry.selects(chunk.op, chunk.check, Case.parse(case)["dtype"], case) for entry in crashes)
+    )
+    return replace(chunk, cases=tuple(safe))
 
 
 def each_result(
@@ -55,6 +68,8 @@ def each_result(
         for name in CHECKS if check == "all" else check.split(","):
             for planned in handle(context, Plan(op, name, selection)):
                 planned = replace(planned, cases=planned.cases[::every]) if every > 1 else planned
+                if impl is None and isinstance(planned, Chunk):
+                    planned = _without_known_crashes(planned)
                 results = [planned] if isinstance(planned, Result) else handle(context, RunCases(planned, batch))
                 if spec_of(name).per_dtype:
                     results = summarise_probes(list(results), set(handle(context, DeclaredDtypes(op))))

@@ -43,6 +43,7 @@ NEVER_VARIED = {
     "scatter": "reduce",  # Deprecated for scatter_reduce.
     "stft": "return_complex align_to_window",  # A deprecated form, and one that the reference lacks.
     "_scaled_mm": "scale_result",  # Only a float8 result has it.
+    "_grouped_mm": "bias",  # No kernel supports it.
     "segment_reduce": "indices",  # No kernel supports it.
     "_upsample_bilinear2d_aa": "align_corners",  # With antialiasing, the reference lacks it, as for interpolate.
     "sort": "reverse",  # TorchScript's sort of a list.

@@ -12,7 +12,7 @@ from opwright.core.errors import UsageError
 from opwright.core.names import PROGRAM
 from opwright.core.opinfo import OpInfo
 from opwright.fuzz.generator import generate
-from opwright.fuzz.operators import PairWalk
+from opwright.fuzz.operators import PairWalk, family
 from opwright.fuzz.reach import reached
 from opwright.graph.patterns import may_contain_any
 from opwright.inputs.choices import Axis
@@ -21,6 +21,8 @@ from opwright.subjects.graphs import GraphSubject, SubjectSeries, graph_subject
 
 #: It numbers the programs that stand in for one which holds a known fault.
 _VARIANT, _MOST_VARIANTS = "variant", 4
+#: These kernels trust their callers for strides and sizes, so eager is no truth for them on what a program feeds them.
+_UNCHECKED = "optimizers quantized_products fused_products layer_kernels"
 
 
 def _numbers(case: Case) -> tuple[int, int]:
@@ -67,7 +69,8 @@ def _subject(programs: ProgramSeries, index: int, variant: int) -> GraphSubject:
 
 def program_series(catalogs: Sequence[str], seed: int, *, has_constants: bool) -> ProgramSeries:
     own = list(catalog.load(catalogs).values()) if catalogs else []
-    walk = PairWalk([op for op in catalog.load().values() if op not in catalog.installed()], seed)
+    left_out = {op.name for op in (*catalog.installed(), *family(_UNCHECKED))}
+    walk = PairWalk([op for op in catalog.load().values() if op.name not in left_out], seed)
     return ProgramSeries(tuple, _no_inputs, name=PROGRAM, seed=seed, walk=walk, own=own, has_constants=has_constants)
 
 
