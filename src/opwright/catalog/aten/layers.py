@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,10 +21,10 @@ from opwright.core.call import Call, call
 from opwright.core.opinfo import opinfo
 from opwright.inputs.domain import FINITE, MODERATE, POSITIVE
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import FLOATS, FULL_FLOATS
+from opwright.inputs.dtypes import FLOATS, INEXACT
 from opwright.inputs.layouts import Shape
 from opwright.inputs.spec import TensorSpec
-from opwright.judge.base import Both, Leading
+from opwright.judge.base import Both, Judge, Leading, by_case, uninitialised
 from opwright.judge.bound import close
 from opwright.judge.distribution import distribution
 from opwright.judge.properties import properties
@@ -103,15 +103,17 @@ def _layer_norm_backward(
 
 @opinfo(aten.native_layer_norm_backward.default, numpy=_layer_norm_backward)
 def layer_norm_backward(draw: Draw) -> Call:
-    # Its own derivatives assume that the statistics move with the input. `second_grad` of layer_norm covers them.
-    x = draw.tensor("x", dtypes=FULL_FLOATS, rank=(1, 5), nonempty=True, max_size=4099, domain=MODERATE, grad=False)
+    # Its derivative in `x` assumes that the statistics move along. `second_grad` of layer_norm covers that.
+    x = draw.tensor("x", dtypes=FLOATS, rank=(1, 5), nonempty=True, max_size=4099, domain=MODERATE, grad=False)
     count = draw.integer("dims", 1, x.ndim)
     mean, rstd = _saved(draw, x, x.shape[:-count], x.shape[:-count] + (1,) * count)
+    # Forward mode computes the statistics anew, which matches the saved ones only if those are not rounded.
+    unrounded = x.dtype == torch.float64
     weight, bias = (
-        draw.tensor(name, x.shape[-count:], domain=MODERATE, grad=False, optional=True) or None
+        draw.tensor(name, x.shape[-count:], domain=MODERATE, grad=unrounded, optional=True) or None
         for name in ("weight", "bias")
     )
-    grad = draw.tensor("grad", x.shape, domain=FINITE, grad=False)
+    grad = draw.tensor("grad", x.shape, domain=FINITE, grad=unrounded)
     return call(grad, x, x.shape[-count:], mean, rstd, weight, bias, _output_mask(draw, weight, bias))
 
 
@@ -137,12 +139,12 @@ def _group_norm_backward(
 
 @opinfo(aten.native_group_norm_backward.default, numpy=_group_norm_backward)
 def group_norm_backward(draw: Draw) -> Call:
-    draw.dtype(FULL_FLOATS)
+    draw.dtype(FLOATS)
     batch, groups, members, width = extents(draw, "batch", "groups", "members", "width", longest=1025)
     shape = (batch, groups * members, width)
-    grad, x = (draw.tensor(name, shape, domain=MODERATE, grad=False, contiguous=True) for name in ("grad", "x"))
+    grad, x = (draw.tensor(name, shape, domain=MODERATE, contiguous=True) for name in ("grad", "x"))
     mean, rstd = _saved(draw, x, (batch, groups), (batch, groups))
-    weight = draw.tensor("weight", shape[1:2], domain=MODERATE, grad=False, contiguous=True, optional=True) or None
+    weight = draw.tensor("weight", shape[1:2], domain=MODERATE, contiguous=True, optional=True) or None
     return call(grad, x, mean, rstd, weight, *shape, groups, _output_mask(draw, weight, weight))
 
 
@@ -154,7 +156,7 @@ def _embedding_backward(grad: Array, index: Array, rows: int, padding_idx: int, 
 
 @opinfo(aten.embedding_dense_backward.default, numpy=_embedding_backward)
 def embedding_backward(draw: Draw) -> Call:
-    draw.dtype(FLOATS)
+    draw.dtype(INEXACT)
     count, rows, features = extents(draw, "count", "rows", "features", empty=["count"], small=7, longest=1025)
     index = draw.index(
         "index", draw.choice("index_shape", {"1d": (count,), "2d": (2, count)}), below=rows, dtypes=INDEX_DTYPES
@@ -178,14 +180,29 @@ def _embedding_bag(table: Array, index: Array, offsets: Array, mode: int, **opti
     return embedding_bag_of(index, table, offsets, _BAG_MODES[mode], **options)
 
 
-def _dropout_claims(out: list, x: torch.Tensor) -> dict:
-    return {"the mask tells what was kept": (out[1], out[0] != 0)}
+def _dropout_claims(out: list, x: torch.Tensor, p: float, train: Any) -> dict:
+    share = 1.0 if train is False else 1 - p
+    kept = out[1].flatten().double()
+    # By Hoeffding's inequality, a right sampler strays further less than once in 1e10 times.
+    allowed = 4 / max(len(kept), 1) ** 0.5 if 0 < share < 1 else 0
+    return {
+        "the mask tells what was kept": (out[1], out[0] != 0),
+        "what is kept is scaled": (out[0], x * out[1] / (share or 1)),
+        "the share that is dropped is p": ((kept.mean() - share).abs() > allowed, False),
+    }
 
 
-@opinfo(aten.native_dropout.default, judge=Both(distribution(dropout_cdf), properties(_dropout_claims)))
+def _dropout_judge(drawn: Mapping[str, Any]) -> Judge:
+    # Complex numbers have no distribution function.
+    has_cdf = drawn["train"] is not False and 0 < drawn["p"] < 1 and not drawn["dtype"].is_complex
+    return Both(distribution(dropout_cdf) if has_cdf else uninitialised, properties(_dropout_claims))
+
+
+@opinfo(aten.native_dropout.default, judge=by_case(_dropout_judge))
 def native_dropout(draw: Draw) -> Call:
-    x = draw.tensor("x", many(draw), dtypes=FLOATS, domain=POSITIVE)
-    return call(x, draw.choice("p", (0.5, 0.25, 0.875)), draw.choice("train", (True, None)))
+    # Only an element that is not zero shows whether it was kept.
+    x = draw.tensor("x", many(draw), dtypes=INEXACT, domain=POSITIVE)
+    return call(x, draw.choice("p", (0.5, 0.25, 0.875, 0.0, 1.0)), draw.choice("train", (True, None, False)))
 
 
 OPS = [

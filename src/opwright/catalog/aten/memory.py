@@ -56,7 +56,7 @@ def to_copy(draw: Draw) -> Call:
 
 @opinfo(aten.copy.default, numpy=lambda x, source, non_blocking=False: np.broadcast_to(source, x.shape), judge=bitwise)
 def copy(draw: Draw) -> Call:
-    x = any_tensor(draw, grad=False)
+    x = any_tensor(draw)
     return call(x, draw.tensor("source", draw.broadcast("source", x.shape), domain=EXTREME), draw.flag("non_blocking"))
 
 
@@ -73,7 +73,7 @@ def _resize(x: Array, size: Shape, memory_format: object = None) -> Array:
 
 @opinfo(aten.resize_.default, numpy=_resize, judge=bitwise)
 def resize(draw: Draw) -> Call:
-    # The elements that growing adds are uninitialised.
+    # The elements that growing adds are uninitialised. PyTorch refuses to resize what requires a gradient.
     x = any_tensor(draw, contiguous=True, grad=False)
     size = draw.choice("size", {"flat": (x.numel,), "reversed": x.shape[::-1], "half": (x.numel // 2, 1)})
     return call(x, size, memory_format=draw.option("memory_format", torch.contiguous_format))
@@ -113,7 +113,7 @@ def _question(op: Function, answer: Function, *, of_dim: bool = False, contiguou
     """The reference sees values only, so a question about memory is asked of contiguous tensors."""
 
     def inputs(draw: Draw) -> Call:
-        x = draw.tensor("x", dtypes=ALL, rank=(1, 6), nonempty=True, domain=MODERATE, grad=False, contiguous=contiguous)
+        x = draw.tensor("x", dtypes=ALL, rank=(1, 6), nonempty=True, domain=MODERATE, contiguous=contiguous)
         return call(x, draw.dim("dim", of=x) if of_dim else OMIT)
 
     return OpInfo(op, inputs, numpy=answer, judge=exact)
@@ -121,7 +121,7 @@ def _question(op: Function, answer: Function, *, of_dim: bool = False, contiguou
 
 @opinfo(aten._local_scalar_dense.default, numpy=lambda x: x.item(), judge=exact)
 def local_scalar_dense(draw: Draw) -> Call:
-    return call(any_tensor(draw, nonempty=True, max_size=1, grad=False))
+    return call(any_tensor(draw, nonempty=True, max_size=1))
 
 
 OPS = [

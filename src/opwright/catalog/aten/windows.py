@@ -22,7 +22,7 @@ from opwright.inputs.spec import TensorSpec
 
 def _convolution_arguments(draw: Draw, *terms: str) -> tuple[Any, ...]:
     """What `aten.convolution` takes."""
-    draw.dtype(FLOATS)
+    draw.dtype((*FLOATS, torch.int64))
     count, transposed = draw.choice("dims", (2, 1, 3)), draw.choice("transposed", (False, True))
     narrowing = ",".join(["batched=True", "named_padding=omitted", *terms])
     kind = "conv_transpose" if transposed else "conv"
@@ -61,6 +61,7 @@ def _shape_of(op: Function, *arguments: Any) -> Shape:
 
 @opinfo(aten.convolution_backward.default)
 def convolution_backward(draw: Draw) -> Call:
+    draw.dtype(FLOATS)
     x, weight, bias, *geometry = _convolution_arguments(draw, "x.values!=nan|inf|neginf")
     grad = draw.tensor("grad", _shape_of(aten.convolution, x, weight, None, *geometry), domain=FINITE)
     # Whether a gradient that is not wanted is returned differs between kernels.
@@ -97,7 +98,7 @@ def _average_backward(
 @opinfo(aten.avg_pool2d_backward.default, numpy=_average_backward)
 def avg_pool2d_backward(draw: Draw) -> Call:
     shape, pooled, window, ceil_mode = _pooled(draw, dilated=False)
-    grad, x = draw.tensor("grad", pooled), draw.tensor("x", shape, domain=MODERATE, grad=False)
+    grad, x = draw.tensor("grad", pooled), draw.tensor("x", shape, domain=MODERATE)
     options = draw.choice("count_include_pad", (True, False)), draw.choice("divisor_override", (None, 3))
     return call(grad, x, window.kernel, window.stride, window.padding, ceil_mode, *options)
 
@@ -109,7 +110,7 @@ def _max_backward(grad: Array, x: Array, *arguments: Any) -> Array:
 @opinfo(aten.max_pool2d_with_indices_backward.default, numpy=_max_backward)
 def max_pool2d_backward(draw: Draw) -> Call:
     shape, pooled, window, ceil_mode = _pooled(draw, dilated=True)
-    grad, x = draw.tensor("grad", pooled), draw.tensor("x", shape, domain=MODERATE, grad=False)
+    grad, x = draw.tensor("grad", pooled), draw.tensor("x", shape, domain=MODERATE)
     geometry = window.kernel, window.stride, window.padding, window.dilation, ceil_mode
     indices = draw.tensor(
         "indices",
@@ -123,15 +124,19 @@ def max_pool2d_backward(draw: Draw) -> Call:
 
 
 def _adaptive_backward(grad: Array, x: Array) -> Array:
-    rows, columns = (adaptive_mean(np.eye(x.shape[axis], dtype=grad.dtype), [grad.shape[axis]]) for axis in (-2, -1))
-    return rows @ grad @ columns.T
+    for axis in (-2, -1):
+        shares = adaptive_mean(np.eye(x.shape[axis], dtype=grad.dtype), [grad.shape[axis]])
+        # A product of matrices would carry an infinity beyond its own window.
+        terms = np.where(shares > 0, shares * grad.swapaxes(axis, -1)[..., None, :], 0)
+        grad = terms.sum(-1).swapaxes(axis, -1)
+    return grad
 
 
 @opinfo(aten._adaptive_avg_pool2d_backward.default, numpy=_adaptive_backward)
 def adaptive_avg_pool2d_backward(draw: Draw) -> Call:
     shape, size = adaptive_images(draw, 2)
-    grad = draw.tensor("grad", (*shape[:-2], *_filled(size, shape[-2:])), domain=FINITE)
-    return call(grad, draw.tensor("x", shape, domain=MODERATE, grad=False))
+    grad = draw.tensor("grad", (*shape[:-2], *_filled(size, shape[-2:])))
+    return call(grad, draw.tensor("x", shape, domain=MODERATE))
 
 
 def _filled(size: Any, image: Shape) -> Shape:

@@ -24,6 +24,11 @@ def reduced(
     return losses.sum() if reduction == "sum" or not size_average else losses.sum() / count
 
 
+def by_probability(probability: Any, term: Array) -> Array:
+    """What never happens adds nothing to a loss, even if its own term is infinite."""
+    return probability * np.where((probability == 0) & np.isinf(term), 0, term)
+
+
 def loss_reduction(draw: Draw, legacy: bool = True) -> dict[str, Any]:
     return draw.choice(
         "reduction", {name: how for name, how in _REDUCTIONS.items() if legacy or "legacy" not in str(name)}

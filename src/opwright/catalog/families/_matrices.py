@@ -43,6 +43,19 @@ def distinct_singular_values(a: torch.Tensor) -> torch.Tensor:
     return u * torch.linspace(3, 1, s.shape[-1]) @ vh
 
 
+def of_rank(a: torch.Tensor, rank: int) -> torch.Tensor:
+    u, s, vh = torch.linalg.svd(distinct_singular_values(a), full_matrices=False)
+    return u[..., :rank] * s[..., None, :rank] @ vh[..., :rank, :]
+
+
+def indefinite(a: torch.Tensor, rank: int | None = None) -> torch.Tensor:
+    """A Hermitian matrix with the singular values that `of_rank` gives. Its eigenvalues alternate in sign."""
+    values, vectors = torch.linspace(3, 1, a.shape[-1])[:rank], torch.linalg.eigh(a)[1][..., :rank]
+    values[::2] *= -1
+    half = vectors * (values / 2) @ vectors.mH
+    return half + half.mH
+
+
 def distinct_eigenvalues(a: torch.Tensor) -> torch.Tensor:
     values, vectors = torch.linalg.eigh(a)
     half = vectors * torch.linspace(-1, 2, values.shape[-1]) @ vectors.mH

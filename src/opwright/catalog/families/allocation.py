@@ -22,7 +22,7 @@ from opwright.judge.exact import bitwise, exact
 def _model(draw: Draw) -> tuple[TensorSpec, Shape, Any]:
     """The tensor whose dtype is the default, the new size, and the dtype that replaces the default."""
     draw.dtype(ALL)
-    x = draw.tensor("x", draw.choice("x", [(3,), (), (2, 0)]), domain=MODERATE, grad=False, contiguous=True)
+    x = draw.tensor("x", draw.choice("x", [(3,), (), (2, 0)]), domain=MODERATE, contiguous=True)
     return x, draw.shape("size", max_size=4099), draw.option("to", *ALL)
 
 

@@ -5,9 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 import torch.nn.functional as F
 
-from opwright.catalog.families._common import Array
+from opwright.catalog.families._common import Array, as_exact, maybe_hidden
 from opwright.catalog.families._layers import extents
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import opinfo
@@ -45,11 +46,18 @@ def attend(
 
 
 def _mask(draw: Draw, kind: Any, scores: Shape) -> Any:
-    if kind not in ("bool", "float"):
+    if kind not in ("bool", "float", "lowest"):
         return OMIT
     shapes = {"shared": scores[-2:], "full": scores, "keys": (*scores[:1], *[1] * (len(scores) - 2), scores[-1])}
     shape = draw.choice("mask_shape", shapes)
-    return draw.mask("attn_mask", shape) if kind == "bool" else draw.tensor("attn_mask", shape, domain=_BIAS)
+    if kind == "bool":
+        return draw.mask("attn_mask", shape)
+    bias = draw.tensor("attn_mask", shape, domain=_BIAS if kind == "float" else MODERATE)
+    if kind == "float":
+        return maybe_hidden(draw, bias)
+    # Many models hide a key with the dtype's lowest number, which leaves a row that is all hidden an even mean.
+    lowest = torch.finfo(bias.dtype).min
+    return as_exact(replace(bias, build=lambda values: torch.zeros_like(values).masked_fill(values < -0.5, lowest)))
 
 
 @opinfo(
@@ -62,7 +70,7 @@ def _mask(draw: Draw, kind: Any, scores: Shape) -> Any:
 )
 def scaled_dot_product_attention(draw: Draw) -> Call:
     draw.dtype(FLOATS)
-    masking, grouped = draw.option("masking", "causal", "bool", "float"), draw.flag("enable_gqa")
+    masking, grouped = draw.option("masking", "causal", "bool", "float", "lowest"), draw.flag("enable_gqa")
     batch = [draw.extent("batch", 1, 2)] if draw.choice("rank", (4, 3)) == 4 else []
     heads, sharing = draw.extent("heads", 1, 3), draw.choice("sharing", (2, 1, 3)) if grouped else 1
     queries, keys, features = extents(draw, "queries", "keys", "features", empty=["queries"], small=17, longest=1025)
@@ -74,4 +82,7 @@ def scaled_dot_product_attention(draw: Draw) -> Call:
     causal = masking == "causal" or draw.option("is_causal", False)
     options = {"dropout_p": draw.option("dropout_p", 0.0), "scale": draw.option("scale", 0.25, 1.0, -0.5)}
     mask = _mask(draw, masking, (*query.shape[:-1], keys))
+    if masking == "lowest":
+        # Such a row's scores are lost to rounding, so finite differences cannot see them move.
+        query, key = replace(query, grad=False), replace(key, grad=False)
     return call(query, key, value, attn_mask=mask, is_causal=causal, enable_gqa=grouped, **options)

@@ -1,18 +1,19 @@
 """Losses over classes."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
-from opwright.catalog.families._common import Array, as_exact
+from opwright.catalog.families._common import WEIGHTS, Array, as_exact, hide_lowest, maybe_hidden
 from opwright.catalog.families._layers import extents, spatial
-from opwright.catalog.families._losses import loss_reduction, reduced
+from opwright.catalog.families._losses import by_probability, loss_reduction, reduced
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import opinfo
-from opwright.inputs.domain import ANY, FINITE, MODERATE, POSITIVE, UNIT, Domain
+from opwright.inputs.domain import FINITE, UNIT, Domain
 from opwright.inputs.draw import Draw
 from opwright.inputs.dtypes import FLOATS, FULL_FLOATS
 from opwright.inputs.layouts import Shape
@@ -32,7 +33,7 @@ def _nll_loss(
     weight, classes = np.ones(x.shape[-1], x.dtype) * weight, np.where(kept, target, 0)
     losses = -np.take_along_axis(x, classes[..., None], -1)[..., 0] * weight[classes]
     if label_smoothing:
-        losses = (1 - label_smoothing) * losses - label_smoothing * (x * weight).mean(-1)
+        losses = by_probability(1 - label_smoothing, losses) - label_smoothing * (x * weight).mean(-1)
     return reduced(np.where(kept, losses, 0), (weight[classes] * kept).sum(), **how)
 
 
@@ -43,7 +44,7 @@ def _cross_entropy(x: Array, target: Array, weight: Any = 1, label_smoothing: fl
     if target.dtype.kind == "i":
         return _nll_loss(logs, target, weight, label_smoothing=label_smoothing, **how)
     smoothed = target * (1 - label_smoothing) + label_smoothing / x.shape[axis]
-    losses = -(_classes_last(logs * smoothed) * weight).sum(-1)
+    losses = -(_classes_last(by_probability(smoothed, logs)) * weight).sum(-1)
     return reduced(losses, losses.size, **how)
 
 
@@ -58,8 +59,9 @@ def _class_count(x: TensorSpec) -> int:
     return x.shape[min(1, x.ndim - 1)]
 
 
-def class_weights(draw: Draw, x: TensorSpec) -> TensorSpec:
-    return draw.tensor("weight", (_class_count(x),), domain=POSITIVE, grad=False, optional=True)
+def class_weights(draw: Draw, x: TensorSpec, *, grad: bool = False) -> TensorSpec:
+    """With labels for a target, PyTorch refuses weights that require a gradient."""
+    return draw.tensor("weight", (_class_count(x),), domain=WEIGHTS, grad=grad, optional=True)
 
 
 def _labelled(draw: Draw, x: TensorSpec, **options: Any) -> Call:
@@ -90,12 +92,11 @@ def nll_loss(draw: Draw) -> Call:
 )
 def cross_entropy(draw: Draw) -> Call:
     smoothing, soft = draw.option("label_smoothing", 0.0, 0.1, 1.0), draw.choice("probabilities", (False, True))
-    # A class of probability zero may or may not be multiplied by its infinite logarithm.
-    x = draw.tensor("x", _scores(draw), domain=FINITE if soft or smoothing else ANY)
+    x = maybe_hidden(draw, draw.tensor("x", _scores(draw)))
     if not soft:
         return _labelled(draw, x, label_smoothing=smoothing)
     target, reduction = draw.tensor("target", x.shape, domain=UNIT), loss_reduction(draw)
-    return call(x, target, class_weights(draw, x), label_smoothing=smoothing, **reduction)
+    return call(x, target, class_weights(draw, x, grad=True), label_smoothing=smoothing, **reduction)
 
 
 def _ctc_loss(
@@ -107,8 +108,8 @@ def _ctc_loss(
     reduction: str = "mean",
     zero_infinity: bool = False,
 ) -> Array:
-    losses = np.empty(len(targets), log_probs.dtype)
-    for n, target in enumerate(targets):
+    losses = np.empty(len(lengths), log_probs.dtype)
+    for n, target in enumerate(targets if targets.ndim == 2 else np.split(targets, np.cumsum(lengths)[:-1])):
         states = np.insert(target[: lengths[n]], range(lengths[n] + 1), blank)
         may_skip, paths = (
             states != np.pad(states, (2, 0), constant_values=blank)[:-2],
@@ -120,16 +121,31 @@ def _ctc_loss(
                 np.logaddexp.reduce([paths, earlier[1:-1], np.where(may_skip, earlier[:-2], -np.inf)]) + step[states]
             )
         losses[n] = -np.logaddexp.reduce(paths[-2:])
-    return reduced(losses / np.array(lengths) if reduction == "mean" else losses, len(losses), reduction)
+    if zero_infinity:
+        losses[losses == np.inf] = 0
+    return reduced(losses / np.maximum(lengths, 1) if reduction == "mean" else losses, len(losses), reduction)
+
+
+def _log_probabilities(scores: torch.Tensor, hidden: bool) -> torch.Tensor:
+    """The last class is never hidden, so that each step has a distribution."""
+    if hidden:
+        scores = torch.cat([hide_lowest(scores[..., :-1]), scores[..., -1:]], -1)
+    return scores.log_softmax(-1)
 
 
 @opinfo(F.ctc_loss, numpy=_ctc_loss)
 def ctc_loss(draw: Draw) -> Call:
     draw.dtype(FULL_FLOATS)
-    batch, length, blank = draw.extent("batch", 1, 3), draw.extent("length", 1, 3), draw.option("blank", 0, 4)
-    scores = draw.tensor("x", (2 * length + 2, batch, 5), domain=MODERATE, build=lambda x: x.log_softmax(-1))
-    targets = as_exact(draw.tensor("targets", (batch, length), dtype=torch.int64, domain=Domain(1, 3)))
-    times, lengths = [2 * length + 2 - n for n in range(batch)], [max(1, length - n) for n in range(batch)]
+    batch, length, blank = draw.extent("batch", 1, 3), draw.extent("length", 1, 17), draw.option("blank", 0, 4)
+    build = partial(_log_probabilities, hidden=bool(draw.option("hidden", True)))
+    scores = draw.tensor("x", (2 * length + 2, batch, 5), domain=FINITE, build=build)
+    # A target that is as long as its input has no alignment if a label repeats, and a longer one never has.
+    longest = draw.choice("times", {"ample": 2 * length + 2, "tight": length, "short": length - 1})
+    times, lengths = [max(0, longest - n) for n in range(batch)], [max(0, length - n) for n in range(batch)]
+    shape = draw.choice("targets", {"padded": (batch, length), "joined": (sum(lengths),)})
+    dtype = draw.choice("targets_dtype", (torch.int64, torch.int32))
+    # The labels leave out both blanks. The kernel ignores the stride of joined ones, reads out of bounds and crashes.
+    targets = as_exact(draw.tensor("targets", shape, dtype=dtype, domain=Domain(1, 3), contiguous=len(shape) == 1))
     return call(
         scores,
         targets,

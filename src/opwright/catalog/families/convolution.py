@@ -93,6 +93,7 @@ def _convolution(fn: Function, count: int) -> OpInfo:
         window = Window.of(count, kernel, stride, 0 if named else padding, dilation)
         groups, leading, members, outputs, positions = _sizes(draw, count)
         x = draw.tensor("x", (*leading, *(positions if named == "same" else window.image(draw, positions))))
+        # Whether an infinite weight meets the zeros of the padding is not defined.
         weight = draw.tensor("weight", (outputs * (groups or 1), members, *window.kernel), domain=FINITE)
         options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
         return call(x, weight, _bias(draw, weight.shape[0]), **options)

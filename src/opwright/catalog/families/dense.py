@@ -8,7 +8,7 @@ from opwright.core.call import Call, call
 from opwright.core.opinfo import opinfo
 from opwright.inputs.domain import MODERATE
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import FLOATS, NUMBERS
+from opwright.inputs.dtypes import NUMBERS
 from opwright.inputs.spec import shaped
 
 
@@ -30,8 +30,9 @@ def linear(draw: Draw) -> Call:
 
 @opinfo(F.bilinear, numpy=lambda x, y, weight, bias=0: np.einsum("...i,oij,...j->...o", x, weight, y) + bias)
 def bilinear(draw: Draw) -> Call:
-    draw.dtype(FLOATS)
+    draw.dtype(NUMBERS)
     batch, first, second, outputs = extents(draw, "batch", "first", "second", "outputs", empty=["batch"], longest=67)
     shapes = {"x": (batch, first), "y": (batch, second), "weight": (outputs, first, second)}
+    # A product of three huge numbers overflows, and which infinities turn into NaN depends on the order.
     tensors = [draw.tensor(name, shape, domain=MODERATE) for name, shape in shapes.items()]
     return call(*tensors, draw.tensor("bias", (outputs,), optional=True))

@@ -13,9 +13,9 @@ from opwright.catalog.families.products import batches
 from opwright.catalog.families.reductions import NEAR_ONE, OF_INTEGERS
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import opinfo
-from opwright.inputs.domain import ANY, MODERATE
+from opwright.inputs.domain import ANY, FINITE, MODERATE
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import FLOATS, FULL_FLOATS, INEXACT
+from opwright.inputs.dtypes import FLOATS, FULL_FLOATS, INEXACT, NUMBERS
 from opwright.inputs.spec import shaped
 
 
@@ -108,7 +108,7 @@ def _pairwise_distance(x: Array, y: Array, p: float = 2, eps: float = 1e-6, keep
 
 @opinfo(F.pairwise_distance, numpy=_pairwise_distance)
 def pairwise_distance(draw: Draw) -> Call:
-    x = draw.tensor("x", dtypes=FLOATS, rank=(1, 3), nonempty=True)
+    x = draw.tensor("x", dtypes=NUMBERS, rank=(1, 3), nonempty=True)
     y = draw.tensor("y", draw.broadcast("y", x.shape))
     return call(x, y, p=_orders(draw), eps=draw.option("eps", 0.0, 0.5), keepdim=draw.flag("keepdim"))
 
@@ -133,7 +133,7 @@ def _renorm(x: Array, p: float, dim: int, maxnorm: float) -> Array:
     invalid={"a vector": call(shaped(3), 2, 0, 1.0), "zero power": call(shaped(2, 3), 0, 0, 1.0)},
 )
 def renorm(draw: Draw) -> Call:
-    x = draw.tensor("x", dtypes=INEXACT, rank=(2, 6), nonempty=True, domain=MODERATE)
-    return call(
-        x, draw.choice("p", (2, 1, 3, math.inf)), draw.dim("dim", of=x), draw.choice("maxnorm", (1.3, 0.3, 40.1))
-    )
+    p = draw.choice("p", (2, 1, 3, math.inf))
+    # The cube of a huge number overflows, and an infinite norm scales an infinity by zero.
+    x = draw.tensor("x", dtypes=INEXACT, rank=(2, 6), nonempty=True, domain=MODERATE if p == 3 else FINITE)
+    return call(x, p, draw.dim("dim", of=x), draw.choice("maxnorm", (1.3, 0.3, 40.1)))

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from opwright.catalog.families._common import Function
+from opwright.catalog.families._common import Array, Function
 from opwright.core.call import Call, call
 from opwright.core.opinfo import OpInfo
 from opwright.inputs.domain import POSITIVE
@@ -48,13 +48,16 @@ def _dropout(fn: Function, images: list[Shape], rows: list[Shape], *, alpha: boo
         draw.choice("alpha", [alpha])  # For the judge.
         shape = (*draw.choice("rows", rows), draw.extent("channels", 1000, 1100), *draw.choice("image", images))
         x = draw.tensor("x", shape, domain=POSITIVE)
-        return call(x, p=draw.option("p", 0.25, 0.875), training=draw.flag("training"))
+        return call(x, p=draw.option("p", 0.25, 0.875, 0.0, 1.0), training=draw.flag("training"))
 
     def judge(drawn: Mapping[str, Any]) -> Judge:
-        return _TRAINING if drawn.get("training", not alpha) else bitwise
+        return _TRAINING if drawn.get("training", not alpha) and drawn.get("p") != 1 else bitwise
+
+    def without_chance(x: Array, p: float = 0.5, training: bool = not alpha) -> Array:
+        return x * 0 if training and p == 1 else x
 
     invalid = {"beyond one": call(shaped(2, 3, *images[0]), 1.5)}
-    return OpInfo(fn, inputs, numpy=lambda x, **_: x, judge=by_case(judge), view=True, invalid=invalid)
+    return OpInfo(fn, inputs, numpy=without_chance, judge=by_case(judge), view=True, invalid=invalid)
 
 
 _BATCHES: list[Shape] = [(1,), (2,), (0,)]

@@ -14,7 +14,7 @@ from opwright.catalog.families._layers import extents
 from opwright.catalog.families.indexing import INDEX_DTYPES
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import opinfo
-from opwright.inputs.domain import ANY, EXTREME, FINITE, MODERATE, Domain
+from opwright.inputs.domain import ANY, EXTREME, MODERATE, Domain
 from opwright.inputs.draw import Draw
 from opwright.inputs.dtypes import ALL, FLOATS
 from opwright.inputs.layouts import Shape
@@ -133,5 +133,5 @@ def embedding_bag(draw: Draw) -> Call:
         closed = options["include_last_offset"] = draw.flag("include_last_offset")
         options["offsets"] = bag_offsets(draw, bags, index, bool(closed))
     if mode == "sum":
-        options["per_sample_weights"] = draw.tensor("per_sample_weights", index.shape, domain=FINITE, optional=True)
+        options["per_sample_weights"] = draw.tensor("per_sample_weights", index.shape, optional=True)
     return call(index, table, mode=mode, **options)

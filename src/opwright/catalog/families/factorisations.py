@@ -24,8 +24,9 @@ from opwright.catalog.families._matrices import (
 )
 from opwright.core.call import Call, call
 from opwright.core.opinfo import OpInfo, opinfo
-from opwright.inputs.domain import FINITE, MODERATE, Domain
+from opwright.inputs.domain import EXTREME, FINITE, MODERATE, Domain
 from opwright.inputs.draw import Draw
+from opwright.inputs.dtypes import ALL
 from opwright.inputs.layouts import Shape
 from opwright.inputs.spec import TensorSpec, shaped
 from opwright.judge.bound import normwise
@@ -71,6 +72,7 @@ def qr_with_positive_diagonal(out: Tensors) -> Tensors:
 @opinfo(torch.linalg.qr, judge=properties(qr_claims, invariant=qr_with_positive_diagonal))
 def qr(draw: Draw) -> Call:
     shape, mode = matrix_shape(draw, square=False), draw.option("mode", "reduced", "complete", "r")
+    # As documented, the other forms raise in the backward.
     has_derivative = mode != "r" and not (mode == "complete" and shape[-2] > shape[-1])
     return call(_to_factorise(draw, shape, distinct_singular_values, grad=has_derivative), mode=mode)
 
@@ -232,7 +234,14 @@ def lu_claims(out: Tensors, a: torch.Tensor) -> Claims:
     }
 
 
-lu = OpInfo(torch.linalg.lu, _to_pivot, judge=properties(lu_claims), invalid={"a vector": call(shaped(3))})
+@opinfo(torch.linalg.lu, judge=properties(lu_claims), invalid={"a vector": call(shaped(3))})
+def lu(draw: Draw) -> Call:
+    if draw.option("matrix", "any"):
+        # A singular matrix has factors too, but they have no derivative.
+        return call(draw.tensor("a", matrix_shape(draw, square=False, high=17), domain=FINITE, grad=False))
+    return _to_pivot(draw)
+
+
 lu_factor = OpInfo(
     torch.linalg.lu_factor, _to_pivot, judge=properties(lu_claims), invalid={"singular": call(torch.zeros(2, 2))}
 )
@@ -240,7 +249,8 @@ lu_factor = OpInfo(
 
 @opinfo(torch.lu_unpack, numpy=lambda lu, swaps, **_: unpacked(lu, swaps), judge=exact)
 def lu_unpack(draw: Draw) -> Call:
-    packed = draw.tensor("lu", matrix_shape(draw, square=False), domain=FINITE)
+    draw.dtype(ALL)
+    packed = draw.tensor("lu", matrix_shape(draw, square=False), domain=EXTREME)
     return call(
         packed, pivots(draw, packed), **{name: draw.option(name, True) for name in ("unpack_data", "unpack_pivots")}
     )
@@ -253,7 +263,7 @@ def geqrf_claims(out: Tensors, a: torch.Tensor) -> Claims:
 
 @opinfo(torch.geqrf, judge=properties(geqrf_claims))
 def geqrf(draw: Draw) -> Call:
-    return call(draw.tensor("a", matrix_shape(draw, square=False), domain=FINITE, grad=False))
+    return call(draw.tensor("a", matrix_shape(draw, square=False), domain=FINITE))
 
 
 def _reflectors(draw: Draw) -> tuple[TensorSpec, TensorSpec]:

@@ -11,7 +11,7 @@ from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo, opinfo
 from opwright.inputs.domain import FINITE, MODERATE
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import BOOL, COMPLEX, FULL_FLOATS, INTEGERS
+from opwright.inputs.dtypes import BOOL, COMPLEX, FLOATS, FULL_FLOATS, INTEGERS
 from opwright.inputs.spec import TensorSpec, shaped
 from opwright.judge.bound import normwise, rounded
 from opwright.judge.exact import bitwise
@@ -71,7 +71,7 @@ def _shifting(draw: Draw) -> Call:
 
 
 def _frequencies(draw: Draw) -> Call:
-    return call(draw.extent("n", 1, 4099), d=draw.option("d", 0.5, 3.0), dtype=draw.dtype(FULL_FLOATS))
+    return call(draw.extent("n", 1, 4099), d=draw.option("d", 0.5, 3.0), dtype=draw.dtype(FLOATS))
 
 
 def _stft(

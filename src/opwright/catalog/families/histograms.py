@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from opwright.catalog.families._common import Array, as_exact
+from opwright.catalog.families._common import WEIGHTS, Array, as_exact
 from opwright.core.call import Call, call
 from opwright.core.opinfo import opinfo
-from opwright.inputs.domain import POSITIVE, Domain
+from opwright.inputs.domain import Domain
 from opwright.inputs.draw import Draw
 from opwright.inputs.dtypes import FULL_FLOATS
 from opwright.inputs.layouts import Shape
@@ -21,16 +21,16 @@ _RANGES = ((-2.0, 2.0), (0.0, 1.0))
 
 
 def _points(draw: Draw, shape: Shape) -> TensorSpec:
-    return as_exact(draw.tensor("x", shape, domain=_EIGHTHS, grad=False))
+    return as_exact(draw.tensor("x", shape, domain=_EIGHTHS))
 
 
 def _edges(draw: Draw, name: str) -> TensorSpec:
     shape = (draw.choice(name, (4, 2, 9)),)
-    return as_exact(draw.tensor(name, shape, domain=_GAPS, build=lambda gaps: gaps.cumsum(0) - 2, grad=False))
+    return as_exact(draw.tensor(name, shape, domain=_GAPS, build=lambda gaps: gaps.cumsum(0) - 2))
 
 
 def _weighting(draw: Draw, shape: Shape) -> dict[str, Any]:
-    weight = draw.tensor("weight", shape, domain=POSITIVE, grad=False, optional=True)
+    weight = draw.tensor("weight", shape, domain=WEIGHTS, optional=True)
     return {"weight": weight, "density": draw.flag("density")}
 
 

@@ -54,7 +54,7 @@ def softmax_backward(draw: Draw) -> Call:
     judge=pointwise,
 )
 def dropout_backward(draw: Draw) -> Call:
-    grad = draw.tensor("grad", dtypes=FLOATS)
+    grad = draw.tensor("grad", dtypes=ALL)
     return call(grad, draw.mask("mask", grad.shape), draw.choice("scale", (2.0, 1.0, 1.25, 0.0)))
 
 

@@ -1,6 +1,7 @@
 """Resizing images, and sampling them on a grid."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,13 @@ from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import opinfo
 from opwright.inputs.domain import ANY, EXTREME, FINITE, Domain
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import FLOATS, FULL_FLOATS
+from opwright.inputs.dtypes import FLOATS, FULL_FLOATS, HALVES
 from opwright.inputs.layouts import Shape
 from opwright.inputs.spec import shaped
-from opwright.judge.base import by_case
+from opwright.judge.base import Judge, by_case
 from opwright.judge.bound import close, normwise
 from opwright.judge.exact import exact
+from opwright.judge.properties import properties
 
 #: The modes that copy an element, each with the point of an output element that it samples at.
 _NEAREST = {"nearest": 0.0, "nearest-exact": 0.5}
@@ -76,13 +78,32 @@ def _target(draw: Draw, image: Shape) -> dict[str, Any]:
     return {"scale_factor": factor, "recompute_scale_factor": draw.flag("recompute_scale_factor")}
 
 
+def byte_image_claims(
+    out: list,
+    x: torch.Tensor,
+    size: Any = None,
+    scale_factor: Any = None,
+    align_corners: Any = None,
+    recompute_scale_factor: Any = None,
+) -> dict:
+    """Bytes may be rounded after each dimension. The float64 cases hold this resizing to the reference."""
+    resize = torch.nn.functional.interpolate
+    unrounded = resize(x.double(), size, scale_factor, "bilinear", align_corners, recompute_scale_factor)
+    return {"each byte is within one of the nearest": ((out[0] - unrounded.round()).abs() <= 1, True)}
+
+
+def _judge(drawn: Mapping[str, Any]) -> Judge:
+    mode = drawn.get("mode")
+    if mode not in _BLENDING:
+        return close if mode == "area" else exact
+    # A rounded coordinate lets in a little of a neighbour, however large that is.
+    return properties(byte_image_claims) if drawn["dtype"] == torch.uint8 else normwise
+
+
 @opinfo(
     F.interpolate,
     numpy=interpolated,
-    # A rounded coordinate lets in a little of a neighbour, however large that is.
-    judge=by_case(
-        lambda drawn: normwise if (mode := drawn.get("mode")) in _BLENDING else close if mode == "area" else exact
-    ),
+    judge=by_case(_judge),
     invalid={
         "no size": call(shaped(1, 2, 3)),
         "size and scale factor": call(shaped(1, 2, 3), 4, 2.0),
@@ -93,7 +114,7 @@ def _target(draw: Draw, image: Shape) -> dict[str, Any]:
 def interpolate(draw: Draw) -> Call:
     mode = draw.option("mode", *_NEAREST, *_BLENDING, "area")
     count, copies = _BLENDING.get(mode) or draw.choice("dims", (2, 1, 3)), mode is OMIT or mode in _NEAREST
-    draw.dtype((*FLOATS, torch.uint8) if copies else FLOATS)
+    draw.dtype((*FLOATS, torch.uint8) if copies or mode == "bilinear" else FLOATS)
     shape = extents(
         draw, "batch", "channels", *spatial(count), empty=["batch"], small=7 if count < 3 else 3, longest=67
     )
@@ -138,7 +159,13 @@ def grid_sampled(
         _grid_weights(points[..., -1 - i], size, mode, padding_mode, align_corners).astype(x.dtype)
         for i, size in enumerate(x.shape[2:])
     ]
-    sampled = np.einsum(f"nc{names},{','.join('np' + name for name in names)}->ncp", x, *weights)
+    if mode == "nearest":
+        # A product with the weights would spread along NaN over the whole image.
+        picked = np.moveaxis(x, 1, -1)[(np.arange(len(x))[:, None], *(along.argmax(-1) for along in weights))]
+        inside = np.all([along.any(-1) for along in weights], 0)
+        sampled = np.where(inside[..., None], picked, 0).swapaxes(1, 2)
+    else:
+        sampled = np.einsum(f"nc{names},{','.join('np' + name for name in names)}->ncp", x, *weights)
     return sampled.reshape(*x.shape[:2], *grid.shape[1:-1])
 
 
@@ -149,16 +176,16 @@ def grid_sampled(
     invalid={"three coordinates": call(shaped(1, 1, 2, 2), shaped(1, 2, 2, 3))},
 )
 def grid_sample(draw: Draw) -> Call:
-    draw.dtype(FULL_FLOATS)
+    draw.dtype(FLOATS)
     mode = draw.option("mode", "bilinear", "nearest", "bicubic")
     count = 2 if mode == "bicubic" else draw.choice("dims", (2, 3))
     batch, channels, points, *image = extents(
         draw, "batch", "channels", "points", *spatial(count), empty=["batch"], longest=17
     )
     # Coordinates for `nearest` are exact, so rounding picks no other element.
-    domain = Domain(-2, 2, finite=True, moderate=True, step=0.125 if mode == "nearest" else 0.0)
+    domain = Domain(-2, 2, moderate=True, step=0.125 if mode == "nearest" else 0.0)
     x, grid = (
-        draw.tensor("x", (batch, channels, *image), domain=FINITE),
+        draw.tensor("x", (batch, channels, *image), domain=EXTREME if mode == "nearest" else FINITE),
         draw.tensor("grid", (batch, *[2] * (count - 1), points, count), domain=domain),
     )
     return call(
@@ -180,9 +207,10 @@ def _affine_grid(theta: Array, size: Shape, align_corners: bool = False) -> Arra
     F.affine_grid, numpy=_affine_grid, judge=normwise, invalid={"a square matrix": call(shaped(1, 3, 3), (1, 1, 2, 2))}
 )
 def affine_grid(draw: Draw) -> Call:
-    draw.dtype(FULL_FLOATS)
+    draw.dtype(FLOATS)
     count, batch = draw.choice("dims", (2, 3)), draw.extent("batch", 1, 3)
-    size = (batch, 1, *(draw.extent(name, 2, 17) for name in spatial(count)))
-    return call(
-        draw.tensor("theta", (batch, count, count + 1), domain=FINITE), size, align_corners=draw.flag("align_corners")
-    )
+    align_corners = draw.flag("align_corners")
+    # Where the two corners are one element, its place is not defined. Half types have no kernel for one element.
+    lowest = 2 if align_corners or draw.dtype() in HALVES else 1
+    size = (batch, 1, *(draw.extent(name, lowest, 17) for name in spatial(count)))
+    return call(draw.tensor("theta", (batch, count, count + 1), domain=FINITE), size, align_corners=align_corners)

@@ -35,7 +35,7 @@ def _to_factorise(draw: Draw) -> Call:
         # Large elements on the antidiagonal force pivots of two rows.
         return small + (identity.flip(0) if indefinite else identity)
 
-    return call(built_matrix(draw, build, shape, grad=False), hermitian=hermitian)
+    return call(built_matrix(draw, build, shape), hermitian=hermitian)
 
 
 def ldl_claims(out: Tensors, a: torch.Tensor, hermitian: bool = False) -> Claims:
@@ -124,11 +124,11 @@ def ldl_solve(draw: Draw) -> Call:
         factors.diagonal(-1, -2, -1)[..., ::2] += 2 if paired else 0
         return factors
 
-    factors = built_matrix(draw, build, shape, grad=False)
+    factors = built_matrix(draw, build, shape)
     swaps = pivots(draw, factors)
     single = swaps.build
     assert single is not None
     swaps = replace(swaps, build=lambda numbers: _in_pairs(single(numbers))) if paired else swaps
     # Unlike the other solvers, it is not documented to broadcast.
-    b = draw.tensor("b", (*shape[:-1], draw.extent("k", high=17)), domain=FINITE, grad=False)
+    b = draw.tensor("b", (*shape[:-1], draw.extent("k", high=17)), domain=FINITE)
     return call(factors, swaps, b, hermitian=hermitian)

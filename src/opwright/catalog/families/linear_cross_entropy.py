@@ -7,13 +7,13 @@ import torch
 import torch.nn.functional as F
 
 from opwright.catalog.families import class_losses
-from opwright.catalog.families._common import Array
+from opwright.catalog.families._common import WEIGHTS, Array
 from opwright.catalog.families._derived import reference_in
 from opwright.catalog.families._layers import extents
 from opwright.catalog.families._losses import loss_reduction
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo
-from opwright.inputs.domain import MODERATE, POSITIVE, UNIT
+from opwright.inputs.domain import MODERATE, UNIT
 from opwright.inputs.draw import Draw
 from opwright.inputs.dtypes import FLOATS
 from opwright.inputs.spec import shaped
@@ -35,13 +35,15 @@ def _inputs(draw: Draw) -> Call:
     places = [2] if rank > 2 else []
     x = draw.tensor("x", (*batch, features), domain=MODERATE)
     table = draw.tensor("table", (classes, *places, features), domain=MODERATE)
+    soft = draw.choice("probabilities", (False, True))
     more = {
         "linear_bias": draw.tensor("bias", table.shape[:-1], domain=MODERATE, optional=True),
-        "weight": draw.tensor("weight", (classes,), domain=POSITIVE, grad=False, optional=True),
+        # With labels for a target, PyTorch refuses weights that require a gradient.
+        "weight": draw.tensor("weight", (classes,), domain=WEIGHTS, grad=soft, optional=True),
         "label_smoothing": draw.option("label_smoothing", 0.25),
         **loss_reduction(draw, legacy=False),
     }
-    if draw.choice("probabilities", (False, True)):
+    if soft:
         return call(x, table, draw.tensor("target", (*batch, classes, *places), domain=UNIT), **more)
     target = draw.index("target", (*batch, *places), below=classes)
     # The chunked kernel takes only plain labels.

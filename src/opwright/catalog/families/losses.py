@@ -2,38 +2,37 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
-from opwright.catalog.families._common import Array, Function, as_exact
+from opwright.catalog.families._common import WEIGHTS, Array, Function, as_exact
 from opwright.catalog.families._layers import extents
-from opwright.catalog.families._losses import loss_reduction, reduced, reducing_losses
-from opwright.catalog.families._scipy import special
+from opwright.catalog.families._losses import by_probability, loss_reduction, reduced, reducing_losses
 from opwright.catalog.families.class_losses import class_weights
 from opwright.core.call import Call, call
 from opwright.core.opinfo import OpInfo, opinfo
 from opwright.inputs.domain import ANY, FINITE, MODERATE, POSITIVE, UNIT, Domain
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import FLOATS, FULL_FLOATS
+from opwright.inputs.dtypes import BOOL, FLOATS, FULL_FLOATS, INEXACT, NUMBERS, REAL, DTypes
 from opwright.inputs.layouts import Shape
 from opwright.inputs.spec import TensorSpec, shaped
 
 
 def logistic_loss(x: Array, target: Array, weight: Any = 1, pos_weight: Any = 1, **how: Any) -> Array:
-    losses = pos_weight * target * np.logaddexp(0, -x) + (1 - target) * np.logaddexp(0, x)
+    losses = by_probability(pos_weight * target, np.logaddexp(0, -x)) + by_probability(1 - target, np.logaddexp(0, x))
     return reduced(losses * weight, x.size, **how)
 
 
 @opinfo(F.binary_cross_entropy_with_logits, numpy=logistic_loss, invalid={"other shape": call(shaped(2, 3), shaped(3))})
 def binary_cross_entropy_with_logits(draw: Draw) -> Call:
-    x = draw.tensor("x", dtypes=FLOATS, domain=FINITE)
+    x = draw.tensor("x", dtypes=FLOATS)
     target, shape = draw.tensor("target", x.shape, domain=UNIT), draw.broadcast("weights", x.shape)
+    # PyTorch refuses weights that require a gradient.
     weights = {
-        name: draw.tensor(name, shape, domain=POSITIVE, grad=False, optional=True) for name in ("weight", "pos_weight")
+        name: draw.tensor(name, shape, domain=WEIGHTS, grad=False, optional=True) for name in ("weight", "pos_weight")
     }
     return call(x, target, **weights, **loss_reduction(draw))
 
@@ -54,17 +53,19 @@ _SIGNS = Domain(-1, 1, finite=True, moderate=True, nonzero=True, step=1)
 
 
 def _signs(draw: Draw, shape: Shape) -> TensorSpec:
-    return as_exact(draw.tensor("target", shape, domain=_SIGNS))
+    dtype = draw.dtype() if draw.dtype().is_signed else torch.int8
+    return as_exact(draw.tensor("target", shape, dtype=dtype, domain=_SIGNS))
 
 
-def _weighted_loss(fn: Function, losses: Function) -> OpInfo:
+def _weighted_loss(fn: Function, losses: Function, dtypes: DTypes) -> OpInfo:
     def inputs(draw: Draw) -> Call:
-        x = draw.tensor("x", dtypes=FLOATS)
-        target, weight = draw.tensor("target", x.shape), draw.tensor("weight", x.shape, domain=POSITIVE, optional=True)
+        x = draw.tensor("x", dtypes=dtypes)
+        target = draw.tensor("target", x.shape)
+        weight = draw.tensor("weight", x.shape, dtype=x.dtype.to_real(), domain=WEIGHTS, optional=True)
         return call(x, target, weight=weight, **loss_reduction(draw))
 
     def reference(x: Array, target: Array, weight: Any = 1, **how: Any) -> Array:
-        return reduced(losses(x, target) * weight, (np.ones_like(x) * weight).sum(), **how)
+        return reduced(losses(x, target) * weight, (np.ones_like(x.real) * weight).sum(), **how)
 
     return OpInfo(fn, inputs, numpy=reference)
 
@@ -77,7 +78,7 @@ def _huber(x: Array, target: Array, delta: float = 1) -> Array:
 @opinfo(F.huber_loss, numpy=reducing_losses(lambda x, target, weight=1, delta=1: weight * _huber(x, target, delta)))
 def huber_loss(draw: Draw) -> Call:
     x = draw.tensor("x", dtypes=FLOATS)
-    target, weight = draw.tensor("target", x.shape), draw.tensor("weight", x.shape, domain=POSITIVE, optional=True)
+    target, weight = draw.tensor("target", x.shape), draw.tensor("weight", x.shape, domain=WEIGHTS, optional=True)
     return call(x, target, weight=weight, delta=draw.option("delta", 0.5, 2.0), **loss_reduction(draw, legacy=False))
 
 
@@ -90,8 +91,34 @@ def _poisson_nll(x: Array, target: Array, log_input: bool = True, full: bool = F
     return (np.exp(x) - target * x if log_input else x - target * np.log(x + eps)) + full * stirling
 
 
-def _kl_div(x: Array, target: Array, log_target: bool = False) -> Array:
-    return np.exp(target) * (target - x) if log_target else special.xlogy(target, target) - target * x
+@opinfo(F.poisson_nll_loss, numpy=reducing_losses(_poisson_nll))
+def poisson_nll_loss(draw: Draw) -> Call:
+    log_input, full = draw.flag("log_input"), draw.flag("full")
+    # Rates and counts are not negative, and an infinite one leaves the difference of two infinities.
+    rates = Domain(low=0, finite=True)
+    # The exponential of a larger logarithm overflows, and the Stirling term cancels against a large count's loss.
+    x = draw.tensor("x", dtypes=REAL, domain=rates if log_input is False else Domain(-80, 80, finite=True))
+    target = draw.tensor("target", x.shape, domain=WEIGHTS if full else rates)
+    return call(x, target, log_input=log_input, full=full, eps=draw.option("eps", 0.5), **loss_reduction(draw))
+
+
+def _kl_div(x: Array, target: Array, log_target: bool = False, **how: Any) -> Array:
+    probability, logarithm = (np.exp(target), target) if log_target else (target, np.log(target))
+    losses = probability * np.where((logarithm == -np.inf) & ~np.isnan(x), 0, logarithm - x)
+    # A probability that underflows is still positive.
+    losses = np.where(np.isfinite(logarithm) & np.isinf(x), -x, losses)
+    if how.get("reduction") == "batchmean":
+        return losses.sum() / (len(x) if x.ndim else 1)
+    return reduced(losses, losses.size, **how)
+
+
+@opinfo(F.kl_div, numpy=_kl_div)
+def kl_div(draw: Draw) -> Call:
+    log_target, logarithms = draw.flag("log_target"), Domain(high=0)
+    x = draw.tensor("x", dtypes=FLOATS, domain=logarithms)
+    target = draw.tensor("target", x.shape, domain=logarithms if log_target else UNIT)
+    how = {"reduction": "batchmean"} if draw.option("batchmean", True) else loss_reduction(draw)
+    return call(x, target, log_target=log_target, **how)
 
 
 def _hinge(x: Array, target: Array, margin: float = 1) -> Array:
@@ -108,17 +135,17 @@ def _binary_cross_entropy(x: Array, target: Array, weight: Any = 1) -> Array:
     invalid={"beyond one": call(torch.full([2], 1.5), torch.ones(2))},
 )
 def binary_cross_entropy(draw: Draw) -> Call:
-    # At 0 and 1 the gradient is capped on purpose, so it is checked only inside.
-    inside = draw.choice("inside", (True, False))
-    x = draw.tensor("x", dtypes=FLOATS, domain=Domain(0.0625, 0.9375, finite=True) if inside else UNIT, grad=inside)
-    target = draw.tensor("target", x.shape, domain=UNIT, grad=inside)
-    return call(
-        x, target, draw.tensor("weight", x.shape, domain=POSITIVE, grad=False, optional=True), **loss_reduction(draw)
-    )
+    x = draw.tensor("x", dtypes=FLOATS, domain=UNIT)
+    target = draw.tensor("target", x.shape, domain=UNIT)
+    # PyTorch refuses a weight that requires a gradient.
+    weight = draw.tensor("weight", draw.broadcast("weight", x.shape), domain=WEIGHTS, grad=False, optional=True)
+    return call(x, target, weight, **loss_reduction(draw))
 
 
-def _gaussian_nll(x: Array, target: Array, var: Array, full: bool = False, eps: float = 1e-6) -> Array:
-    constant = math.log(2 * math.pi) if full else 0.0
+def _gaussian_nll(x: Array, target: Array, var: Any, full: bool = False, eps: float = 1e-6) -> Array:
+    constant, var = math.log(2 * math.pi) if full else 0.0, np.maximum(var, eps)
+    if var.ndim == x.ndim - 1:
+        var = var[..., None]
     return (np.log(var) + (x - target) ** 2 / var + constant) / 2
 
 
@@ -128,11 +155,17 @@ def _gaussian_nll(x: Array, target: Array, var: Array, full: bool = False, eps: 
     invalid={"negative variance": call(shaped(2), shaped(2), -torch.ones(2))},
 )
 def gaussian_nll_loss(draw: Draw) -> Call:
-    x = draw.tensor("x", dtypes=FLOATS, domain=MODERATE)
-    target, var = draw.tensor("target", x.shape, domain=MODERATE), draw.tensor("var", x.shape, domain=POSITIVE)
-    return call(
-        x, target, var, full=draw.flag("full"), eps=draw.option("eps", 0.01), **loss_reduction(draw, legacy=False)
-    )
+    x = draw.tensor("x", dtypes=FLOATS, domain=FINITE)
+    target, eps = draw.tensor("target", x.shape, domain=FINITE), draw.option("eps", 0.01)
+    shapes = {"same": x.shape, "column": (*x.shape[:-1], 1), "rows": x.shape[:-1]} if x.ndim else {"same": ()}
+    form = draw.choice("var_is", ("positive", "clamped", "scalar"))
+    if form == "scalar":
+        var = draw.choice("var", (2.0, 0.0))
+    else:
+        # Autograd is documented to ignore the clamp, so below eps the gradient is not the derivative.
+        domain = POSITIVE if form == "positive" else WEIGHTS
+        var = draw.tensor("var", draw.choice("var", shapes), domain=domain, grad=form == "positive")
+    return call(x, target, var, full=draw.flag("full"), eps=eps, **loss_reduction(draw, legacy=False))
 
 
 @opinfo(
@@ -140,7 +173,7 @@ def gaussian_nll_loss(draw: Draw) -> Call:
     numpy=reducing_losses(lambda x, y, target, margin=0: np.maximum(margin - target * (x - y), 0)),
 )
 def margin_ranking_loss(draw: Draw) -> Call:
-    x = draw.tensor("x", dtypes=FLOATS)
+    x = draw.tensor("x", dtypes=REAL)
     return call(
         x,
         draw.tensor("y", x.shape),
@@ -150,11 +183,11 @@ def margin_ranking_loss(draw: Draw) -> Call:
     )
 
 
-def _rows(draw: Draw, *names: str) -> list[TensorSpec]:
+def _rows(draw: Draw, *names: str, domain: Domain = FINITE) -> list[TensorSpec]:
     draw.dtype(FLOATS)
     batch = ["batch"] if draw.choice("batched", (True, False)) else []
     shape = extents(draw, *batch, "features", small=7, longest=1025)
-    return [draw.tensor(name, shape, domain=replace(MODERATE, nonzero=True)) for name in names]
+    return [draw.tensor(name, shape, domain=domain) for name in names]
 
 
 def _cosine_embedding(x: Array, y: Array, target: Array, margin: float = 0) -> Array:
@@ -164,7 +197,9 @@ def _cosine_embedding(x: Array, y: Array, target: Array, margin: float = 0) -> A
 
 @opinfo(F.cosine_embedding_loss, numpy=reducing_losses(_cosine_embedding))
 def cosine_embedding_loss(draw: Draw) -> Call:
-    x, y = _rows(draw, "x", "y")
+    draw.dtype(REAL + BOOL)
+    # The product of two sums of huge squares overflows.
+    x, y = _rows(draw, "x", "y", domain=MODERATE)
     draw.require(x.shape[-1] > 1)  # The cosine of two numbers is constant, and its derivatives are rounding noise.
     return call(x, y, _signs(draw, x.shape[:-1]), margin=draw.option("margin", 0.5, -0.25), **loss_reduction(draw))
 
@@ -181,8 +216,12 @@ def _triplet(
 
 @opinfo(F.triplet_margin_loss, numpy=reducing_losses(_triplet))
 def triplet_margin_loss(draw: Draw) -> Call:
+    draw.dtype(NUMBERS)
     options = {"margin": draw.option("margin", 0.5), "p": draw.option("p", 1.0, 3.0), "eps": draw.option("eps", 0.25)}
-    return call(*_rows(draw, "anchor", "near", "far"), **options, swap=draw.flag("swap"), **loss_reduction(draw))
+    # The margin is lost in the difference of two large distances.
+    rows = _rows(draw, "anchor", "near", "far", domain=MODERATE)
+    draw.require(rows[0].shape[-1] > 1)  # Between two equal numbers, the second derivative is rounding noise over eps.
+    return call(*rows, **options, swap=draw.flag("swap"), **loss_reduction(draw))
 
 
 def _multi_margin(x: Array, target: Array, p: int = 1, margin: float = 1, weight: Any = None) -> Array:
@@ -210,17 +249,15 @@ def _multilabel_soft_margin(x: Array, target: Array, weight: Any = 1) -> Array:
 @opinfo(F.multilabel_soft_margin_loss, numpy=reducing_losses(_multilabel_soft_margin))
 def multilabel_soft_margin_loss(draw: Draw) -> Call:
     (x,) = _rows(draw, "x")
-    return call(x, draw.tensor("target", x.shape, domain=UNIT), class_weights(draw, x), **loss_reduction(draw))
+    return call(
+        x, draw.tensor("target", x.shape, domain=UNIT), class_weights(draw, x, grad=True), **loss_reduction(draw)
+    )
 
 
 OPS = [
     _loss(F.smooth_l1_loss, _smooth_l1, ANY, ANY, beta=(0.5, 2.0, 0.0)),
-    _loss(F.soft_margin_loss, lambda x, target: np.logaddexp(0, -x * target), FINITE, _SIGNS),
+    _loss(F.soft_margin_loss, lambda x, target: np.logaddexp(0, -x * target), ANY, _SIGNS),
     _loss(F.hinge_embedding_loss, _hinge, ANY, _SIGNS, margin=(0.5, 2.0)),
-    _loss(F.kl_div, _kl_div, FINITE, Domain(0.0625, 1, finite=True), log_target=(False, True)),
-    _loss(
-        F.poisson_nll_loss, _poisson_nll, POSITIVE, POSITIVE, log_input=(False, True), full=(False, True), eps=(0.5,)
-    ),
-    _weighted_loss(F.mse_loss, lambda x, target: (x - target) ** 2),
-    _weighted_loss(F.l1_loss, lambda x, target: np.abs(x - target)),
+    _weighted_loss(F.mse_loss, lambda x, target: (x - target) ** 2, FLOATS),
+    _weighted_loss(F.l1_loss, lambda x, target: np.abs(x - target), INEXACT),
 ]

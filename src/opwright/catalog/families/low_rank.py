@@ -5,12 +5,11 @@ from typing import Any
 import torch
 
 from opwright.catalog.families._common import FULL_INEXACT
-from opwright.catalog.families._matrices import Claims, Tensors, distinct_singular_values
+from opwright.catalog.families._matrices import Claims, Tensors, of_rank
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import opinfo
 from opwright.inputs.domain import MODERATE
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import FULL_FLOATS
 from opwright.inputs.layouts import Shape
 from opwright.inputs.spec import shaped
 from opwright.judge.base import Both, uninitialised
@@ -25,11 +24,6 @@ def _sizes(draw: Draw) -> tuple[Shape, int, dict[str, Any]]:
     q = draw.option("q", *(q for q in (2, 1, 7) if q <= min(sides)))
     rank = draw.integer("rank", 1, q or min(_DEFAULT_RANK, *sides))
     return (*draw.choice("batch", [(), (2,)]), *sides), rank, {"q": q, "niter": draw.option("niter", 1, 4)}
-
-
-def _of_rank(a: torch.Tensor, rank: int) -> torch.Tensor:
-    u, s, vh = torch.linalg.svd(distinct_singular_values(a), full_matrices=False)
-    return u[..., :rank] * s[..., None, :rank] @ vh[..., :rank, :]
 
 
 def low_rank_claims(out: Tensors, a: torch.Tensor, mean: torch.Tensor | int = 0, center: bool = False) -> Claims:
@@ -56,7 +50,7 @@ def svd_lowrank(draw: Draw) -> Call:
         "a",
         shape,
         domain=MODERATE,
-        build=lambda a, mean=0: _of_rank(a, rank) + mean,
+        build=lambda a, mean=0: of_rank(a, rank) + mean,
         uses=[] if mean is OMIT else [mean],
         grad=False,
     )
@@ -65,7 +59,7 @@ def svd_lowrank(draw: Draw) -> Call:
 
 @opinfo(torch.pca_lowrank, judge=_JUDGE, invalid={"q above the rank": call(shaped(2, 3), 3)})
 def pca_lowrank(draw: Draw) -> Call:
-    draw.dtype(FULL_FLOATS)
+    draw.dtype(FULL_INEXACT)
     shape, rank, options = _sizes(draw)
-    a = draw.tensor("a", shape, domain=MODERATE, build=lambda a: _of_rank(a, rank), grad=False)
+    a = draw.tensor("a", shape, domain=MODERATE, build=lambda a: of_rank(a, rank), grad=False)
     return call(a, **options, center=draw.choice("center", (True, False)))

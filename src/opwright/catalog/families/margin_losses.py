@@ -12,7 +12,7 @@ from opwright.catalog.families._layers import extents
 from opwright.catalog.families._losses import loss_reduction, reducing_losses
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import opinfo
-from opwright.inputs.domain import MODERATE
+from opwright.inputs.domain import FINITE, MODERATE
 from opwright.inputs.draw import Draw
 from opwright.inputs.dtypes import FLOATS, FULL_FLOATS
 from opwright.inputs.layouts import Shape
@@ -41,7 +41,7 @@ def _multilabel_margin(x: Array, target: Array) -> Array:
 )
 def multilabel_margin_loss(draw: Draw) -> Call:
     draw.dtype(FULL_FLOATS)
-    x = draw.tensor("x", _samples(draw, 67), domain=MODERATE)
+    x = draw.tensor("x", _samples(draw, 67), domain=FINITE)
     target = draw.index("target", x.shape, below=x.shape[-1], unique_along=-1)
     pick = target.build
     assert pick is not None
@@ -68,7 +68,9 @@ def _triplet(
 def triplet_margin_with_distance_loss(draw: Draw) -> Call:
     draw.dtype(FLOATS)
     shape = _samples(draw, 1025)
-    rows = [draw.tensor(name, shape, domain=replace(MODERATE, nonzero=True)) for name in ("anchor", "near", "far")]
+    draw.require(shape[-1] > 1)  # Between two equal numbers, the second derivative is rounding noise over eps.
+    # The margin is lost in the difference of two large distances.
+    rows = [draw.tensor(name, shape, domain=MODERATE) for name in ("anchor", "near", "far")]
     distance = draw.choice("distance", {OMIT: OMIT, "euclidean": F.pairwise_distance, "product": torch.linalg.vecdot})
     options = {"margin": draw.option("margin", 0.5), "swap": draw.flag("swap")}
     return call(*rows, distance_function=distance, **options, **loss_reduction(draw, legacy=False))

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from opwright.catalog.families._common import Array, Function
+from opwright.catalog.families._common import Array, Function, as_exact
 from opwright.catalog.families._reduction import reducing, wider_dtype
 from opwright.catalog.families.activations import log_softmax_of, softmax_of
 from opwright.catalog.families.distances import norm_of
@@ -18,7 +19,7 @@ from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo, opinfo
 from opwright.inputs.domain import EXTREME
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import ALL, FLOATS, INEXACT, NUMBERS, REAL
+from opwright.inputs.dtypes import ALL, BOOL, FLOATS, INEXACT, NUMBERS, REAL, DTypes
 from opwright.inputs.spec import TensorSpec, shaped
 from opwright.judge.bound import pointwise
 from opwright.judge.exact import exact
@@ -90,19 +91,19 @@ def _filled_with(identity: float, unmasked: Function) -> Function:
     return lambda x, *args, mask=True, **how: unmasked(_included(x, mask, identity), *args, **how)
 
 
-def _along(draw: Draw) -> Call:
-    x = draw.tensor("x", dtypes=FLOATS)
+def _along(draw: Draw, dtypes: DTypes = FLOATS) -> Call:
+    x = draw.tensor("x", dtypes=dtypes)
     return call(x, draw.dim("dim", of=x), **_mask_and_dtype(draw, x))
 
 
 def _along_nonempty(draw: Draw) -> Call:
-    x = draw.tensor("x", dtypes=FLOATS, nonempty=True, domain=EXTREME)
+    x = draw.tensor("x", dtypes=REAL, nonempty=True, domain=EXTREME)
     return call(x, draw.dim("dim", of=x), keepdim=draw.flag("keepdim"), **_mask_and_dtype(draw, x))
 
 
-def _first_extreme(extreme: Function, worst: float) -> Function:
+def _first_extreme(extreme: Function, opposite: np.ufunc) -> Function:
     def find(x: Array, dim: int, keepdim: bool = False, dtype: object = None, mask: Any = True) -> Array:
-        rows = np.atleast_1d(_included(x * 1.0, mask, worst))
+        rows = np.atleast_1d(np.where(mask, x, opposite.reduce(x, None)))
         best = ((rows == extreme(rows, dim, keepdims=True)) | (rows != rows)) & mask
         return best.argmax(dim, keepdims=keepdim and x.ndim > 0)
 
@@ -111,8 +112,25 @@ def _first_extreme(extreme: Function, worst: float) -> Function:
 
 def _median(x: Array, dim: int, keepdim: bool = False, dtype: object = None, mask: Any = True) -> Array:
     axis = dim if x.ndim else None
+    if x.dtype.kind != "f":
+        # Floats would round long integers. What is masked out sorts last.
+        rows, included = np.atleast_1d(x, np.broadcast_to(mask, x.shape))
+        middle = (included.sum(dim, keepdims=True) - 1) // 2
+        found = np.take_along_axis(np.sort(np.where(included, rows, rows.max()), dim), middle, dim)
+        return found if keepdim and x.ndim else found.squeeze(dim)
     poisoned = (np.isnan(x) & mask).any(axis, keepdims=keepdim)
     return np.where(poisoned, np.nan, nanmedian_of(_included(x, mask, np.nan), axis, keepdim))
+
+
+@opinfo(torch.masked.median, numpy=_median, judge=exact, invalid=_INVALID)
+def median(draw: Draw) -> Call:
+    if draw.dtype(REAL + BOOL).is_floating_point:
+        return _along_nonempty(draw)
+    x = draw.tensor("x", nonempty=True)
+    dim = draw.dim("dim", of=x)
+    # Without NaN, a row that is all masked out has no median, and is refused.
+    mask = draw.tensor("mask", x.shape, dtype=torch.bool, build=lambda m: m | ~m.any(dim, keepdim=True), optional=True)
+    return call(x, dim, keepdim=draw.flag("keepdim"), mask=as_exact(mask))
 
 
 @opinfo(torch.masked.prod, numpy=_filled_with(1, reducing(np.prod)), invalid=_INVALID)
@@ -123,7 +141,7 @@ def prod(draw: Draw) -> Call:
 
 @opinfo(torch.masked.cumprod, numpy=_filled_with(1, scanning(np.cumprod)), invalid=_INVALID)
 def cumprod(draw: Draw) -> Call:
-    draw.dtype(INEXACT)
+    draw.dtype(NUMBERS)
     x, dim = factors(draw)
     return call(x, dim, **_mask_and_dtype(draw, x))
 
@@ -134,7 +152,7 @@ def _norm(x: Array, ord: float = 2, dim: Any = None, mask: Any = True, **how: An
 
 @opinfo(torch.masked.norm, numpy=_norm)
 def norm(draw: Draw) -> Call:
-    x = draw.tensor("x", dtypes=FLOATS, nonempty=True)
+    x = draw.tensor("x", dtypes=INEXACT, nonempty=True)
     order, dim = draw.choice("ord", (2.0, 1.0, 0.0, math.inf, -math.inf, -1.0)), draw.dims("dim", of=x, also=[OMIT])
     return call(x, order, dim, keepdim=draw.flag("keepdim"), **_mask_and_dtype(draw, x))
 
@@ -145,7 +163,7 @@ def _normalize(x: Array, ord: float, dim: int, eps: float = 1e-12, dtype: object
 
 @opinfo(torch.masked.normalize, numpy=_normalize)
 def normalize(draw: Draw) -> Call:
-    x = draw.tensor("x", dtypes=FLOATS, nonempty=True)
+    x = draw.tensor("x", dtypes=INEXACT, nonempty=True)
     order, dim = draw.choice("ord", (2.0, 1.0, math.inf)), draw.dim("dim", of=x)
     return call(x, order, dim, eps=draw.option("eps", 1e-3, 2.0), **_mask_and_dtype(draw, x))
 
@@ -168,11 +186,15 @@ OPS = [
     OpInfo(torch.masked.std, _spread, numpy=_by_numpy(_std), requires=_MEAN_WHERE, invalid=_INVALID),
     _extreme(torch.masked.amax, np.max, -np.inf),
     _extreme(torch.masked.amin, np.min, np.inf),
-    OpInfo(torch.masked.argmax, _along_nonempty, numpy=_first_extreme(np.max, -np.inf), judge=exact, invalid=_INVALID),
-    OpInfo(torch.masked.argmin, _along_nonempty, numpy=_first_extreme(np.min, np.inf), judge=exact, invalid=_INVALID),
-    OpInfo(torch.masked.median, _along_nonempty, numpy=_median, judge=exact, invalid=_INVALID),
-    OpInfo(torch.masked.logsumexp, _reducing(FLOATS), numpy=_filled_with(-np.inf, reducing(logsumexp_of))),
-    OpInfo(torch.masked.cumsum, _along, numpy=_filled_with(0, scanning(np.cumsum)), invalid=_INVALID),
+    OpInfo(torch.masked.argmax, _along_nonempty, numpy=_first_extreme(np.max, np.fmin), judge=exact, invalid=_INVALID),
+    OpInfo(torch.masked.argmin, _along_nonempty, numpy=_first_extreme(np.min, np.fmax), judge=exact, invalid=_INVALID),
+    OpInfo(torch.masked.logsumexp, _reducing(INEXACT), numpy=_filled_with(-np.inf, reducing(logsumexp_of))),
+    OpInfo(
+        torch.masked.cumsum,
+        partial(_along, dtypes=NUMBERS),
+        numpy=_filled_with(0, scanning(np.cumsum)),
+        invalid=_INVALID,
+    ),
     OpInfo(torch.masked.softmax, _along, numpy=_filled_with(-np.inf, softmax_of), invalid=_INVALID),
     OpInfo(torch.masked.log_softmax, _along, numpy=_filled_with(-np.inf, log_softmax_of), invalid=_INVALID),
     OpInfo(

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from opwright.catalog.families._common import Array, as_exact
+from opwright.catalog.families._common import Array, as_exact, hide_lowest
 from opwright.catalog.families._scipy import special
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import opinfo
 from opwright.inputs.domain import MODERATE, Domain
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import FULL_FLOATS
+from opwright.inputs.dtypes import FLOATS
 from opwright.inputs.layouts import Shape
 from opwright.inputs.spec import TensorSpec
 from opwright.judge.bound import normwise
@@ -80,10 +80,12 @@ def _masks(draw: Draw, batch: Shape, planes: int, queries: int, keys: int) -> di
     kind = draw.option("masking", "bool", "float", "causal")
 
     def mask(name: str, shape: Shape, optional: bool = False) -> TensorSpec:
-        if kind == "float":
-            return draw.tensor(name, shape, domain=MODERATE, optional=optional)
         # A query that attends to nothing has no defined answer, so the first key is never hidden.
         visible = torch.arange(keys) > 0
+        if kind == "float":
+            return draw.tensor(
+                name, shape, domain=MODERATE, build=lambda m: hide_lowest(m).where(visible, m), optional=optional
+            )
         return as_exact(draw.tensor(name, shape, dtype=torch.bool, build=lambda m: m & visible, optional=optional))
 
     padding = {"key_padding_mask": mask("padding", (*batch, keys), optional=True)}
@@ -97,7 +99,7 @@ def _masks(draw: Draw, batch: Shape, planes: int, queries: int, keys: int) -> di
 
 @opinfo(F.multi_head_attention_forward, numpy=_multi_head_attention, judge=normwise)
 def multi_head_attention(draw: Draw) -> Call:
-    draw.dtype(FULL_FLOATS)
+    draw.dtype(FLOATS)
     heads, features, batch = (
         draw.choice("heads", (2, 1)),
         draw.choice("features", (3, 8)),

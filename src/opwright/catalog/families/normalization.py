@@ -14,7 +14,7 @@ from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import opinfo
 from opwright.inputs.domain import ANY, FINITE, MODERATE, Domain
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import FLOATS, FULL_FLOATS, HALVES, INEXACT
+from opwright.inputs.dtypes import FLOATS, HALVES, INEXACT
 from opwright.inputs.spec import TensorSpec, shaped
 
 _VARIANCE = Domain(low=0, finite=True)
@@ -102,6 +102,7 @@ def batch_norm(draw: Draw) -> Call:
     mean = variance = None
     if updates or not training:
         prefix = "running_" if updates else ""
+        # PyTorch refuses statistics that require a gradient.
         mean = draw.tensor(f"{prefix}mean", shape[1:2], dtype=dtype, domain=FINITE, grad=False)
         variance = draw.tensor(f"{prefix}var", shape[1:2], dtype=dtype, domain=_VARIANCE, grad=False)
     options = {"momentum": draw.option("momentum", 0.5, 0.0, 1.0), "eps": draw.option("eps", 1e-3, 0.5)}
@@ -127,12 +128,18 @@ def _rms_norm(x: Array, shape: Sequence[int], weight: Any = 1, eps: Any = None, 
     return x / np.sqrt(_mean(x * x, range(-len(shape), 0)) + eps) * weight
 
 
+def _far_from_zero(x: torch.Tensor) -> torch.Tensor:
+    return x + torch.where(x.real < 0, -2, 2)
+
+
 @opinfo(F.rms_norm, numpy=_rms_norm, invalid=_BAD_TRAILING_SHAPES)
 def rms_norm(draw: Draw) -> Call:
     dtype, eps = draw.dtype(INEXACT), draw.option("eps", 1e-6, 1e-3, 0.5)
-    # The default eps depends on the dtype, so the float64 gradient says nothing of a narrower one.
-    grad = eps is not OMIT or dtype in (torch.float64, torch.complex128)
-    x = draw.tensor("x", rank=(1, 6), grad=grad)
+    # The default eps depends on the dtype. So the float64 gradient holds for a narrower one only far from zero.
+    same_eps = eps is not OMIT or dtype in (torch.float64, torch.complex128)
+    shifted = not same_eps and draw.option("far_from_zero", True)
+    grad = bool(same_eps or shifted)
+    x = draw.tensor("x", rank=(1, 6), grad=grad, build=_far_from_zero if shifted else None)
     shape = x.shape[-draw.integer("dims", 1, x.ndim) :]
     return call(x, shape, weight=draw.tensor("weight", shape, domain=MODERATE, grad=grad, optional=True), eps=eps)
 
@@ -159,22 +166,33 @@ def _instance_norm(
     momentum: float = 0.1,
     **affine: Any,
 ) -> Array:
-    return (
-        group_norm_of(x, x.shape[1], **affine)
-        if use_input_stats
-        else batch_norm_of(x, running_mean, running_var, **affine)
-    )
+    if not use_input_stats:
+        return batch_norm_of(x, running_mean, running_var, **affine)
+    if running_mean is not None:
+        (mean, variance), count = moments(x, range(2, x.ndim)), math.prod(x.shape[2:])
+        running_mean[:] = (1 - momentum) * running_mean + momentum * mean.mean(0).ravel()
+        running_var[:] = (1 - momentum) * running_var + momentum * variance.mean(0).ravel() * count / (count - 1)
+    return group_norm_of(x, x.shape[1], **affine)
 
 
-@opinfo(F.instance_norm, numpy=_instance_norm, invalid={"one value an instance": call(shaped(2, 3, 1))})
+@opinfo(
+    F.instance_norm,
+    numpy=_instance_norm,
+    mutates=("running_mean", "running_var"),
+    invalid={"one value an instance": call(shaped(2, 3, 1))},
+)
 def instance_norm(draw: Draw) -> Call:
     dtype, own = draw.dtype(FLOATS), draw.flag("use_input_stats")
+    updates = own is not False and draw.option("tracks", True)
     shape = extents(draw, "batch", "channels", *spatial(draw.choice("rank", (3, 4, 5)) - 2), longest=4099)
     draw.require(math.prod(shape[2:]) > 1)
-    domains = {"mean": FINITE, "var": _VARIANCE} if own is False else {}
+    prefix = "running_" if updates else ""
+    domains = {f"{prefix}mean": FINITE, f"{prefix}var": _VARIANCE} if updates or own is False else {}
+    # These follow the same rules as in batch_norm.
     statistics = [draw.tensor(name, shape[1:2], domain=domain, grad=False) for name, domain in domains.items()]
-    options = {"use_input_stats": own, "momentum": draw.option("momentum", 0.0), "eps": draw.option("eps", 1e-3, 0.5)}
-    return call(draw.tensor("x", shape), *statistics, **_affine(draw, shape[1:2], dtype), **options)
+    x = draw.tensor("x", shape, domain=FINITE if updates else ANY)
+    options = {"momentum": draw.option("momentum", 0.0, 0.5), "eps": draw.option("eps", 1e-3, 0.5)}
+    return call(x, *statistics, **_affine(draw, shape[1:2], dtype), use_input_stats=own, **options)
 
 
 def _local_response_norm(x: Array, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1) -> Array:
@@ -184,6 +202,7 @@ def _local_response_norm(x: Array, size: int, alpha: float = 1e-4, beta: float =
 
 @opinfo(F.local_response_norm, numpy=_local_response_norm, invalid={"a matrix": call(shaped(2, 3), 2)})
 def local_response_norm(draw: Draw) -> Call:
-    x = draw.tensor("x", dtypes=FULL_FLOATS, rank=(3, 5), max_size=4099)
+    # Images go through avg_pool3d, which has no half-precision kernel.
+    x = draw.tensor("x", rank=3 if draw.dtype((*FLOATS, torch.int64)) in HALVES else (3, 5), max_size=4099)
     options = {"alpha": draw.option("alpha", 0.5), "beta": draw.option("beta", 0.5, 1.0), "k": draw.option("k", 2.0)}
     return call(x, draw.choice("size", (2, 1, 3, 5)), **options)

@@ -1,5 +1,6 @@
 """Pooling."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -8,16 +9,16 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from opwright.catalog.families._common import Array, Function
+from opwright.catalog.families._common import WEIGHTS, Array, Function
 from opwright.catalog.families._layers import extents, spatial
 from opwright.catalog.families._windows import LONGEST, Window, adaptive_mean, adaptive_reduce, each
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo, opinfo
 from opwright.inputs.domain import ANY, EXTREME, POSITIVE, Domain
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import FLOATS, FULL_FLOATS, REAL
+from opwright.inputs.dtypes import BOOL, FLOATS, FULL_FLOATS, REAL
 from opwright.inputs.layouts import Shape
-from opwright.inputs.spec import shaped
+from opwright.inputs.spec import TensorSpec, shaped
 from opwright.judge.base import Both, Judge, by_case
 from opwright.judge.exact import bitwise, exact
 from opwright.judge.properties import properties
@@ -155,17 +156,29 @@ def _average_pooling(fn: Function, count: int, floats: Sequence[torch.dtype]) ->
     return OpInfo(fn, inputs, numpy=partial(average_pool, count), invalid=invalid)
 
 
+def _to_pool_by_power(draw: Draw, shape: Shape, p: float) -> TensorSpec:
+    if p == 1:
+        # The gradient of a window that sums to zero is documented to be 0, though a plain sum has a derivative there.
+        signed = draw.choice("signed", (True, False))
+        return draw.tensor("x", shape, domain=ANY if signed else POSITIVE, grad=not signed)
+    # The cube of a huge number overflows, and a negative sum has no power of a third.
+    return draw.tensor("x", shape, domain=WEIGHTS if p == 3 else ANY)
+
+
 def _power_pooling(fn: Function, count: int) -> OpInfo:
     def inputs(draw: Draw) -> Call:
-        draw.dtype(FULL_FLOATS)
+        # Only the floats have a kernel for the maximum.
+        floating = draw.dtype(REAL + BOOL).is_floating_point
+        p = draw.choice("p", (2.0, 1.0, 3.0, math.inf) if floating else (2.0, 1.0, 3.0))
         kernel, stride = draw.choice("kernel", (2, 1, 3)), draw.option("stride", 1, 2)
         sizes = extents(draw, "batch", "channels", *spatial(count), longest=67)
-        x = draw.tensor(
-            "x", (*sizes[:2], *Window.of(count, kernel, stride or kernel).image(draw, sizes[2:])), domain=POSITIVE
-        )
-        return call(x, draw.choice("p", (2.0, 1.0, 3.0)), kernel, stride=stride, ceil_mode=draw.flag("ceil_mode"))
+        image = Window.of(count, kernel, stride or kernel).image(draw, sizes[2:])
+        x = _to_pool_by_power(draw, (*sizes[:2], *image), p)
+        return call(x, p, kernel, stride=stride, ceil_mode=draw.flag("ceil_mode"))
 
     def reference(x: Array, p: float, kernel: int, **options: Any) -> Array:
+        if p == math.inf:
+            return max_pool(count, np.abs(x), kernel, **options)
         return average_pool(count, x**p, kernel, **options, divisor_override=1) ** (1 / p)
 
     return OpInfo(fn, inputs, numpy=reference)

@@ -3,12 +3,12 @@
 import numpy as np
 import torch
 
-from opwright.catalog.families._common import FULL_INEXACT, Array, Function, with_extent
+from opwright.catalog.families._common import Array, Function, with_extent
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo, opinfo
 from opwright.inputs.domain import ANY, FINITE, MODERATE, Domain
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import INEXACT, NUMBERS
+from opwright.inputs.dtypes import ALL, INEXACT, NUMBERS, DTypes
 from opwright.inputs.layouts import Shape
 from opwright.inputs.shapes import LONG
 from opwright.inputs.spec import TensorSpec, shaped
@@ -51,11 +51,16 @@ def matmul(draw: Draw) -> Call:
     return call(draw.tensor("x", (*rows, k)), draw.tensor("y", (*y_batch, k, *columns)))
 
 
+def _dtypes(first: str, second: str) -> DTypes:
+    """Only a product that sums over nothing takes bools."""
+    return NUMBERS if set(first) & set(second) else ALL
+
+
 def _operands(
     draw: Draw, first: str, second: str, domain: Domain = ANY
 ) -> tuple[TensorSpec, TensorSpec, dict[str, int]]:
     """Two operands with a dimension for each letter, and each letter's extent. The letter b is a batch."""
-    draw.dtype(NUMBERS)
+    draw.dtype(_dtypes(first, second))
     sizes = {
         name: draw.extent(name, high=17 if name == "b" else LONG)
         for name in sorted({*first, *second}, key="kmnb".index)
@@ -72,15 +77,15 @@ def _product(fn: Function, numpy: Function, first: str, second: str) -> OpInfo:
 
 def _added_product(fn: Function, product: Function, first: str, second: str, result: str) -> OpInfo:
     def inputs(draw: Draw) -> Call:
-        draw.dtype(NUMBERS)
+        draw.dtype(_dtypes(first, second))
         beta, alpha = draw.scalar("beta"), draw.scalar("alpha")
         # A zero beta is promised to hide NaN. Whether a zero alpha does is left to the BLAS.
         x, y, sizes = _operands(draw, first, second, FINITE if alpha == 0 else ANY)
         bias = draw.tensor("bias", draw.broadcast("bias", [sizes[name] for name in result]))
         return call(bias, x, y, beta=beta, alpha=alpha)
 
-    def reference(bias: Array, x: Array, y: Array, beta: complex = 1, alpha: complex = 1) -> Array:
-        return alpha * product(x, y) + (beta * bias if beta else 0)
+    def reference(bias: Array, x: Array, y: Array, beta: complex = True, alpha: complex = True) -> Array:
+        return alpha * product(x, y) + (beta * bias if beta else False)
 
     too_large = call(shaped(*[2] * (len(result) + 1)), shaped(*[2] * len(first)), shaped(*[2] * len(second)))
     return OpInfo(fn, inputs, numpy=reference, invalid={"bias too large": too_large})
@@ -88,7 +93,7 @@ def _added_product(fn: Function, product: Function, first: str, second: str, res
 
 @opinfo(torch.kron, numpy=np.kron, judge=rounded)
 def kron(draw: Draw) -> Call:
-    return call(draw.tensor("x", dtypes=NUMBERS, rank=(0, 4), max_size=300), draw.tensor("y", rank=(0, 3), max_size=24))
+    return call(draw.tensor("x", dtypes=ALL, rank=(0, 4), max_size=300), draw.tensor("y", rank=(0, 3), max_size=24))
 
 
 @opinfo(
@@ -128,15 +133,15 @@ _EQUATIONS = {
     invalid={"unknown output": call("i->j", shaped(3)), "wrong rank": call("ij", shaped(3))},
 )
 def einsum(draw: Draw) -> Call:
-    draw.dtype((*INEXACT, torch.int64))
+    draw.dtype(NUMBERS)
     equation = draw.choice("equation", _EQUATIONS)
     operands = equation.partition("->")[0].replace("...", "bm").split(",")
     sizes = {name: draw.extent(name, high=129) for name in sorted(set("".join(operands)))}
-    # Which infinities turn into NaN depends on the order of contraction.
+    # With three operands, what overflows and which infinities turn into NaN depend on the order of contraction.
     return call(
         equation,
         *(
-            draw.tensor(name, [sizes[n] for n in dims], domain=FINITE if len(operands) < 3 else MODERATE)
+            draw.tensor(name, [sizes[n] for n in dims], domain=ANY if len(operands) < 3 else MODERATE)
             for name, dims in zip("xyz", operands, strict=False)
         ),
     )
@@ -144,8 +149,9 @@ def einsum(draw: Draw) -> Call:
 
 @opinfo(torch.linalg.multi_dot, numpy=np.linalg.multi_dot, invalid={"one matrix": call([shaped(2, 2)])})
 def multi_dot(draw: Draw) -> Call:
-    draw.dtype((*FULL_INEXACT, torch.int64))
+    draw.dtype(NUMBERS)
     sizes = [draw.extent(f"n{i}", high=17) for i in range(draw.choice("count", (3, 2, 4)) + 1)]
+    # What overflows, and which infinities turn into NaN, depend on the order of the products.
     return call([draw.tensor(f"x{i}", sizes[i : i + 2], domain=MODERATE) for i in range(len(sizes) - 1)])
 
 

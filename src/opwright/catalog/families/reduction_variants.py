@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from opwright.catalog.families._common import ANY_FINITE, Array
+from opwright.catalog.families._common import Array, without_nan
 from opwright.catalog.families._elementwise import NOT_COMPLEX
 from opwright.catalog.families._reduction import keepdim, reducing
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import opinfo
+from opwright.inputs.domain import EXTREME
 from opwright.inputs.draw import Draw
 from opwright.inputs.dtypes import ALL
 from opwright.inputs.layouts import Shape
@@ -36,6 +37,6 @@ def _xor_of_bits(x: Array, axes: Any, keepdims: Any, mode: int = 0) -> Array:
 @opinfo(torch.hash_tensor, numpy=reducing(_xor_of_bits), judge=exact, invalid={"no such mode": call(shaped(3), mode=1)})
 def hash_tensor(draw: Draw) -> Call:
     # The bits of a NaN are not defined.
-    x = draw.tensor("x", dtypes=NOT_COMPLEX, nonempty=True, domain=ANY_FINITE, grad=False)
+    x = without_nan(draw.tensor("x", dtypes=NOT_COMPLEX, nonempty=True, domain=EXTREME))
     dim = draw.dims("dim", of=x, also=[OMIT])
     return call(x, dim, keepdim=keepdim(draw, dim), mode=draw.option("mode", 0))

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from opwright._torch import is_inexact
-from opwright.catalog.families._common import FULL_INEXACT, Array, Function, any_tensor
+from opwright.catalog.families._common import Array, Function, any_tensor, maybe_hidden
 from opwright.catalog.families._elementwise import NOT_COMPLEX
 from opwright.catalog.families._reduction import (
     EMPTY_DIM,
@@ -22,9 +22,9 @@ from opwright.catalog.families._reduction import (
 )
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo, opinfo
-from opwright.inputs.domain import ANY, EXTREME, FINITE, Domain
+from opwright.inputs.domain import EXTREME, Domain
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import ALL, FLOATS, INEXACT, INTEGERS, REAL
+from opwright.inputs.dtypes import ALL, FLOATS, INEXACT, NUMBERS, REAL, DTypes
 from opwright.inputs.spec import TensorSpec, shaped
 from opwright.judge.exact import exact
 
@@ -50,8 +50,8 @@ def _std(x: Array, axes: Axes, **options: Any) -> Array:
     return np.sqrt(_var(x, axes, **options))
 
 
-def _spread(draw: Draw, domain: Domain = ANY) -> Call:
-    x = draw.tensor("x", dtypes=INEXACT, domain=domain)
+def _spread(draw: Draw) -> Call:
+    x = draw.tensor("x", dtypes=INEXACT)
     dim = draw.dims("dim", of=x, also=(OMIT, None))
     # With no degree of freedom, a constant imaginary part may turn an infinite variance into NaN.
     whole = (0, 1, 2) if x.dtype.is_floating_point else (0, 1)
@@ -66,13 +66,19 @@ def logsumexp_of(x: Array, axes: Axes, keepdims: bool) -> Array:
     return peak + log_sum_of_exps(x - peak, axes)
 
 
+def _scores(draw: Draw) -> Call:
+    x = maybe_hidden(draw, draw.tensor("x", dtypes=ALL))
+    dim = draw.dims("dim", of=x)
+    return call(x, dim=dim, keepdim=keepdim(draw, dim))
+
+
 def position(find: Function) -> Function:
     """PyTorch promises the first of several equal extremes, as NumPy does."""
     return reducing(lambda x, axes, keepdims: find(x, axes[0] if len(axes) == 1 else None, keepdims=keepdims))
 
 
-def _extreme_position(draw: Draw) -> Call:
-    x = draw.tensor("x", dtypes=REAL, domain=EXTREME)
+def _extreme_position(draw: Draw, dtypes: DTypes = REAL) -> Call:
+    x = draw.tensor("x", dtypes=dtypes, domain=EXTREME)
     dim = draw.dim("dim", of=x, nonempty=True, also=(OMIT, None) if x.numel else ())
     return call(x, dim=dim, keepdim=draw.flag("keepdim"))
 
@@ -102,8 +108,7 @@ def _with_mean(fn: Function, spread: Function) -> OpInfo:
     def reference(x: Array, dim: Any = None, keepdim: bool = False, **options: Any) -> tuple[Array, Array]:
         return reducing(spread)(x, dim, keepdim, **options), reducing(_mean)(x, dim, keepdim)
 
-    # A running mean of an infinity is infinite or NaN, depending on the algorithm.
-    return OpInfo(fn, partial(_spread, domain=FINITE), numpy=reference, invalid=REPEATED_DIM)
+    return OpInfo(fn, _spread, numpy=reference, invalid=REPEATED_DIM)
 
 
 def _nanmean(x: Array, axes: Axes, keepdims: bool) -> Array:
@@ -122,7 +127,7 @@ def _aminmax(x: Array, **how: Any) -> tuple[Array, Array]:
 
 @opinfo(torch.trace, numpy=np.trace, invalid={"a vector": call(shaped(3))})
 def trace(draw: Draw) -> Call:
-    return call(draw.tensor("x", dtypes=FULL_INEXACT + INTEGERS, rank=2))
+    return call(draw.tensor("x", dtypes=NUMBERS, rank=2))
 
 
 OPS = [
@@ -132,7 +137,7 @@ OPS = [
     reduction(torch.amin, np.min, NOT_COMPLEX, domain=EXTREME, judge=exact, everything=(OMIT, ()), nonempty=True),
     reduction(torch.any, np.any, domain=EXTREME, judge=exact),
     reduction(torch.all, np.all, domain=EXTREME, judge=exact),
-    reduction(torch.logsumexp, logsumexp_of, everything=()),
+    OpInfo(torch.logsumexp, _scores, numpy=reducing(logsumexp_of), invalid=REPEATED_DIM),
     OpInfo(torch.argmax, _extreme_position, numpy=position(np.argmax), judge=exact, invalid=EMPTY_DIM),
     OpInfo(torch.argmin, _extreme_position, numpy=position(np.argmin), judge=exact, invalid=EMPTY_DIM),
     OpInfo(torch.var, _spread, numpy=reducing(_var), invalid=REPEATED_DIM | OF_INTEGERS),
@@ -141,5 +146,7 @@ OPS = [
     _with_mean(torch.std_mean, _std),
     reduction(torch.nansum, np.nansum, NOT_COMPLEX, widens=True),
     reduction(torch.nanmean, _nanmean, FLOATS, widens=True),
-    OpInfo(torch.aminmax, _extreme_position, numpy=_aminmax, judge=exact, invalid=EMPTY_DIM),
+    OpInfo(
+        torch.aminmax, partial(_extreme_position, dtypes=NOT_COMPLEX), numpy=_aminmax, judge=exact, invalid=EMPTY_DIM
+    ),
 ]

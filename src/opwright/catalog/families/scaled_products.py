@@ -32,10 +32,11 @@ def _inputs(draw: Draw) -> Call:
         draw.choice("narrow", (torch.float8_e4m3fn, torch.float8_e5m2)),
     )
     m, k, n = draw.extent("m", 1, 17), draw.choice("k", (16, 48)), draw.choice("n", (16, 32))
+    # A float8 tensor has too few kernels to carry a tangent.
     x = draw.tensor("x", (m, k), dtype=narrow, domain=_HELD, grad=False)
     y = draw.tensor("y", (k, n), dtype=narrow, domain=_HELD, grad=False)
-    scales = [draw.tensor(f"{name}_scale", (), dtype=torch.float32, domain=POSITIVE, grad=False) for name in "xy"]
-    bias = draw.tensor("bias", (n,), domain=MODERATE, grad=False, optional=True)
+    scales = [draw.tensor(f"{name}_scale", (), dtype=torch.float32, domain=POSITIVE) for name in "xy"]
+    bias = draw.tensor("bias", (n,), domain=MODERATE, optional=True)
     return call(x, y, *scales, bias=bias, out_dtype=dtype, use_fast_accum=draw.flag("use_fast_accum"))
 
 

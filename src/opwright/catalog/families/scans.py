@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from opwright.catalog.families._common import Array, Function, with_extent
+from opwright.catalog.families._common import Array, Function, as_tuple, maybe_hidden, with_extent
 from opwright.catalog.families._elementwise import NOT_COMPLEX
 from opwright.catalog.families._reduction import wider_dtype
 from opwright.catalog.families.reductions import factors
@@ -14,7 +14,7 @@ from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo, opinfo
 from opwright.inputs.domain import ANY, EXTREME, FINITE, MODERATE, Domain
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import ALL, FLOATS, INEXACT, DTypes
+from opwright.inputs.dtypes import ALL, INEXACT, NUMBERS, DTypes
 from opwright.inputs.spec import shaped
 from opwright.judge.properties import selection
 
@@ -44,9 +44,22 @@ def _running(fn: Function, extreme: np.ufunc) -> OpInfo:
     return OpInfo(fn, inputs, numpy=scanning(extreme.accumulate), judge=selection(of="x", along="dim", distinct=False))
 
 
-@opinfo(torch.logcumsumexp, numpy=scanning(np.logaddexp.accumulate))
+def _logcumsumexp(x: Array, dim: int) -> Array:
+    if x.dtype.kind != "c":
+        return np.logaddexp.accumulate(x, dim)
+    peak = x.real.max(dim, keepdims=True, initial=-np.inf)
+    sums = peak + np.log(np.exp(x - peak).cumsum(dim))
+    # The first is its own sum, and a tiny one would lose its digits through the exponential.
+    sums.swapaxes(dim, 0)[:1] = x.swapaxes(dim, 0)[:1]
+    return sums
+
+
+@opinfo(torch.logcumsumexp, numpy=scanning(_logcumsumexp))
 def logcumsumexp(draw: Draw) -> Call:
-    return _along(draw, FLOATS, ANY)
+    # No branch of the complex logarithm is promised, so each term stays in the right half of the plane.
+    build = (lambda x: torch.complex(x.real, x.imag.sin())) if draw.dtype(INEXACT).is_complex else None
+    x = maybe_hidden(draw, draw.tensor("x", build=build))
+    return call(x, draw.dim("dim", of=x))
 
 
 def _diff(x: Array, n: int = 1, dim: int = -1, **ends: Array) -> Array:
@@ -69,7 +82,7 @@ def _areas(y: Array, x: Any = None, dx: float = 1, dim: int = -1) -> Array:
 
 
 def _samples(draw: Draw) -> Call:
-    y = draw.tensor("y", dtypes=INEXACT, rank=(1, 6), domain=FINITE)
+    y = draw.tensor("y", dtypes=NUMBERS, rank=(1, 6))
     dim = draw.dim("dim", of=y, nonempty=True, also=[OMIT] if y.shape[-1] else [])
     x = draw.tensor("x", (y.shape[-1 if dim is OMIT else dim],), domain=MODERATE, optional=True)
     return call(y, x=x, dx=OMIT if x else draw.option("dx", 2, 0.5), dim=dim)
@@ -79,16 +92,24 @@ def _cumulative_trapezoid(y: Array, dim: int = -1, **spacing: Any) -> Array:
     return np.moveaxis(_areas(y, dim=dim, **spacing).cumsum(-1), -1, dim)
 
 
-def _gradient(x: Array, dim: int, spacing: float = 1, edge_order: Any = 1) -> Array:
-    return np.gradient(x, spacing, axis=dim, edge_order=edge_order)
+def _gradient(x: Array, dim: Any, spacing: Any = 1, edge_order: Any = 1) -> Array:
+    return np.gradient(x, *as_tuple(spacing), axis=dim, edge_order=edge_order)
 
 
 @opinfo(torch.gradient, numpy=_gradient, invalid={"too short": call(shaped(2), dim=0, edge_order=2)})
 def gradient(draw: Draw) -> Call:
-    x = draw.tensor("x", dtypes=INEXACT, rank=(1, 6), domain=FINITE)
+    dtypes, spacing = [dtype for dtype in NUMBERS if dtype.is_signed], draw.option("spacing", 2.0, 0.5, "uneven")
+    # Uneven steps weigh three neighbours, and whether one of weight zero is read is not defined.
+    x = draw.tensor("x", dtypes=dtypes, rank=(1, 6), domain=FINITE if spacing == "uneven" else ANY)
     dim, order = draw.dim("dim", of=x), draw.option("edge_order", 1, 2)
     draw.require(x.shape[dim] > (order or 1))
-    return call(x, dim=dim, spacing=draw.option("spacing", 2.0, 0.5), edge_order=order)
+    if spacing != "uneven":
+        return call(x, dim=dim, spacing=spacing, edge_order=order)
+    # Every dtype holds these places exactly, and so keeps them apart.
+    draw.require(x.shape[dim] <= 17)
+    steps = Domain(1, 4, finite=True, moderate=True, step=1)
+    places = draw.tensor("places", (x.shape[dim],), dtype=x.dtype.to_real(), domain=steps, build=lambda s: s.cumsum(0))
+    return call(x, dim=(dim,), spacing=(places,), edge_order=order)
 
 
 OPS = [

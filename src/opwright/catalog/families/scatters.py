@@ -13,7 +13,7 @@ from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import opinfo
 from opwright.inputs.domain import ANY, EXTREME, Domain
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import ALL, INTEGERS, REAL
+from opwright.inputs.dtypes import ALL, BOOL, INTEGERS, REAL, DTypes
 from opwright.inputs.spec import TensorSpec, shaped
 from opwright.judge.base import by_case
 from opwright.judge.bound import close
@@ -142,8 +142,9 @@ def _combined(x: Array, places: Any, source: Array, how: str, include_self: bool
     return x // counts.clip(1) if x.dtype.kind == "i" else x / counts.clip(1).astype(x.dtype)
 
 
-def _reduced_into(draw: Draw, reductions: Sequence[str]) -> tuple[str, TensorSpec, Domain]:
-    dtype, how = draw.dtype(REAL), draw.choice("reduce", reductions)
+def _reduced_into(draw: Draw, reductions: Sequence[str], dtypes: DTypes = REAL) -> tuple[str, TensorSpec, Domain]:
+    dtype = draw.dtype(dtypes)
+    how = draw.choice("reduce", [each for each in reductions if each != "mean" or dtype != torch.bool])
     # No product overflows, nor any sum of integers that is then divided.
     domain = Domain(-1, 1, moderate=True) if how == "prod" or (how == "mean" and dtype in INTEGERS) else ANY
     return how, draw.tensor("x", rank=(1, 6), max_size=1100, domain=domain), domain
@@ -155,7 +156,7 @@ def _scatter_reduce(x: Array, dim: int, index: Array, source: Array, how: str, i
 
 @opinfo(torch.scatter_reduce, numpy=_scatter_reduce)
 def scatter_reduce(draw: Draw) -> Call:
-    how, x, domain = _reduced_into(draw, list(_COMBINE))
+    how, x, domain = _reduced_into(draw, list(_COMBINE), REAL + BOOL)
     dim = draw.dim("dim", of=x)
     index = draw.index("index", with_extent(x.shape, dim, draw.extent("count", high=17)), below=x.shape[dim])
     return call(

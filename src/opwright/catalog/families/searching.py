@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from opwright.catalog.families._common import ANY_FINITE, Array, any_tensor, as_exact
+from opwright.catalog.families._common import Array, any_tensor, as_exact, without_nan
 from opwright.catalog.families._elementwise import NOT_COMPLEX
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo, opinfo
 from opwright.inputs.domain import EXTREME, Domain
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import FULL_FLOATS, INTEGERS, REAL
+from opwright.inputs.dtypes import FLOATS, FULL_FLOATS, INTEGERS, REAL
 from opwright.inputs.spec import shaped
 from opwright.judge.exact import exact
 
@@ -39,7 +39,7 @@ def _searchsorted(
 def searchsorted(draw: Draw) -> Call:
     dtype, shape, presorted = draw.dtype(REAL), draw.shape("edges", rank=(1, 6)), draw.choice("sorted", (True, False))
     # NaN has no place in a sorted sequence.
-    edges = draw.tensor("edges", shape, domain=EXTREME, build=lambda v: _ordered(v, presorted), grad=False)
+    edges = draw.tensor("edges", shape, domain=EXTREME, build=lambda v: _ordered(v, presorted))
     sorter = OMIT if presorted else draw.tensor("sorter", shape, dtype=torch.int64, build=_order_of, uses=[edges])
     if len(shape) == 1 and draw.choice("x_is", ("tensor", "scalar")) == "scalar":
         x = draw.scalar("x", optional=False)
@@ -66,8 +66,8 @@ def _order_of(_: torch.Tensor, edges: torch.Tensor) -> torch.Tensor:
     invalid={"edges are a matrix": call(shaped(3), torch.zeros(2, 2))},
 )
 def bucketize(draw: Draw) -> Call:
-    x = draw.tensor("x", dtypes=REAL, domain=EXTREME, grad=False)
-    edges = draw.tensor("edges", (draw.extent("count"),), domain=EXTREME, build=lambda v: _ordered(v, True), grad=False)
+    x = draw.tensor("x", dtypes=REAL, domain=EXTREME)
+    edges = draw.tensor("edges", (draw.extent("count"),), domain=EXTREME, build=lambda v: _ordered(v, True))
     return call(x, edges, out_int32=draw.flag("out_int32"), right=draw.flag("right"))
 
 
@@ -85,18 +85,19 @@ def argwhere(draw: Draw) -> Call:
     return call(any_tensor(draw))
 
 
-def _duplicates(draw: Draw, **options: Any) -> Call:
-    # Whether NaN equals NaN here is not defined.
-    x = draw.tensor("x", dtypes=NOT_COMPLEX, domain=ANY_FINITE, max_size=1100, grad=False)
+def _duplicates(draw: Draw, sorts: bool = False, **options: Any) -> Call:
+    x = draw.tensor("x", dtypes=NOT_COMPLEX, domain=EXTREME, max_size=1100)
     dim = draw.dim("dim", of=x, also=[OMIT]) if x.ndim and x.numel else OMIT
     extras = {name: draw.flag(name) for name in ("return_inverse", "return_counts")}
+    if sorts and extras["return_inverse"]:
+        x = without_nan(x)  # Each NaN is an element of its own, and they may be numbered in any order.
     return call(x, dim=dim, **extras, **options)
 
 
 def _unique(
     x: Array, dim: Any = None, return_inverse: bool = False, return_counts: bool = False, sorted: bool = True
 ) -> list[Array]:
-    values, inverse, counts = np.unique(x, return_inverse=True, return_counts=True, axis=dim)
+    values, inverse, counts = np.unique(x, return_inverse=True, return_counts=True, axis=dim, equal_nan=False)
     outputs: list[Array] = [values]
     if return_inverse:
         outputs.append(inverse.reshape(x.shape if dim is None else -1))
@@ -107,7 +108,7 @@ def _unique(
 
 @opinfo(torch.unique, numpy=_unique, judge=exact)
 def unique(draw: Draw) -> Call:
-    return _duplicates(draw, sorted=draw.option("sorted", True))
+    return _duplicates(draw, sorts=True, sorted=draw.option("sorted", True))
 
 
 def _unique_consecutive(
@@ -132,17 +133,20 @@ unique_consecutive = OpInfo(torch.unique_consecutive, _duplicates, numpy=_unique
 def bincount(draw: Draw) -> Call:
     x = as_exact(draw.tensor("x", dtypes=INTEGERS, rank=1, domain=Domain(0, 100)))
     precision = draw.option("weights_dtype", *FULL_FLOATS)
-    weights = precision and draw.tensor("weights", x.shape, dtype=precision, grad=False)
+    weights = precision and draw.tensor("weights", x.shape, dtype=precision)
     return call(x, weights=weights, minlength=draw.option("minlength", 0, 3, 200))
 
 
 @opinfo(
     torch.histc,
-    numpy=lambda x, bins, min, max: np.histogram(x, bins, (min, max))[0],
+    numpy=lambda x, bins, min, max: np.histogram(x, bins, (min, max) if min or max else None)[0],
     judge=exact,
     invalid={"no bins": call(shaped(3), 0), "crossed bounds": call(shaped(3), 4, 1, -1)},
 )
 def histc(draw: Draw) -> Call:
+    ranges = [(-2, 2), (0, 1), (-4, 4)]
+    # Two zeros stand for the range of the data, which has to be finite. A half type would round its edges.
+    bounds = draw.choice("range", [*ranges, (0, 0)] if draw.dtype(FLOATS) in FULL_FLOATS else ranges)
     # Values and edges are exact, so rounding moves nothing into another bin.
-    x = draw.tensor("x", dtypes=FULL_FLOATS, domain=Domain(finite=True, moderate=True, step=0.125), grad=False)
-    return call(x, draw.choice("bins", (4, 1, 16)), *draw.choice("range", ((-2, 2), (0, 1), (-4, 4))))
+    x = draw.tensor("x", domain=Domain(finite=not any(bounds), moderate=True, step=0.125))
+    return call(x, draw.choice("bins", (4, 1, 16)), *bounds)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,11 @@ from opwright.catalog.families._matrices import (
     Claims,
     Tensors,
     built_matrix,
-    distinct_singular_values,
     dominant,
+    indefinite,
     invertible,
     matrix_shape,
+    of_rank,
     pivots,
     positive_definite,
     right_hand_side,
@@ -175,38 +176,64 @@ def old_lu_solve(draw: Draw) -> Call:
     return call(right_hand_side(draw, lu), lu, pivots(draw, lu))
 
 
-def _full_rank(draw: Draw) -> TensorSpec:
-    return built_matrix(draw, distinct_singular_values, matrix_shape(draw, square=False))
+#: Far above rounding errors, and far below the singular values that are not zero.
+_CUTOFF = 0.01
 
 
-@opinfo(
-    torch.linalg.pinv, numpy=lambda a, **_: np.linalg.pinv(a), judge=normwise, invalid={"a vector": call(shaped(3))}
-)
+def _of_any_rank(draw: Draw, *, has_cutoff: bool, hermitian: bool = False) -> TensorSpec:
+    """The default cutoff is as small as rounding, so only a call that gives one has a certain deficient rank."""
+    shape = matrix_shape(draw, square=hermitian)
+    full = min(shape[-2:])
+    rank = draw.choice("rank", {"full": full, "half": full // 2, "zero": 0}) if has_cutoff else full
+    if hermitian:
+        return built_matrix(draw, partial(indefinite, rank=rank), shape, structure="hermitian")
+    return built_matrix(draw, partial(of_rank, rank=rank), shape)
+
+
+def _pseudoinverse(a: Array, rcond: float = _CUTOFF, **_: Any) -> Array:
+    return np.linalg.pinv(a, rcond)
+
+
+@opinfo(torch.linalg.pinv, numpy=_pseudoinverse, judge=normwise, invalid={"a vector": call(shaped(3))})
 def pinv(draw: Draw) -> Call:
-    hermitian = draw.flag("hermitian")
-    a = built_matrix(draw, positive_definite, structure="hermitian") if hermitian else _full_rank(draw)
-    return call(a, hermitian=hermitian, **{name: draw.option(name, 0.01) for name in ("atol", "rtol")})
+    hermitian, cutoffs = draw.flag("hermitian"), {name: draw.option(name, _CUTOFF) for name in ("atol", "rtol")}
+    a = _of_any_rank(draw, has_cutoff=_CUTOFF in cutoffs.values(), hermitian=bool(hermitian))
+    return call(a, hermitian=hermitian, **cutoffs)
 
 
-@opinfo(torch.pinverse, numpy=np.linalg.pinv, judge=normwise)
+@opinfo(torch.pinverse, numpy=_pseudoinverse, judge=normwise)
 def pinverse(draw: Draw) -> Call:
-    return call(_full_rank(draw), rcond=draw.option("rcond", 0.01))
+    rcond = draw.option("rcond", _CUTOFF)
+    return call(_of_any_rank(draw, has_cutoff=rcond == _CUTOFF), rcond=rcond)
 
 
-def _least_squares_claims(out: Tensors, a: torch.Tensor) -> Claims:
-    return {"a rank that is given is full": (out[2], torch.tensor(min(a.shape[-2:])))}
+def _least_squares_claims(out: Tensors, a: torch.Tensor, b: torch.Tensor) -> Claims:
+    """Which of the last three outputs are given depends on the driver and on the rank."""
+    solution, residuals, rank, values = out
+    claims = {}
+    if residuals.numel():
+        # A residual carries the rounding error of all of B.
+        size = b.abs().square().sum(-2)
+        claims["the residuals are those of X"] = residuals + size, (a @ solution - b).abs().square().sum(-2) + size
+    if rank.numel():
+        claims["the rank is that of A"] = rank, torch.linalg.matrix_rank(a, atol=0.5)
+    if values.numel():
+        claims["the singular values are those of A"] = values, torch.linalg.svdvals(a)
+    return claims
 
 
 @opinfo(
     torch.linalg.lstsq,
-    numpy=lambda a, b, **_: np.linalg.pinv(a) @ b,
+    numpy=lambda a, b, **_: _pseudoinverse(a) @ b,
     judge=properties(_least_squares_claims, unique=[0], invariant=solution_alone),
 )
 def lstsq(draw: Draw) -> Call:
-    a = _full_rank(draw)
+    rcond, driver = draw.option("rcond", _CUTOFF), draw.option("driver", "gels", "gelsy", "gelsd", "gelss")
+    # The gels driver is documented to assume full rank.
+    a = _of_any_rank(draw, has_cutoff=rcond == _CUTOFF and driver != "gels")
     draw.require(a.numel)
     b = draw.tensor("b", (*a.shape[:-1], draw.extent("k", 1, 7)), domain=MODERATE)
-    return call(a, b, rcond=draw.option("rcond", 0.01), driver=draw.option("driver", "gels", "gelsy", "gelsd", "gelss"))
+    return call(a, b, rcond=rcond, driver=driver)
 
 
 def _as_tensor(draw: Draw) -> tuple[TensorSpec, Shape]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from opwright.catalog.families._common import ANY_FINITE, Array, Function
+from opwright.catalog.families._common import Array, Function, without_nan
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo, opinfo
 from opwright.inputs.domain import EXTREME
@@ -112,8 +112,8 @@ def _mode_claims(out: list, x: torch.Tensor, dim: int = -1) -> dict:
 
 @opinfo(torch.mode, judge=properties(_mode_claims), invalid={"empty dimension": call(shaped(2, 0), 1)})
 def mode(draw: Draw) -> Call:
-    # Any of several most frequent values is right, so there is no one gradient.
-    x = draw.tensor("x", dtypes=REAL + BOOL, nonempty=True, max_size=300, domain=ANY_FINITE, grad=False)
+    # Any of several most frequent values is right, so there is no one gradient. NaN equals nothing, and has no count.
+    x = without_nan(draw.tensor("x", dtypes=REAL + BOOL, nonempty=True, max_size=300, domain=EXTREME, grad=False))
     return call(x, dim=draw.dim("dim", of=x, also=[OMIT]), keepdim=draw.flag("keepdim"))
 
 

@@ -1,13 +1,14 @@
 """Statistics of observations."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
 from opwright._torch import is_inexact
-from opwright.catalog.families._common import FULL_INEXACT, Array, Function, as_exact
+from opwright.catalog.families._common import Array, Function, as_exact
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo, opinfo
 from opwright.inputs.domain import MODERATE, UNIT, Domain
@@ -67,7 +68,7 @@ def _corrcoef(x: Array) -> Array:
 
 @opinfo(torch.corrcoef, numpy=_corrcoef, invalid={"three dimensions": call(shaped(2, 2, 2))})
 def corrcoef(draw: Draw) -> Call:
-    draw.dtype(FULL_INEXACT)
+    draw.dtype(NUMBERS)
     shape = (draw.extent("variables", 1, 17), draw.extent("observations", 3, 4099))
     # A constant variable has no correlation.
     return call(draw.tensor("x", shape, domain=MODERATE, build=lambda x: x + 16 * (torch.arange(shape[1]) == 0)))
@@ -75,15 +76,21 @@ def corrcoef(draw: Draw) -> Call:
 
 def _quantiles(fn: Function, numpy: Function) -> OpInfo:
     def inputs(draw: Draw) -> Call:
-        # Between an infinity and its neighbour, the result depends on the formula.
-        x = draw.tensor("x", dtypes=FULL_FLOATS, nonempty=True, max_size=1100, build=lambda x: x.where(~x.isinf(), 9))
+        x = draw.tensor("x", dtypes=FULL_FLOATS, nonempty=True, max_size=1100)
+        # An expanded tensor is all ties, among which the gradient may go to any.
+        x = replace(x, grad=x.layout != "expanded")
         q = draw.choice("q", (0.5, 0.25, 0.0, 1.0, 0.875, "tensor"))
         q = as_exact(draw.tensor("qs", (3,), domain=replace(UNIT, step=0.125))) if q == "tensor" else q
         how = draw.option("interpolation", "linear", "lower", "higher", "nearest", "midpoint")
         return call(x, q, dim=draw.dim("dim", of=x, also=[OMIT]), keepdim=draw.flag("keepdim"), interpolation=how)
 
     def reference(x: Array, q: Any, dim: Any = None, keepdim: bool = False, interpolation: str = "linear") -> Array:
-        return numpy(x, q, dim if x.ndim else None, method=interpolation, keepdims=keepdim)
+        by = partial(numpy, x, q, dim if x.ndim else None, keepdims=keepdim)
+        if interpolation not in ("linear", "midpoint") or not np.isinf(x).any():
+            return by(method=interpolation)
+        # Every point between a number and an infinity is that infinity. NumPy's formula makes some of them NaN.
+        low, high = by(method="lower"), by(method="higher")
+        return np.select([low == high, np.isinf(low) | np.isinf(high)], [low, low + high], by(method=interpolation))
 
     return OpInfo(
         fn, inputs, numpy=reference, invalid={"beyond one": call(shaped(3), 1.5), "no data": call(shaped(0), 0.5)}

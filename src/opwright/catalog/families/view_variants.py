@@ -57,9 +57,7 @@ def contiguous(draw: Draw) -> Call:
 
 def _template(draw: Draw, shape: Shape) -> TensorSpec:
     """A tensor of which only the shape matters."""
-    return draw.tensor(
-        "other", shape, dtype=draw.option("other_dtype", torch.int8) or None, domain=MODERATE, grad=False
-    )
+    return draw.tensor("other", shape, dtype=draw.option("other_dtype", torch.int8) or None, domain=MODERATE)
 
 
 def _of_equal_size(draw: Draw, x: TensorSpec) -> TensorSpec:
@@ -96,7 +94,7 @@ def _resize_as(x: Array, other: Array, memory_format: object = None) -> Array:
 
 @opinfo(torch.Tensor.resize_as_, numpy=_resize_as, judge=bitwise, mutates="x")
 def resize_as(draw: Draw) -> Call:
-    # The elements that growing adds are uninitialised.
+    # The elements that growing adds are uninitialised. PyTorch refuses to resize what requires a gradient.
     x = any_tensor(draw, max_size=4099, contiguous=True, grad=False)
     shape = draw.choice("other", {"flat": (x.numel,), "reversed": x.shape[::-1], "half": (x.numel // 2, 1)})
     other = draw.tensor("other", shape, domain=MODERATE, grad=False)

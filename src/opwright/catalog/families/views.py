@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from opwright.catalog.families._common import ANY_FINITE, Array, Function, adjoint, any_tensor, as_tuple
+from opwright.catalog.families._common import Array, Function, adjoint, any_tensor, as_tuple
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo, opinfo
 from opwright.inputs.domain import EXTREME
@@ -242,10 +242,10 @@ def _splitting(fn: Function, numpy: Function, rank: int) -> OpInfo:
     return _viewing(fn, numpy, unequal=call(shaped(3, 3, 3), 2))(inputs)
 
 
-@_viewing(torch.view_as_complex, lambda x: x[..., 0] + 1j * x[..., 1], not_pairs=call(shaped(2, 3)))
+@_viewing(torch.view_as_complex, lambda x: x.view(np.result_type(x, 1j))[..., 0], not_pairs=call(shaped(2, 3)))
 def view_as_complex(draw: Draw) -> Call:
-    draw.dtype(FULL_FLOATS)
-    return call(draw.tensor("x", (*draw.shape("x", nonempty=True), 2), domain=ANY_FINITE, contiguous=True))
+    draw.dtype((*FULL_FLOATS, torch.float16))
+    return call(draw.tensor("x", (*draw.shape("x", nonempty=True), 2), domain=EXTREME, contiguous=True))
 
 
 @_viewing(torch.view_as_real, lambda x: np.stack([x.real, x.imag], -1), real_input=call(shaped(3)))
