@@ -198,7 +198,8 @@ def _dropout_judge(drawn: Mapping[str, Any]) -> Judge:
     return Both(distribution(dropout_cdf) if has_cdf else uninitialised, properties(_dropout_claims))
 
 
-@opinfo(aten.native_dropout.default, judge=by_case(_dropout_judge))
+# The reference gives only the shapes.
+@opinfo(aten.native_dropout.default, numpy=lambda x, p, train: (x, x != 0), judge=by_case(_dropout_judge))
 def native_dropout(draw: Draw) -> Call:
     # Only an element that is not zero shows whether it was kept.
     x = draw.tensor("x", many(draw), dtypes=INEXACT, domain=POSITIVE)

@@ -110,6 +110,7 @@ def _pairwise_distance(x: Array, y: Array, p: float = 2, eps: float = 1e-6, keep
 def pairwise_distance(draw: Draw) -> Call:
     x = draw.tensor("x", dtypes=NUMBERS, rank=(1, 3), nonempty=True)
     y = draw.tensor("y", draw.broadcast("y", x.shape))
+    draw.require(x.shape[-1] > 1)  # Between two equal numbers, the second derivative is rounding noise over eps.
     return call(x, y, p=_orders(draw), eps=draw.option("eps", 0.0, 0.5), keepdim=draw.flag("keepdim"))
 
 

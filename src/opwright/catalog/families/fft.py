@@ -35,6 +35,7 @@ def _transform(name: str) -> OpInfo:
     from_real, to_real = name.startswith(("rfft", "ihfft")), name.startswith(("irfft", "hfft"))
 
     def inputs(draw: Draw) -> Call:
+        # Which outputs an infinity turns into NaN depends on the algorithm.
         rank = (2 if name.endswith("2") else 1, 5)
         x = draw.tensor("x", dtypes=_REAL if from_real else _REAL + COMPLEX, rank=rank, max_size=4099, domain=FINITE)
         dim, lengths = _one_dim(draw, x) if name.endswith("fft") else _several_dims(draw, x, name.endswith("2"))

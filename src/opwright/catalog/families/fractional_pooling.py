@@ -77,6 +77,7 @@ def _pooling(fn: Function, count: int) -> OpInfo:
         channels = draw.extent("channels", 1, 3)
         x = draw.tensor("x", (*batch, channels, *image), domain=EXTREME)
         # Left to draw its own offsets, the operator has no one right answer.
+        # PyTorch refuses offsets that require a gradient.
         offsets = as_exact(draw.tensor("offsets", (*(batch or [1]), channels, count), domain=_OFFSETS, grad=False))
         target = {"output_size": size}
         if draw.choice("by", ("size", "ratio")) == "ratio":

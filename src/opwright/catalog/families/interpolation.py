@@ -184,6 +184,7 @@ def grid_sample(draw: Draw) -> Call:
     )
     # Coordinates for `nearest` are exact, so rounding picks no other element.
     domain = Domain(-2, 2, moderate=True, step=0.125 if mode == "nearest" else 0.0)
+    # Whether a neighbour of weight zero is read is not defined, so blended values are finite.
     x, grid = (
         draw.tensor("x", (batch, channels, *image), domain=EXTREME if mode == "nearest" else FINITE),
         draw.tensor("grid", (batch, *[2] * (count - 1), points, count), domain=domain),

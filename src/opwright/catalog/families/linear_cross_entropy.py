@@ -33,6 +33,7 @@ def _inputs(draw: Draw) -> Call:
     rows, classes, features = extents(draw, "batch", "classes", "features", small=7, longest=67)
     batch = [rows] if rank > 1 else []
     places = [2] if rank > 2 else []
+    # Large scores overflow in a half type before the softmax can shift them.
     x = draw.tensor("x", (*batch, features), domain=MODERATE)
     table = draw.tensor("table", (classes, *places, features), domain=MODERATE)
     soft = draw.choice("probabilities", (False, True))
