@@ -11,7 +11,7 @@ from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo, opinfo
 from opwright.inputs.domain import FINITE, MODERATE
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import BOOL, COMPLEX, FULL_FLOATS, INTEGERS
+from opwright.inputs.dtypes import BOOL, COMPLEX, FLOATS, FULL_FLOATS, INTEGERS
 from opwright.inputs.spec import TensorSpec, shaped
 from opwright.judge.bound import normwise, rounded
 from opwright.judge.exact import bitwise
@@ -35,6 +35,7 @@ def _transform(name: str) -> OpInfo:
     from_real, to_real = name.startswith(("rfft", "ihfft")), name.startswith(("irfft", "hfft"))
 
     def inputs(draw: Draw) -> Call:
+        # Which outputs an infinity turns into NaN depends on the algorithm.
         rank = (2 if name.endswith("2") else 1, 5)
         x = draw.tensor("x", dtypes=_REAL if from_real else _REAL + COMPLEX, rank=rank, max_size=4099, domain=FINITE)
         dim, lengths = _one_dim(draw, x) if name.endswith("fft") else _several_dims(draw, x, name.endswith("2"))
@@ -71,7 +72,7 @@ def _shifting(draw: Draw) -> Call:
 
 
 def _frequencies(draw: Draw) -> Call:
-    return call(draw.extent("n", 1, 4099), d=draw.option("d", 0.5, 3.0), dtype=draw.dtype(FULL_FLOATS))
+    return call(draw.extent("n", 1, 4099), d=draw.option("d", 0.5, 3.0), dtype=draw.dtype(FLOATS))
 
 
 def _stft(
