@@ -31,7 +31,10 @@ def find_blame(context: WorkerContext, request: FindBlame) -> Iterator[Culprit]:
         return attempt_part(context, check, failure, candidate.graph)
 
     def is_cured() -> bool:
-        return run(part).verdict.status in ("pass", "inconclusive", "fallback")
+        status = run(part).verdict.status
+        # What was compiled with a stage off must not serve a later request.
+        context.compiler.clear()
+        return status in ("pass", "inconclusive", "fallback")
 
     alike = [each for each in request.known if each.form == culprit.form]
     blame = context.backend.blame(is_cured, [Blame(each.stage, each.rewrite) for each in alike if each.stage])
