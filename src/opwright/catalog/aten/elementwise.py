@@ -7,7 +7,7 @@ from opwright.catalog.families._common import Array
 from opwright.catalog.families._elementwise import unary
 from opwright.core.call import Call, call
 from opwright.core.opinfo import opinfo
-from opwright.inputs.domain import ANY, EXTREME, MODERATE
+from opwright.inputs.domain import EXTREME, MODERATE
 from opwright.inputs.draw import Draw
 from opwright.inputs.dtypes import FLOATS
 from opwright.judge.bound import rounded
@@ -26,6 +26,7 @@ def _into(x: Array, y: Array, out: Array) -> Array:
 
 @opinfo(aten.atan2.out, numpy=_into, judge=rounded)
 def atan2_out(draw: Draw) -> Call:
+    # Autograd refuses a call with out=.
     x = draw.tensor("x", dtypes=FLOATS, domain=EXTREME, grad=False)
     y = draw.tensor("y", draw.broadcast("y", x.shape), domain=EXTREME, grad=False)
     return call(x, y, out=draw.tensor("out", x.shape, domain=MODERATE))
@@ -49,5 +50,5 @@ OPS = [
     like(aten.clamp.Tensor, "clamp[bounds_are=tensors]"),
     like(aten.where.self, "where[y_is!=scalar]"),
     like(aten.round.default, "round[decimals=omitted]"),
-    unary(aten.elu.default, _elu, FLOATS, domain=ANY, alpha=(0.5, 2.0), scale=(0.5, 3.0), input_scale=(0.5, 2.0)),
+    unary(aten.elu.default, _elu, FLOATS, alpha=(0.5, 2.0), scale=(0.5, 3.0), input_scale=(0.5, 2.0)),
 ]

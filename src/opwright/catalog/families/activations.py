@@ -2,33 +2,38 @@
 
 import math
 import sys
-from dataclasses import replace
 
 import numpy as np
 import torch.nn.functional as F
 
+from opwright.catalog.families import _error_functions as error
+from opwright.catalog.families import _exponentials as exponentials
 from opwright.catalog.families._common import ANY_FINITE, Array, with_extent
 from opwright.catalog.families._elementwise import unary
 from opwright.catalog.families._reduction import log_sum_of_exps, wider_dtype
+from opwright.catalog.families._regions import lower_tail
 from opwright.catalog.families._scipy import special
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo, opinfo
-from opwright.inputs.domain import ANY, EXTREME, FINITE, Domain
+from opwright.inputs.domain import EXTREME, FINITE, Domain
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import FLOATS, INEXACT, REAL
+from opwright.inputs.dtypes import FLOATS, INEXACT, NUMBERS, REAL
 from opwright.inputs.spec import shaped
-from opwright.judge.bound import rounded
+from opwright.judge.base import by_case
+from opwright.judge.bound import pointwise, relative, rounded
 from opwright.judge.exact import exact
 
 #: At -inf, x * gate(x) is NaN by its formula and 0 by its limit.
 _GATED = Domain(low=-sys.float_info.max, extreme=True)
+#: Nearly every kernel adds 1 to erf or tanh, and loses digits by luck as that cancels. Further out, they all give 0.
+_GELU_JUDGE = by_case(lambda drawn: relative if "around" in drawn else pointwise)
 
 
 def _gelu(x: Array, approximate: str = "none") -> Array:
     if approximate == "tanh":
         # (1 + tanh(u)) / 2 is expit(2 * u), which does not cancel in the tail.
-        return x * special.expit(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
-    return x * special.ndtr(x)
+        return x * exponentials.sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
+    return x * error.ndtr(x)
 
 
 def _silu(x: Array) -> Array:
@@ -44,7 +49,7 @@ def _elu(x: Array, alpha: float = 1.0) -> Array:
 
 
 def _softplus(x: Array, beta: float = 1.0, threshold: float = 20.0) -> Array:
-    return np.where(x * beta > threshold, x, np.logaddexp(0, x * beta) / beta)
+    return np.where(x * beta > threshold, x, exponentials.softplus(x * beta) / beta)
 
 
 @opinfo(
@@ -106,7 +111,7 @@ def _prelu(x: Array, weight: Array) -> Array:
 
 @opinfo(F.prelu, numpy=_prelu, judge=rounded, invalid={"weights of other channels": call(shaped(2, 3), shaped(2))})
 def prelu(draw: Draw) -> Call:
-    x = draw.tensor("x", dtypes=FLOATS)
+    x = draw.tensor("x", dtypes=FLOATS, domain=EXTREME)
     return call(x, draw.tensor("weight", draw.choice("weight", {"channels": x.shape[1:2], "one": (1,)})))
 
 
@@ -129,24 +134,31 @@ OPS = [
     unary(F.relu, lambda x: np.maximum(x, 0), REAL, judge=exact),
     unary(F.leaky_relu, _leaky_relu, FLOATS, judge=rounded, negative_slope=(0.2, 0.0, 1.5, -0.5)),
     unary(F.elu, _elu, FLOATS, alpha=(0.5, 2.0, 0.0, -1.0)),
-    unary(F.gelu, _gelu, FLOATS, domain=_GATED, approximate=("none", "tanh")),
+    unary(F.gelu, _gelu, FLOATS, domain=_GATED, judge=_GELU_JUDGE, regions=[lower_tail], approximate=("none", "tanh")),
     unary(F.silu, _silu, INEXACT, domain=_GATED),
-    unary(F.softplus, _softplus, FLOATS, domain=ANY, beta=(2.0, 0.5, -1.0), threshold=(1.0, 50.0)),
-    unary(F.logsigmoid, special.log_expit, FLOATS),
+    unary(F.softplus, _softplus, FLOATS, judge=relative, beta=(2.0, 0.5, -1.0), threshold=(1.0, 50.0)),
+    unary(F.logsigmoid, lambda x: -exponentials.softplus(-x), FLOATS, judge=relative),
     OpInfo(F.softmax, _logits, numpy=softmax_of),
     OpInfo(F.log_softmax, _logits, numpy=log_softmax_of),
     OpInfo(F.softmin, _logits, numpy=lambda x, dim, dtype=None: softmax_of(-x, dim)),
     unary(F.relu6, _relu6, REAL, judge=exact),
     unary(F.selu, _selu, FLOATS),
-    unary(F.celu, _celu, FLOATS, domain=ANY, alpha=(0.5, 2.0)),
+    unary(F.celu, _celu, FLOATS, alpha=(0.5, 2.0, -1.5)),
     unary(F.rrelu, _rrelu, FLOATS, judge=rounded, lower=(0.0, 0.25), upper=(0.5,), training=(False,)),
-    unary(F.mish, lambda x: x * np.tanh(np.logaddexp(0, x)), FLOATS, domain=_GATED),
+    unary(F.mish, lambda x: x * np.tanh(exponentials.softplus(x)), FLOATS, domain=_GATED, judge=relative),
     unary(F.hardsigmoid, lambda x: _relu6(x + 3) / 6, FLOATS),
-    unary(F.hardswish, lambda x: x * _relu6(x + 3) / 6, FLOATS, domain=replace(_GATED, extreme=False)),
+    unary(F.hardswish, lambda x: x * (_relu6(x + 3) / 6), FLOATS, domain=_GATED),
     unary(
-        F.hardshrink, lambda x, lambd=0.5: np.where(np.abs(x) <= lambd, 0, x), FLOATS, judge=exact, lambd=(0.25, 2.0)
+        F.hardshrink,
+        lambda x, lambd=0.5: np.where(np.abs(x) <= lambd, 0, x),
+        FLOATS,
+        judge=exact,
+        lambd=(0.25, 2.0, 0.0),
     ),
-    unary(F.softshrink, lambda x, lambd=0.5: x - np.clip(x, -lambd, lambd), FLOATS, judge=rounded, lambd=(0.25, 2.0)),
-    unary(F.tanhshrink, lambda x: x - np.tanh(x), INEXACT),
-    unary(F.softsign, lambda x: x / (1 + np.abs(x)), INEXACT, domain=ANY_FINITE),
+    unary(
+        F.softshrink, lambda x, lambd=0.5: x - np.clip(x, -lambd, lambd), FLOATS, judge=rounded, lambd=(0.25, 2.0, 0.0)
+    ),
+    unary(F.tanhshrink, lambda x: x - np.tanh(x), NUMBERS),
+    # At infinity, it is NaN by its formula and 1 by its limit.
+    unary(F.softsign, lambda x: x / (1 + np.abs(x)), NUMBERS, domain=ANY_FINITE),
 ]

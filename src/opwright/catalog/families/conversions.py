@@ -4,7 +4,6 @@ import torch
 
 from opwright._torch import is_inexact
 from opwright.catalog.families._common import Array, Function, any_tensor
-from opwright.catalog.families._elementwise import NOT_COMPLEX
 from opwright.catalog.families.movement import converted, memory_format
 from opwright.core.call import Call, call
 from opwright.core.opinfo import OpInfo, opinfo
@@ -16,21 +15,24 @@ from opwright.judge.bound import rounded
 from opwright.judge.exact import exact
 
 
+def _within(source: torch.dtype, target: torch.dtype) -> Domain:
+    """A float beyond an integer dtype's range has no defined value there. The ends are numbers that `source` holds."""
+    whole, info = torch.iinfo(target), torch.finfo(source)
+    return Domain(max(whole.min, info.min), min((whole.max + 1) * (1 - info.eps / 2), info.max), finite=True)
+
+
 def _conversion(method: Function, target: torch.dtype) -> OpInfo:
     def inputs(draw: Draw) -> Call:
-        # Dropping an imaginary part warns.
-        source = draw.dtype(ALL if target.is_complex or target == torch.bool else NOT_COMPLEX)
-        # A float beyond an integer dtype's range has no defined value there.
-        truncates = is_inexact(source) and target in INTEGERS
-        domain = EXTREME
-        if truncates:
-            domain = Domain(-100 if target.is_signed else 0, 100, finite=True)
+        source = draw.dtype(ALL)
+        domain = _within(source, target) if is_inexact(source) and target in INTEGERS else EXTREME
         # Rounding to a narrower float makes steps that finite differences cannot follow. `to` covers that gradient.
         x = draw.tensor("x", domain=domain, grad=target in (torch.float64, torch.complex128))
         return call(x, memory_format=memory_format(draw, x.ndim))
 
     def reference(x: Array, memory_format: object = None) -> Array:
-        return x != 0 if target == torch.bool else converted(x, target)
+        if target == torch.bool:
+            return x != 0
+        return converted(x if target.is_complex else x.real, target)
 
     return OpInfo(method, inputs, numpy=reference, judge=rounded, view=True)
 

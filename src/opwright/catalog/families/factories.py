@@ -1,34 +1,45 @@
 """Operators that make a tensor from numbers, or from another's shape."""
 
+import math
 from collections.abc import Sequence
+from fractions import Fraction
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from opwright.catalog.families._common import FULL_INEXACT, Array, Function
-from opwright.catalog.families.movement import memory_format
+from opwright.catalog.families._bessel_functions import kaiser
+from opwright.catalog.families._common import Array, Function
+from opwright.catalog.families.movement import converted, memory_format
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo, opinfo
+from opwright.inputs.choices import label_of
 from opwright.inputs.domain import MODERATE
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import ALL, FULL_FLOATS, INTEGERS, REAL, DTypes
+from opwright.inputs.dtypes import ALL, FLOATS, INTEGERS, NUMBERS, REAL, DTypes
 from opwright.inputs.spec import TensorSpec
 from opwright.judge.base import uninitialised
 from opwright.judge.bound import normwise, rounded
 from opwright.judge.exact import exact
 
 
+def _arange(*bounds: float, dtype: object = None, test_dtype: torch.dtype) -> Array:
+    """The bounds give the count as they are. For an integer result they are then truncated, as NumPy's are."""
+    start, end, step = (0, bounds[0], 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    positions = np.arange(math.ceil((end - start) / step))
+    return start + positions * step if test_dtype.is_floating_point else int(start) + positions * int(step)
+
+
 @opinfo(
     torch.arange,
-    numpy=lambda *bounds, dtype=None: np.arange(*bounds),
+    numpy=_arange,
     judge=rounded,
     invalid={"zero step": call(0, 3, 0), "step leads away": call(0, 3, -1), "infinite end": call(0, float("inf"))},
 )
 def arange(draw: Draw) -> Call:
     dtype = draw.dtype(REAL)
-    fractions = dtype.is_floating_point
+    fractions = dtype.is_floating_point or draw.choice("bounds", {"omitted": False, "fractional": True})
     starts: list[float] = [0, 5]
     steps: list[float] = [1, 3]
     if dtype.is_signed:
@@ -36,15 +47,22 @@ def arange(draw: Draw) -> Call:
         steps.append(-2)
     if fractions:
         starts.append(0.25)
-        steps.append(0.375)
+        steps += [0.375, 2.5]
+    elif dtype.itemsize >= 4:
+        # A float of the same size does not hold this.
+        starts.append(torch.iinfo(dtype).max // 2)
     start = draw.option("start", *starts)
     step = OMIT if start is OMIT else draw.option("step", *steps)
     count = draw.extent("count", high=32 if dtype.itemsize == 1 else 4099)
     # The end is exclusive, and need not be a whole number of steps away.
-    short = draw.choice("short", (0, 1)) if count and abs(step or 1) > 1 else 0
+    shortfalls: list[float] = [0, 1] if abs(step or 1) > 1 else [0]
+    if fractions:
+        shortfalls.append(0.25)
+    short = draw.choice("short", {str(each): each for each in shortfalls}) if count and len(shortfalls) > 1 else 0
     end = (start or 0) + count * (step or 1) - short
     bounds = [bound for bound in (start, float(end) if fractions else end, step) if bound is not OMIT]
-    inferred = dtype in (torch.float32, torch.int64) and draw.choice("inferred", (True, False))
+    is_default = dtype == (torch.float32 if fractions else torch.int64)
+    inferred = is_default and draw.choice("inferred", (True, False))
     return call(*bounds, dtype=OMIT if inferred else dtype)
 
 
@@ -59,6 +77,9 @@ def fill_value(draw: Draw, dtype: torch.dtype) -> Any:
         values.append(-3)
     if dtype.is_floating_point:
         values += [0.1, -np.inf, np.nan]
+    elif not dtype.is_complex:
+        # These are truncated, or are True.
+        values += [0.75, -2.75 if dtype.is_signed else 2.75]
     if dtype.is_complex:
         values.append(1.5 - 2j)
     return draw._element("value", values, dtype)
@@ -113,35 +134,46 @@ def eye(draw: Draw) -> Call:
 _ENDS = ((0, 1), (-2, 1.5), (2, -1), (1, 1))
 
 
-def _spaced(draw: Draw, **options: Any) -> Call:
-    dtype, ends = draw.dtype(FULL_INEXACT), draw.choice("ends", _ENDS)
-    return call(*ends, draw.extent("steps", high=4099), **options, dtype=dtype)
-
-
-def _linspace(draw: Draw) -> Call:
-    dtype = draw.dtype(FULL_INEXACT + INTEGERS[:2])
-    if dtype.is_floating_point or dtype.is_complex:
-        return call(*draw.choice("ends", _ENDS), draw.extent("steps", high=4099), dtype=dtype)
-    # With these counts no inner point is so near an integer that rounding decides it.
-    ends = draw.choice("ends", ((9.9, 2), (0, 1), (-2.5, 11.5), (2, -1)))
-    return call(*ends, draw.choice("steps", (7, 0, 1, 2, 5, 33)), dtype=dtype)
-
-
-def _linspace_values(start: float, end: float, steps: int, *, dtype: torch.dtype) -> Array:
+def _linspace(start: Any, end: Any, steps: int, *, dtype: torch.dtype) -> Array:
     """For an integer result, the ends are truncated first."""
-    if dtype.is_floating_point or dtype.is_complex:
-        return np.linspace(start, end, steps)
-    return np.trunc(np.linspace(int(start), int(end), steps)).astype(np.int64)
+    last = max(steps - 1, 1)
+    if dtype in INTEGERS:
+        return np.array([int(int(start) + Fraction(k * (int(end) - int(start)), last)) for k in range(steps)], np.int64)
+    # The distance between the ends may overflow.
+    shares = np.arange(steps) / last
+    return start * (1 - shares) + end * shares
 
 
-@opinfo(
-    torch.logspace,
-    numpy=lambda *span, base=10, dtype: base ** np.linspace(*span),
-    judge=normwise,
-    invalid={"negative steps": call(0, 1, -1)},
-)
+@opinfo(torch.linspace, numpy=_linspace, judge=normwise, invalid={"negative steps": call(0, 1, -1)})
+def linspace(draw: Draw) -> Call:
+    dtype = draw.dtype(NUMBERS)
+    if dtype in INTEGERS:
+        top = torch.iinfo(dtype).max
+        pairs: list[tuple[Any, Any]] = [(9.9, 2), (0, 1)]
+        if dtype.is_signed:
+            pairs += [(-2.5, 11.5), (2, -1)]
+        ends = draw.choice("ends", {label_of(pair): pair for pair in pairs} | {"top": (top - 96, top)})
+        # With these counts no inner point is so near an integer that rounding decides it.
+        return call(*ends, draw.choice("steps", (7, 0, 1, 2, 5, 33)), dtype=dtype)
+    large = torch.finfo(dtype).max * 0.75
+    more = {"complex": (1.5 - 2j, 1j)} if dtype.is_complex else {"far_apart": (-large, large)}
+    ends = draw.choice("ends", {label_of(pair): pair for pair in _ENDS} | more)
+    return call(*ends, draw.extent("steps", high=4099), dtype=dtype)
+
+
+def _logspace(start: float, end: float, steps: int, base: float = 10, *, dtype: torch.dtype) -> Array:
+    return converted(base ** np.linspace(start, end, steps), dtype)
+
+
+@opinfo(torch.logspace, numpy=_logspace, judge=normwise, invalid={"negative steps": call(0, 1, -1)})
 def logspace(draw: Draw) -> Call:
-    return _spaced(draw, base=draw.option("base", 2.0, 0.5))
+    dtype = draw.dtype(NUMBERS)
+    if dtype not in INTEGERS:
+        base = draw.option("base", 2.0, 0.5)
+        return call(*draw.choice("ends", _ENDS), draw.extent("steps", high=4099), base=base, dtype=dtype)
+    # With these counts each exponent is exact, and every dtype holds each power.
+    ends, steps = draw.choice("ends", ((0, 2), (2, -1), (0.5, 1.5))), draw.choice("steps", (3, 0, 1, 2, 5, 33))
+    return call(*ends, steps, base=draw.option("base", 2, 3), dtype=dtype)
 
 
 def _triangle_indices(fn: Function, numpy: Function) -> OpInfo:
@@ -154,7 +186,7 @@ def _triangle_indices(fn: Function, numpy: Function) -> OpInfo:
 
 def _window(fn: Function, symmetric: Function, **options: Sequence[Any]) -> OpInfo:
     def inputs(draw: Draw) -> Call:
-        dtype, length = draw.dtype(FULL_FLOATS), draw.extent("length", high=4099)
+        dtype, length = draw.dtype(FLOATS), draw.extent("length", high=4099)
         periodic = draw.choice("periodic", (True, False))
         return call(length, periodic, *(draw.choice(name, values) for name, values in options.items()), dtype=dtype)
 
@@ -173,18 +205,11 @@ OPS = [
     *_constant(torch.ones, torch.ones_like, 1),
     *_constant(torch.full, torch.full_like, None),
     OpInfo(torch.empty_like, _like, numpy=lambda x, **_: x, judge=uninitialised),
-    OpInfo(
-        torch.linspace,
-        _linspace,
-        numpy=_linspace_values,
-        judge=normwise,
-        invalid={"negative steps": call(0, 1, -1)},
-    ),
     _triangle_indices(torch.tril_indices, np.tril_indices),
     _triangle_indices(torch.triu_indices, np.triu_indices),
     _window(torch.hann_window, np.hanning),
     _window(torch.hamming_window, _raised_cosine, alpha=(0.54, 0.75), beta=(0.46, 0.25)),
     _window(torch.bartlett_window, np.bartlett),
     _window(torch.blackman_window, np.blackman),
-    _window(torch.kaiser_window, np.kaiser, beta=(3.0, 0.5)),
+    _window(torch.kaiser_window, kaiser, beta=(3.0, 0.5, 0.0, 100.0)),
 ]

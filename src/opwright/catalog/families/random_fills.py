@@ -13,7 +13,7 @@ from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo, opinfo
 from opwright.inputs.domain import MODERATE
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import FLOATS, FULL_FLOATS, INEXACT, REAL, DTypes
+from opwright.inputs.dtypes import FLOATS, INEXACT, REAL, DTypes
 from opwright.inputs.spec import TensorSpec, shaped
 from opwright.judge.distribution import distribution
 
@@ -23,36 +23,42 @@ def _to_fill(draw: Draw, dtypes: DTypes) -> TensorSpec:
     return draw.tensor("x", many(draw), domain=MODERATE, grad=False)
 
 
-def _fill(
-    method: Function, cdf: Function, invalid: dict[str, Call], dtypes: DTypes = FLOATS, **options: Sequence[Any]
-) -> OpInfo:
+def _fill(method: Function, cdf: Function, invalid: dict[str, Call], **options: Sequence[Any]) -> OpInfo:
     def inputs(draw: Draw) -> Call:
-        return call(_to_fill(draw, dtypes), **{name: draw.option(name, *values) for name, values in options.items()})
+        return call(_to_fill(draw, FLOATS), **{name: draw.option(name, *values) for name, values in options.items()})
 
     return OpInfo(method, inputs, judge=distribution(cdf), mutates="x", invalid=invalid)
 
 
-def _cauchy_cdf(points: Array, median: float = 0, sigma: float = 1) -> Array:
-    return 0.5 + np.arctan((points - median) / sigma) / np.pi
+def _in_range(points: Array, dtype: torch.dtype) -> Array:
+    """A long tail reaches beyond float16, where a right draw is infinite."""
+    return np.nan_to_num(points, nan=np.nan, posinf=torch.finfo(dtype).max, neginf=torch.finfo(dtype).min)
+
+
+def _cauchy_cdf(points: Array, dtype: torch.dtype, median: float = 0, sigma: float = 1) -> Array:
+    return 0.5 + np.arctan((_in_range(points, dtype) - median) / sigma) / np.pi
 
 
 def _exponential_cdf(points: Array, lambd: float = 1) -> Array:
     return -np.expm1(-lambd * points.clip(0))
 
 
-def _log_normal_cdf(points: Array, mean: float = 1, std: float = 2) -> Array:
-    return special.ndtr((np.log(points.clip(0)) - mean) / std)
+def _log_normal_cdf(points: Array, dtype: torch.dtype, mean: float = 1, std: float = 2) -> Array:
+    return special.ndtr((np.log(_in_range(points, dtype).clip(0)) - mean) / std)
 
 
 @opinfo(
     torch.Tensor.geometric_,
-    judge=distribution(lambda points, p: 1 - (1 - p) ** np.floor(points).clip(0)),
+    judge=distribution(lambda points, p: -np.expm1(np.log1p(-p) * np.floor(points).clip(0))),
     mutates="x",
     invalid={"never succeeds": call(shaped(3), 0.0)},
 )
 def geometric(draw: Draw) -> Call:
-    # With a smaller chance, a count could overflow int8.
-    return call(_to_fill(draw, REAL), draw.choice("p", (0.5, 0.25, 0.75)))
+    x, chances = _to_fill(draw, REAL), [0.5, 0.25, 0.75]
+    # With a small chance, a count could overflow a narrow dtype. In float32, 1 - p loses this one.
+    if x.dtype.itemsize == 8 or x.dtype == torch.float32:
+        chances.append(2**-30)
+    return call(x, draw.choice("p", chances))
 
 
 def _uniform_cdf(points: Array, bounds: tuple[float, float] = (0, 1)) -> Array:
@@ -71,12 +77,10 @@ def uniform(draw: Draw) -> Call:
 
 
 OPS = [
-    # Its tails reach beyond float16, where a right draw is infinite.
     _fill(
         torch.Tensor.cauchy_,
         _cauchy_cdf,
         {"no spread": call(shaped(3), 0, 0)},
-        (*FULL_FLOATS, torch.bfloat16),
         median=(-2.5,),
         sigma=(0.25, 3.0),
     ),

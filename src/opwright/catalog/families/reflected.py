@@ -7,6 +7,7 @@ from opwright.catalog.families import arithmetic, products
 from opwright.catalog.families._common import Function
 from opwright.catalog.families._derived import derived, reference_in
 from opwright.catalog.families._elementwise import binary
+from opwright.catalog.families._unheld import any_number
 from opwright.core.call import Call, call
 from opwright.core.opinfo import opinfo
 from opwright.inputs.domain import EXTREME, Domain
@@ -41,10 +42,10 @@ def rpow(draw: Draw) -> Call:
 
 
 OPS = [
-    binary(torch.Tensor.__radd__, np.add, judge=rounded),
-    binary(torch.Tensor.__rsub__, _swapped(np.subtract), NUMBERS, judge=rounded),
-    binary(torch.Tensor.__rmul__, np.multiply, judge=rounded),
-    binary(torch.Tensor.__rdiv__, _swapped(np.divide), judge=rounded),
+    binary(torch.Tensor.__radd__, np.add, judge=rounded, offsets=any_number),
+    binary(torch.Tensor.__rsub__, _swapped(np.subtract), NUMBERS, judge=rounded, offsets=any_number),
+    binary(torch.Tensor.__rmul__, np.multiply, judge=rounded, offsets=any_number),
+    binary(torch.Tensor.__rdiv__, _swapped(np.divide), judge=rounded, offsets=any_number),
     binary(torch.Tensor.__rand__, np.bitwise_and, INTEGERS + BOOL, judge=exact, invalid=_NO_BITS),
     binary(torch.Tensor.__ror__, np.bitwise_or, INTEGERS + BOOL, judge=exact, invalid=_NO_BITS),
     binary(torch.Tensor.__rxor__, np.bitwise_xor, INTEGERS + BOOL, judge=exact, invalid=_NO_BITS),

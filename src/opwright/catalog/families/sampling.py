@@ -1,6 +1,5 @@
 """Random operators."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from opwright.core.call import Call, call
 from opwright.core.opinfo import OpInfo, opinfo
 from opwright.inputs.domain import MODERATE, POSITIVE, UNIT, Domain
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import FLOATS, FULL_FLOATS, INEXACT, INTEGERS, DTypes
+from opwright.inputs.dtypes import FLOATS, INEXACT, INTEGERS, REAL
 from opwright.inputs.layouts import Shape
 from opwright.inputs.spec import shaped
 from opwright.judge.base import Both, by_case, uninitialised
@@ -60,32 +59,50 @@ def bernoulli(draw: Draw) -> Call:
 
 
 _UNIFORM = distribution(lambda points: points.clip(0, 1))
-_STANDARD_NORMAL = distribution(lambda points: special.ndtr(points))
 _WHOLE = distribution(lambda points, low, high: ((np.floor(points) - low + 1) / (high - low)).clip(0, 1))
 
 
+@distribution
+def _standard_normal(points: Array, dtype: torch.dtype, to: torch.dtype | None = None) -> Array:
+    return _normal_cdf(points, 0j if (to or dtype).is_complex else 0.0)
+
+
 def _sized(draw: Draw) -> Call:
-    dtype = draw.dtype(FLOATS)
+    dtype = draw.dtype(INEXACT)
     return call(many(draw), dtype=dtype)
 
 
-def _like(draw: Draw, *bounds: int, dtypes: DTypes = FLOATS) -> Call:
-    x = draw.tensor("x", many(draw), dtypes=dtypes, domain=MODERATE)
-    return call(x, *bounds, **like_options(draw, x, dtypes))
+def _like(draw: Draw) -> Call:
+    x = draw.tensor("x", many(draw), dtypes=INEXACT, domain=MODERATE)
+    return call(x, **like_options(draw, x, INEXACT))
 
 
-def _bounds(draw: Draw) -> tuple[int, int]:
-    return draw.choice("low", (0, 3)), draw.choice("high", (10, 5, 100))
+def _whole_numbers_in(dtype: torch.dtype) -> int:
+    """How many whole numbers in a row the dtype holds, from 0 on."""
+    return torch.iinfo(dtype).max + 1 if dtype in INTEGERS else int(2 / torch.finfo(dtype).eps)
+
+
+def _bounds(draw: Draw, dtype: torch.dtype) -> tuple[int, int]:
+    low = draw.choice("low", (0, 3, -7) if dtype.is_signed else (0, 3))
+    # Random bits modulo a range that is most of theirs favour its lower part.
+    return low, draw.choice("high", (10, 5, 100, _whole_numbers_in(dtype) // 4 * 3))
 
 
 @opinfo(torch.randint, judge=_WHOLE, invalid={"empty range": call(3, 3, (2,))})
 def randint(draw: Draw) -> Call:
-    dtype = draw.dtype(INTEGERS)
-    return call(*_bounds(draw), many(draw), dtype=dtype)
+    dtype = draw.dtype(REAL)
+    return call(*_bounds(draw, dtype), many(draw), dtype=dtype)
+
+
+@opinfo(torch.randint_like, judge=_WHOLE)
+def randint_like(draw: Draw) -> Call:
+    x = draw.tensor("x", many(draw), dtypes=REAL, domain=MODERATE)
+    options = like_options(draw, x, REAL)
+    return call(x, *_bounds(draw, options["dtype"] or x.dtype), **options)
 
 
 def _permutation_claims(out: list, n: int) -> dict:
-    rises = int((out[0].diff() > 0).sum())
+    rises = int((out[0].long().diff() > 0).sum())
     return {
         "each number is there once": (out[0].long().sort().values, torch.arange(n)),
         # The count of rises has variance n / 12, so this is at least ten standard deviations.
@@ -95,8 +112,8 @@ def _permutation_claims(out: list, n: int) -> dict:
 
 @opinfo(torch.randperm, judge=properties(_permutation_claims), invalid={"negative": call(-1)})
 def randperm(draw: Draw) -> Call:
-    dtype = draw.dtype((*INTEGERS[:3], *FULL_FLOATS))
-    return call(draw.extent("n", high=4099), dtype=dtype)
+    dtype = draw.dtype(REAL)
+    return call(draw.extent("n", high=min(4099, _whole_numbers_in(dtype))), dtype=dtype)
 
 
 @opinfo(
@@ -105,7 +122,9 @@ def randperm(draw: Draw) -> Call:
     invalid={"negative rate": call(-torch.ones(3))},
 )
 def poisson(draw: Draw) -> Call:
-    return call(draw.tensor("rate", many(draw), dtypes=FLOATS, domain=Domain(0.125, 40, finite=True)))
+    # A count may be well above its rate, and has to fit the dtype too.
+    rates = Domain(0, torch.finfo(draw.dtype(FLOATS)).max / 2, finite=True, extreme=True)
+    return call(draw.tensor("rate", many(draw), domain=rates))
 
 
 def _category_cdf(points: Array, weights: Array) -> Array:
@@ -132,7 +151,7 @@ def _distinct_claims(out: list, weights: torch.Tensor) -> dict:
     invalid={"negative weight": call(-torch.ones(3), 1), "too many": call(torch.ones(3), 4)},
 )
 def multinomial(draw: Draw) -> Call:
-    draw.dtype(FULL_FLOATS)
+    draw.dtype(FLOATS)
     shape, replacement = (*draw.choice("rows", [(), (3,)]), draw.extent("categories", 1, 67)), draw.flag("replacement")
     count = 2000 if replacement else draw.integer("count", 1, shape[-1])
     return call(draw.tensor("weights", shape, domain=POSITIVE), count, replacement=replacement)
@@ -151,13 +170,12 @@ def dropout_cdf(points: Array, x: Array, p: float = 0.5) -> Array:
 )
 def dropout(draw: Draw) -> Call:
     x = draw.tensor("x", many(draw), dtypes=FLOATS, domain=POSITIVE)
-    return call(x, p=draw.option("p", 0.25, 0.875), training=draw.flag("training"))
+    return call(x, p=draw.option("p", 0.25, 0.875, 0.0, 1.0), training=draw.flag("training"))
 
 
 OPS = [
     OpInfo(torch.rand, _sized, judge=_UNIFORM),
-    OpInfo(torch.randn, _sized, judge=_STANDARD_NORMAL),
-    OpInfo(torch.rand_like, partial(_like, dtypes=INEXACT), judge=_UNIFORM),
-    OpInfo(torch.randn_like, _like, judge=_STANDARD_NORMAL),
-    OpInfo(torch.randint_like, lambda draw: _like(draw, *_bounds(draw), dtypes=INTEGERS), judge=_WHOLE),
+    OpInfo(torch.randn, _sized, judge=_standard_normal),
+    OpInfo(torch.rand_like, _like, judge=_UNIFORM),
+    OpInfo(torch.randn_like, _like, judge=_standard_normal),
 ]

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from opwright.catalog.families._bessel_functions import kaiser
 from opwright.catalog.families._common import Array
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo
@@ -33,6 +34,9 @@ def _window(name: str, parameters: _Parameters | None = None, **defaults: float)
         if "center" in options:
             # SciPy makes every window of one point 1, wherever its peak is. This one's length moves nothing.
             return scipy.signal.windows.exponential(length + 2, **options)[:length]
+        if name == "kaiser":
+            # SciPy's overflows for a large beta.
+            return kaiser(length + (options.get("sym") is False and length > 1), options.get("beta", 12.0))[:length]
         return getattr(scipy.signal.windows, name)(length, **{**defaults, **options})
 
     required = {"a": (0.5, 0.5)} if name == "general_cosine" else {}
@@ -52,5 +56,5 @@ OPS = [
     _window("gaussian", _optional(std=(3.0, 0.5, 100.0)), std=1.0),
     _window("general_cosine", lambda draw, sym: {"a": draw.choice("a", [(0.5, 0.5), (1.0,), (0.25, 0.5, -0.125)])}),
     _window("general_hamming", _optional(alpha=(0.5, 0.75)), alpha=0.54),
-    _window("kaiser", _optional(beta=(3.0, 0.5, 0.0)), beta=12.0),
+    _window("kaiser", _optional(beta=(3.0, 0.5, 0.0, 100.0))),
 ]

@@ -1,90 +1,74 @@
 """Special functions."""
 
-import math
-from typing import Any
+import sys
 
-import numpy as np
 import torch
 
-from opwright.catalog.families._common import Array, Function, as_exact
-from opwright.catalog.families._elementwise import NOT_COMPLEX, binary, unary
+from opwright.catalog.families import _error_functions as error
+from opwright.catalog.families import _gamma_functions as gamma
+from opwright.catalog.families._common import Function
+from opwright.catalog.families._elementwise import NOT_COMPLEX, WITHOUT_HALVES, binary, unary
+from opwright.catalog.families._mpmath import Refined
+from opwright.catalog.families._regions import in_regions, one, poles
 from opwright.catalog.families._scipy import special
+from opwright.catalog.families._unheld import any_number
 from opwright.core.call import Call, call
 from opwright.core.opinfo import OpInfo, opinfo
-from opwright.inputs.domain import ANY, FINITE, Domain
+from opwright.inputs.domain import EXTREME, Domain
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import BOOL, FLOATS, FULL_FLOATS, INTEGERS, REAL
+from opwright.inputs.dtypes import FLOATS, REAL
 from opwright.inputs.spec import shaped
-from opwright.judge.bound import pointwise, relative
+from opwright.judge.bound import relative
 
-_WITHOUT_HALVES = FULL_FLOATS + INTEGERS + BOOL
+#: PyTorch sums the zeta function's terms one by one from a negative start up to zero, which takes hours from -1e12.
+_FEW_NEGATIVE_TERMS = Domain(low=-64, extreme=True)
+#: A negative operand gives NaN. Most are folded onto positive ones, or few pairs would have a value.
+_MOSTLY_POSITIVE = Domain(low=-0.125, extreme=True)
 
 
-_ABOVE_ZERO = Domain(low=0.125, high=100, finite=True)
-
-
-@opinfo(torch.polygamma, numpy=special.polygamma, judge=pointwise, invalid={"negative order": call(-1, shaped(3))})
+@opinfo(torch.polygamma, numpy=gamma.polygamma, judge=relative, invalid={"negative order": call(-1, shaped(3))})
 def polygamma(draw: Draw) -> Call:
-    return call(draw.choice("n", (1, 0, 2, 3)), draw.tensor("x", dtypes=NOT_COMPLEX, domain=_ABOVE_ZERO))
+    n = draw.choice("n", (1, 0, 2, 3, 10, 40))
+    x = draw.tensor("x", dtypes=NOT_COMPLEX, domain=EXTREME if n < 2 else _FEW_NEGATIVE_TERMS)
+    return call(n, in_regions(draw, x, [poles]))
 
 
-def _mvlgamma(x: Array, p: int) -> Any:
-    return sum(special.gammaln(x - i / 2) for i in range(p)) + p * (p - 1) / 4 * math.log(math.pi)
-
-
-@opinfo(torch.mvlgamma, numpy=_mvlgamma, invalid={"no dimensions": call(torch.ones(3), 0)})
+@opinfo(torch.mvlgamma, numpy=gamma.mvlgamma, judge=relative, invalid={"no dimensions": call(torch.ones(3), 0)})
 def mvlgamma(draw: Draw) -> Call:
-    p = draw.choice("p", (2, 1, 3))
-    return call(draw.tensor("x", dtypes=REAL, domain=Domain(low=p / 2, finite=True)), p)
+    dtype, p = draw.dtype(REAL), draw.choice("p", (2, 1, 3, 12))
+    # The docs leave it undefined up to (p - 1) / 2. The least operand is the next number after that.
+    step = torch.finfo(dtype).eps if dtype in FLOATS else sys.float_info.epsilon
+    return call(draw.tensor("x", domain=Domain(low=(p - 1) / 2 + step * p / 2, extreme=True)), p)
 
 
-def _polynomial(fn: Function, evaluate: Function) -> OpInfo:
-    def inputs(draw: Draw) -> Call:
-        x = draw.tensor("x", dtypes=FULL_FLOATS + INTEGERS, domain=Domain(-3, 3, finite=True, moderate=True))
-        if draw.choice("n_is", ("tensor", "scalar")) == "scalar":
-            return call(x, draw.choice("n", (2, 0, 1, 5, 9)))
-        return call(x, as_exact(draw.tensor("n", draw.broadcast("n", x.shape), dtype=torch.int64, domain=Domain(0, 9))))
+def _incomplete_gamma(fn: Function, reference: Function) -> OpInfo:
+    # PyTorch has no derivative for the shape.
+    return binary(fn, reference, FLOATS, domain=_MOSTLY_POSITIVE, judge=relative, scalar=False, first_grad=False)
 
-    return OpInfo(fn, inputs, numpy=lambda x, n: evaluate(n, x))
 
+_entr = Refined(special.entr, lambda mp, x: -x * mp.log(x), lambda x: x > 0)
+_xlogy = Refined(special.xlogy, lambda mp, x, y: x * mp.log(y), lambda x, y: y > 0)
+_xlog1py = Refined(special.xlog1py, lambda mp, x, y: x * mp.log1p(y), lambda x, y: y > -1)
 
 OPS = [
-    unary(torch.special.erfcx, special.erfcx, _WITHOUT_HALVES, judge=relative),
-    binary(torch.special.xlog1py, special.xlog1py, NOT_COMPLEX),
-    # The series is defined for a positive q. SciPy's sum of it breaks down for large exponents.
+    unary(torch.special.erfcx, error.erfcx, WITHOUT_HALVES, judge=relative),
+    unary(torch.special.ndtr, error.ndtr, NOT_COMPLEX, judge=relative),
+    unary(torch.special.ndtri, error.ndtri, WITHOUT_HALVES, judge=relative, regions=[one]),
+    unary(torch.special.log_ndtr, error.log_ndtr, WITHOUT_HALVES, judge=relative),
+    unary(torch.digamma, gamma.digamma, NOT_COMPLEX, judge=relative, regions=[poles]),
+    # PyTorch has no derivative for the exponent.
     binary(
         torch.special.zeta,
-        special.zeta,
-        _WITHOUT_HALVES,
-        domain=Domain(low=0, high=16),
-        second_domain=Domain(low=0, nonzero=True),
+        gamma.zeta,
+        WITHOUT_HALVES,
+        domain=_MOSTLY_POSITIVE,
+        second_domain=_FEW_NEGATIVE_TERMS,
+        judge=relative,
         first_grad=False,
     ),
-    unary(torch.digamma, special.digamma, NOT_COMPLEX, domain=ANY),
-    unary(torch.special.entr, special.entr, NOT_COMPLEX),
-    unary(torch.special.ndtr, special.ndtr, NOT_COMPLEX, judge=relative),
-    unary(torch.special.ndtri, special.ndtri, _WITHOUT_HALVES),
-    unary(torch.special.log_ndtr, special.log_ndtr, _WITHOUT_HALVES, domain=ANY, judge=relative),
-    unary(torch.i0, special.i0, NOT_COMPLEX, domain=FINITE),
-    unary(torch.special.i0e, special.i0e, NOT_COMPLEX, judge=relative),
-    unary(torch.special.i1, special.i1, NOT_COMPLEX, domain=FINITE, judge=relative),
-    unary(torch.special.i1e, special.i1e, NOT_COMPLEX, judge=relative),
-    unary(torch.special.bessel_j0, special.j0, _WITHOUT_HALVES, domain=FINITE),
-    unary(torch.special.bessel_j1, special.j1, _WITHOUT_HALVES, domain=FINITE),
-    unary(torch.special.bessel_y0, special.y0, _WITHOUT_HALVES, domain=FINITE),
-    unary(torch.special.bessel_y1, special.y1, _WITHOUT_HALVES, domain=FINITE),
-    unary(torch.special.modified_bessel_k0, special.k0, _WITHOUT_HALVES, domain=ANY, judge=relative),
-    unary(torch.special.modified_bessel_k1, special.k1, _WITHOUT_HALVES, domain=ANY, judge=relative),
-    unary(torch.special.scaled_modified_bessel_k0, special.k0e, _WITHOUT_HALVES, domain=ANY, judge=relative),
-    unary(torch.special.scaled_modified_bessel_k1, special.k1e, _WITHOUT_HALVES, domain=ANY, judge=relative),
-    unary(torch.special.spherical_bessel_j0, lambda x: np.sinc(x / np.pi), _WITHOUT_HALVES, domain=FINITE),
-    binary(torch.xlogy, special.xlogy, NOT_COMPLEX),
-    binary(torch.igamma, special.gammainc, FLOATS, domain=_ABOVE_ZERO, scalar=False, first_grad=False),
-    binary(torch.igammac, special.gammaincc, FLOATS, domain=_ABOVE_ZERO, scalar=False, first_grad=False),
-    _polynomial(torch.special.chebyshev_polynomial_t, special.eval_chebyt),
-    _polynomial(torch.special.chebyshev_polynomial_u, special.eval_chebyu),
-    _polynomial(torch.special.hermite_polynomial_h, special.eval_hermite),
-    _polynomial(torch.special.hermite_polynomial_he, special.eval_hermitenorm),
-    _polynomial(torch.special.laguerre_polynomial_l, special.eval_laguerre),
-    _polynomial(torch.special.legendre_polynomial_p, special.eval_legendre),
+    _incomplete_gamma(torch.igamma, gamma.igamma),
+    _incomplete_gamma(torch.igammac, gamma.igammac),
+    unary(torch.special.entr, _entr, NOT_COMPLEX, judge=relative),
+    binary(torch.xlogy, _xlogy, NOT_COMPLEX, judge=relative, offsets=any_number),
+    binary(torch.special.xlog1py, _xlog1py, NOT_COMPLEX, judge=relative, offsets=any_number),
 ]

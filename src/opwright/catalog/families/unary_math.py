@@ -7,8 +7,13 @@ import numpy as np
 import torch
 
 from opwright._torch import is_inexact
+from opwright.catalog.families import _bessel_functions as bessel
+from opwright.catalog.families import _error_functions as error
+from opwright.catalog.families import _exponentials as exponentials
+from opwright.catalog.families import _gamma_functions as gamma
 from opwright.catalog.families._common import ANY_FINITE, Array
 from opwright.catalog.families._elementwise import NOT_COMPLEX, unary
+from opwright.catalog.families._regions import exp_limit, one, poles
 from opwright.catalog.families._scipy import special
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import opinfo
@@ -32,14 +37,9 @@ def _to_whole(rounding: _Ufunc) -> _Ufunc:
     return lambda x: rounding(x) if x.dtype.kind == "f" else x
 
 
-def _lgamma(x: Array) -> Array:
-    # SciPy overflows on subnormal numbers, and keeps the sign of an infinity.
-    return np.select([np.isinf(x), np.abs(x) < 1e-30], [np.inf, -np.log(np.abs(x))], special.gammaln(x))
-
-
 @opinfo(torch.round, numpy=np.round, judge=by_case(lambda drawn: pointwise if drawn.get("decimals") else bitwise))
 def round_(draw: Draw) -> Call:
-    decimals = draw.option("decimals", 0, 1, 3, -1) if draw.dtype(REAL) in FLOATS else OMIT
+    decimals = draw.option("decimals", 0, 1, 3, -1, 7, -3) if draw.dtype(REAL) in FLOATS else OMIT
     # PyTorch warns that scaling by a power of ten may overflow.
     return call(draw.tensor("x", domain=ANY if decimals else EXTREME), decimals=decimals)
 
@@ -50,12 +50,18 @@ def _sign(x: Array) -> Array:
 
 
 def _logit(x: Array, eps: float | None = None) -> Array:
-    return special.logit(x if eps is None else x.clip(eps, 1 - eps))
+    if eps is None:
+        return exponentials.logit(x)
+    # The upper limit comes from the lower one, since 1 - eps is rounded.
+    limit = -special.logit(eps)
+    return exponentials.logit(x.clip(0, 1)).clip(-limit, limit)
 
 
 def _nan_to_num(x: Array, nan: float = 0, posinf: Any = None, neginf: Any = None, *, test_dtype: torch.dtype) -> Array:
     top = torch.finfo(test_dtype).max if is_inexact(test_dtype) else 0
-    return np.nan_to_num(x, nan=nan, posinf=posinf or top, neginf=neginf or -top)
+    return np.nan_to_num(
+        x, nan=nan, posinf=top if posinf is None else posinf, neginf=-top if neginf is None else neginf
+    )
 
 
 OPS = [
@@ -65,42 +71,45 @@ OPS = [
     unary(torch.floor, _to_whole(np.floor), REAL, judge=bitwise),
     unary(torch.ceil, _to_whole(np.ceil), REAL, judge=bitwise),
     unary(torch.trunc, _to_whole(np.trunc), REAL, judge=bitwise),
-    unary(torch.sqrt, np.sqrt, judge=rounded),
-    unary(torch.rsqrt, lambda x: 1 / np.sqrt(x), judge=rounded),
+    unary(torch.sqrt, np.sqrt, judge=rounded, has_cuts=True),
+    unary(torch.rsqrt, lambda x: 1 / np.sqrt(x), judge=rounded, has_cuts=True),
     unary(torch.reciprocal, lambda x: 1 / x, judge=rounded),
     unary(torch.exp, np.exp),
-    unary(torch.expm1, _by_kind(np.expm1, special.expm1)),
-    unary(torch.log, np.log),
-    unary(torch.log1p, _by_kind(np.log1p, special.log1p)),
+    unary(torch.expm1, _by_kind(exponentials.expm1, special.expm1), judge=relative, regions=[exp_limit]),
+    unary(torch.log, np.log, has_cuts=True),
+    unary(torch.log1p, _by_kind(exponentials.log1p, special.log1p), judge=relative, regions=[one], has_cuts=True),
     unary(torch.log2, np.log2),
     unary(torch.sin, np.sin),
     unary(torch.cos, np.cos),
     unary(torch.tan, np.tan),
-    unary(torch.asin, np.arcsin),
-    unary(torch.atan, np.arctan),
-    unary(torch.sinh, np.sinh),
+    unary(torch.asin, np.arcsin, regions=[one], has_cuts=True),
+    unary(torch.atan, np.arctan, has_cuts=True),
+    unary(torch.sinh, np.sinh, regions=[exp_limit]),
     unary(torch.tanh, np.tanh),
-    unary(torch.sigmoid, _by_kind(special.expit, lambda x: 1 / (1 + np.exp(-x)))),
-    unary(torch.erf, special.erf, NOT_COMPLEX),
-    unary(torch.erfc, special.erfc, NOT_COMPLEX, judge=relative),
-    unary(torch.lgamma, _lgamma, NOT_COMPLEX),
+    unary(torch.sigmoid, _by_kind(exponentials.sigmoid, lambda x: 1 / (1 + np.exp(-x))), judge=relative),
+    unary(torch.erf, error.erf, NOT_COMPLEX, judge=relative),
+    unary(torch.erfc, error.erfc, NOT_COMPLEX, judge=relative),
+    unary(torch.lgamma, gamma.lgamma, NOT_COMPLEX, judge=relative, regions=[poles]),
     unary(torch.sgn, _by_kind(_sign, lambda x: np.where(x == 0, 0, x / np.abs(x))), judge=rounded),
-    unary(torch.signbit, np.signbit, NOT_COMPLEX, domain=ANY_FINITE, judge=exact),
+    unary(torch.signbit, np.signbit, NOT_COMPLEX, judge=exact),
     unary(torch.frac, lambda x: x - np.trunc(x), FLOATS, judge=exact),
+    # C leaves the exponent of an infinity or a NaN open.
     unary(torch.frexp, np.frexp, FLOATS, domain=ANY_FINITE, judge=exact),
     unary(torch.square, np.square, judge=rounded),
     unary(torch.angle, _by_kind(lambda x: np.where(np.isnan(x), x, np.pi * (x < 0)), np.angle)),
     unary(torch.deg2rad, np.deg2rad, NOT_COMPLEX, judge=rounded),
     unary(torch.rad2deg, np.rad2deg, NOT_COMPLEX, judge=rounded),
-    unary(torch.nan_to_num, _nan_to_num, judge=exact, nan=(0.0, 2.0), posinf=(None, 7.0), neginf=(None, -3.0)),
+    unary(
+        torch.nan_to_num, _nan_to_num, judge=exact, nan=(0.0, 2.0), posinf=(None, 7.0, 0.0), neginf=(None, -3.0, 0.0)
+    ),
     unary(torch.exp2, np.exp2),
     unary(torch.log10, np.log10),
-    unary(torch.acos, np.arccos),
-    unary(torch.cosh, np.cosh),
-    unary(torch.asinh, np.arcsinh),
-    unary(torch.acosh, np.arccosh),
-    unary(torch.atanh, np.arctanh),
-    unary(torch.sinc, np.sinc, domain=ANY),
-    unary(torch.logit, _logit, NOT_COMPLEX, eps=(None, 0.125, 0.25)),
-    unary(torch.erfinv, special.erfinv, NOT_COMPLEX),
+    unary(torch.acos, np.arccos, regions=[one], has_cuts=True),
+    unary(torch.cosh, np.cosh, regions=[exp_limit]),
+    unary(torch.asinh, np.arcsinh, has_cuts=True),
+    unary(torch.acosh, np.arccosh, has_cuts=True),
+    unary(torch.atanh, np.arctanh, regions=[one], has_cuts=True),
+    unary(torch.sinc, _by_kind(bessel.sinc, np.sinc), judge=relative),
+    unary(torch.logit, _logit, NOT_COMPLEX, judge=relative, regions=[one], eps=(None, 0.125, 0.25, 2**-14)),
+    unary(torch.erfinv, error.erfinv, NOT_COMPLEX, judge=relative, regions=[one]),
 ]
