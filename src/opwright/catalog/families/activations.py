@@ -13,6 +13,7 @@ from opwright.catalog.families._elementwise import unary
 from opwright.catalog.families._reduction import log_sum_of_exps, wider_dtype
 from opwright.catalog.families._regions import lower_tail
 from opwright.catalog.families._scipy import special
+from opwright.catalog.families._tails import tails
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo, opinfo
 from opwright.inputs.domain import EXTREME, FINITE, Domain
@@ -20,13 +21,13 @@ from opwright.inputs.draw import Draw
 from opwright.inputs.dtypes import FLOATS, INEXACT, NUMBERS, REAL
 from opwright.inputs.spec import shaped
 from opwright.judge.base import by_case
-from opwright.judge.bound import pointwise, relative, rounded
+from opwright.judge.bound import pointwise, rounded
 from opwright.judge.exact import exact
 
 #: At -inf, x * gate(x) is NaN by its formula and 0 by its limit.
 _GATED = Domain(low=-sys.float_info.max, extreme=True)
 #: Nearly every kernel adds 1 to erf or tanh, and loses digits by luck as that cancels. Further out, they all give 0.
-_GELU_JUDGE = by_case(lambda drawn: relative if "around" in drawn else pointwise)
+_GELU_JUDGE = by_case(lambda drawn: tails if "around" in drawn else pointwise)
 
 
 def _gelu(x: Array, approximate: str = "none") -> Array:
@@ -136,8 +137,8 @@ OPS = [
     unary(F.elu, _elu, FLOATS, alpha=(0.5, 2.0, 0.0, -1.0)),
     unary(F.gelu, _gelu, FLOATS, domain=_GATED, judge=_GELU_JUDGE, regions=[lower_tail], approximate=("none", "tanh")),
     unary(F.silu, _silu, INEXACT, domain=_GATED),
-    unary(F.softplus, _softplus, FLOATS, judge=relative, beta=(2.0, 0.5, -1.0), threshold=(1.0, 50.0)),
-    unary(F.logsigmoid, lambda x: -exponentials.softplus(-x), FLOATS, judge=relative),
+    unary(F.softplus, _softplus, FLOATS, judge=tails, beta=(2.0, 0.5, -1.0), threshold=(1.0, 50.0)),
+    unary(F.logsigmoid, lambda x: -exponentials.softplus(-x), FLOATS, judge=tails),
     OpInfo(F.softmax, _logits, numpy=softmax_of),
     OpInfo(F.log_softmax, _logits, numpy=log_softmax_of),
     OpInfo(F.softmin, _logits, numpy=lambda x, dim, dtype=None: softmax_of(-x, dim)),
@@ -145,7 +146,7 @@ OPS = [
     unary(F.selu, _selu, FLOATS),
     unary(F.celu, _celu, FLOATS, alpha=(0.5, 2.0, -1.5)),
     unary(F.rrelu, _rrelu, FLOATS, judge=rounded, lower=(0.0, 0.25), upper=(0.5,), training=(False,)),
-    unary(F.mish, lambda x: x * np.tanh(exponentials.softplus(x)), FLOATS, domain=_GATED, judge=relative),
+    unary(F.mish, lambda x: x * np.tanh(exponentials.softplus(x)), FLOATS, domain=_GATED, judge=tails),
     unary(F.hardsigmoid, lambda x: _relu6(x + 3) / 6, FLOATS),
     unary(F.hardswish, lambda x: x * (_relu6(x + 3) / 6), FLOATS, domain=_GATED),
     unary(

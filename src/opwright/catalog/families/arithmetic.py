@@ -12,6 +12,7 @@ from opwright.catalog.families import _exponentials as exponentials
 from opwright.catalog.families._common import ANY_FINITE, Array, Function
 from opwright.catalog.families._elementwise import NOT_COMPLEX, binary
 from opwright.catalog.families._scipy import special
+from opwright.catalog.families._tails import tails_and_roots
 from opwright.catalog.families._unheld import any_number, below_zero, beyond_range, fraction, unheld
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo, opinfo
@@ -20,7 +21,7 @@ from opwright.inputs.draw import Draw
 from opwright.inputs.dtypes import ALL, COMPLEX, FLOATS, FULL_FLOATS, INEXACT, INTEGERS, NUMBERS, REAL, DTypes
 from opwright.inputs.spec import shaped
 from opwright.judge.base import Judge, by_case
-from opwright.judge.bound import pointwise, relative, rounded
+from opwright.judge.bound import pointwise, rounded
 from opwright.judge.exact import bitwise, exact
 
 _FLOAT, _INTEGER, _BOOL = shaped(3), shaped(3, dtype=torch.int64), shaped(3, dtype=torch.bool)
@@ -194,7 +195,7 @@ def _logaddexp(x: Array, y: Array) -> Array:
     return larger + special.log1p(np.exp(smaller - larger))
 
 
-@opinfo(torch.logaddexp, numpy=_logaddexp, judge=relative)
+@opinfo(torch.logaddexp, numpy=_logaddexp, judge=tails_and_roots)
 def logaddexp(draw: Draw) -> Call:
     # A half tensor with a complex one may promote to complex32, which has no kernel.
     dtypes = COMPLEX if draw.dtype(INEXACT) in COMPLEX else FLOATS
@@ -269,7 +270,7 @@ OPS = [
     binary(torch.fmin, np.fmin, NOT_COMPLEX, judge=exact, scalar=False),
     binary(torch.clamp_min, np.maximum, REAL, judge=exact, offsets=fraction),
     binary(torch.clamp_max, np.minimum, REAL, judge=exact, offsets=fraction),
-    binary(torch.logaddexp2, exponentials.logaddexp2, FLOATS, judge=relative, scalar=False),
+    binary(torch.logaddexp2, exponentials.logaddexp2, FLOATS, judge=tails_and_roots, scalar=False),
     # The docs give no step for NaN.
     _of_one_dtype(torch.heaviside, lambda x, y: np.where(x == 0, y, x > 0), NOT_COMPLEX, ANY_FINITE, EXTREME),
     _of_one_dtype(torch.complex, _complex, (*FULL_FLOATS, torch.float16), EXTREME, EXTREME),

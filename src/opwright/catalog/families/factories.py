@@ -17,11 +17,15 @@ from opwright.core.opinfo import OpInfo, opinfo
 from opwright.inputs.choices import label_of
 from opwright.inputs.domain import MODERATE
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import ALL, FLOATS, INTEGERS, NUMBERS, REAL, DTypes
+from opwright.inputs.dtypes import ALL, FLOATS, FULL_FLOATS, INTEGERS, NUMBERS, REAL, DTypes
 from opwright.inputs.spec import TensorSpec
 from opwright.judge.base import uninitialised
 from opwright.judge.bound import normwise, rounded
 from opwright.judge.exact import exact
+
+
+def _labelled(options: Sequence[Any]) -> dict[str, Any]:
+    return {label_of(option): option for option in options}
 
 
 def _arange(*bounds: float, dtype: object = None, test_dtype: torch.dtype) -> Array:
@@ -58,7 +62,7 @@ def arange(draw: Draw) -> Call:
     shortfalls: list[float] = [0, 1] if abs(step or 1) > 1 else [0]
     if fractions:
         shortfalls.append(0.25)
-    short = draw.choice("short", {str(each): each for each in shortfalls}) if count and len(shortfalls) > 1 else 0
+    short = draw.choice("short", _labelled(shortfalls)) if count and len(shortfalls) > 1 else 0
     end = (start or 0) + count * (step or 1) - short
     bounds = [bound for bound in (start, float(end) if fractions else end, step) if bound is not OMIT]
     is_default = dtype == (torch.float32 if fractions else torch.int64)
@@ -152,12 +156,12 @@ def linspace(draw: Draw) -> Call:
         pairs: list[tuple[Any, Any]] = [(9.9, 2), (0, 1)]
         if dtype.is_signed:
             pairs += [(-2.5, 11.5), (2, -1)]
-        ends = draw.choice("ends", {label_of(pair): pair for pair in pairs} | {"top": (top - 96, top)})
+        ends = draw.choice("ends", _labelled(pairs) | {"top": (top - 96, top)})
         # With these counts no inner point is so near an integer that rounding decides it.
         return call(*ends, draw.choice("steps", (7, 0, 1, 2, 5, 33)), dtype=dtype)
     large = torch.finfo(dtype).max * 0.75
     more = {"complex": (1.5 - 2j, 1j)} if dtype.is_complex else {"far_apart": (-large, large)}
-    ends = draw.choice("ends", {label_of(pair): pair for pair in _ENDS} | more)
+    ends = draw.choice("ends", _labelled(_ENDS) | more)
     return call(*ends, draw.extent("steps", high=4099), dtype=dtype)
 
 
@@ -188,7 +192,9 @@ def _window(fn: Function, symmetric: Function, **options: Sequence[Any]) -> OpIn
     def inputs(draw: Draw) -> Call:
         dtype, length = draw.dtype(FLOATS), draw.extent("length", high=4099)
         periodic = draw.choice("periodic", (True, False))
-        return call(length, periodic, *(draw.choice(name, values) for name, values in options.items()), dtype=dtype)
+        # Labelled options get no extremes. A half window rounds its angles, and a huge coefficient magnifies that.
+        offered = options if dtype in FULL_FLOATS else {name: _labelled(values) for name, values in options.items()}
+        return call(length, periodic, *(draw.choice(name, values) for name, values in offered.items()), dtype=dtype)
 
     def reference(length: int, periodic: bool, *more: float, dtype: object) -> Array:
         return symmetric(length + (periodic and length > 1), *more)[:length]

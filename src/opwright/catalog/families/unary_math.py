@@ -15,6 +15,7 @@ from opwright.catalog.families._common import ANY_FINITE, Array
 from opwright.catalog.families._elementwise import NOT_COMPLEX, unary
 from opwright.catalog.families._regions import exp_limit, one, poles
 from opwright.catalog.families._scipy import special
+from opwright.catalog.families._tails import tails, tails_and_roots
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import opinfo
 from opwright.inputs.domain import ANY, EXTREME
@@ -22,7 +23,7 @@ from opwright.inputs.draw import Draw
 from opwright.inputs.dtypes import COMPLEX, FLOATS, NUMBERS, REAL
 from opwright.inputs.spec import shaped
 from opwright.judge.base import by_case
-from opwright.judge.bound import pointwise, relative, rounded
+from opwright.judge.bound import pointwise, rounded
 from opwright.judge.exact import bitwise, exact
 
 _Ufunc = Callable[[Array], Array]
@@ -41,7 +42,9 @@ def _to_whole(rounding: _Ufunc) -> _Ufunc:
 def round_(draw: Draw) -> Call:
     decimals = draw.option("decimals", 0, 1, 3, -1, 7, -3) if draw.dtype(REAL) in FLOATS else OMIT
     # PyTorch warns that scaling by a power of ten may overflow.
-    return call(draw.tensor("x", domain=ANY if decimals else EXTREME), decimals=decimals)
+    domain = ANY if decimals else EXTREME
+    # Finite differences take steps as fine as those of the seventh decimal for a slope.
+    return call(draw.tensor("x", domain=domain, grad=decimals != 7), decimals=decimals)
 
 
 def _sign(x: Array) -> Array:
@@ -75,9 +78,9 @@ OPS = [
     unary(torch.rsqrt, lambda x: 1 / np.sqrt(x), judge=rounded, has_cuts=True),
     unary(torch.reciprocal, lambda x: 1 / x, judge=rounded),
     unary(torch.exp, np.exp),
-    unary(torch.expm1, _by_kind(exponentials.expm1, special.expm1), judge=relative, regions=[exp_limit]),
+    unary(torch.expm1, _by_kind(exponentials.expm1, special.expm1), judge=tails, regions=[exp_limit]),
     unary(torch.log, np.log, has_cuts=True),
-    unary(torch.log1p, _by_kind(exponentials.log1p, special.log1p), judge=relative, regions=[one], has_cuts=True),
+    unary(torch.log1p, _by_kind(exponentials.log1p, special.log1p), judge=tails, regions=[one], has_cuts=True),
     unary(torch.log2, np.log2),
     unary(torch.sin, np.sin),
     unary(torch.cos, np.cos),
@@ -86,10 +89,10 @@ OPS = [
     unary(torch.atan, np.arctan, has_cuts=True),
     unary(torch.sinh, np.sinh, regions=[exp_limit]),
     unary(torch.tanh, np.tanh),
-    unary(torch.sigmoid, _by_kind(exponentials.sigmoid, lambda x: 1 / (1 + np.exp(-x))), judge=relative),
-    unary(torch.erf, error.erf, NOT_COMPLEX, judge=relative),
-    unary(torch.erfc, error.erfc, NOT_COMPLEX, judge=relative),
-    unary(torch.lgamma, gamma.lgamma, NOT_COMPLEX, judge=relative, regions=[poles]),
+    unary(torch.sigmoid, _by_kind(exponentials.sigmoid, lambda x: 1 / (1 + np.exp(-x))), judge=tails),
+    unary(torch.erf, error.erf, NOT_COMPLEX, judge=tails),
+    unary(torch.erfc, error.erfc, NOT_COMPLEX, judge=tails),
+    unary(torch.lgamma, gamma.lgamma, NOT_COMPLEX, judge=tails_and_roots, regions=[poles]),
     unary(torch.sgn, _by_kind(_sign, lambda x: np.where(x == 0, 0, x / np.abs(x))), judge=rounded),
     unary(torch.signbit, np.signbit, NOT_COMPLEX, judge=exact),
     unary(torch.frac, lambda x: x - np.trunc(x), FLOATS, judge=exact),
@@ -109,7 +112,7 @@ OPS = [
     unary(torch.asinh, np.arcsinh, has_cuts=True),
     unary(torch.acosh, np.arccosh, has_cuts=True),
     unary(torch.atanh, np.arctanh, regions=[one], has_cuts=True),
-    unary(torch.sinc, _by_kind(bessel.sinc, np.sinc), judge=relative),
-    unary(torch.logit, _logit, NOT_COMPLEX, judge=relative, regions=[one], eps=(None, 0.125, 0.25, 2**-14)),
-    unary(torch.erfinv, error.erfinv, NOT_COMPLEX, judge=relative, regions=[one]),
+    unary(torch.sinc, _by_kind(bessel.sinc, np.sinc), judge=tails_and_roots),
+    unary(torch.logit, _logit, NOT_COMPLEX, judge=tails_and_roots, regions=[one], eps=(None, 0.125, 0.25, 2**-14)),
+    unary(torch.erfinv, error.erfinv, NOT_COMPLEX, judge=tails, regions=[one]),
 ]
