@@ -121,7 +121,8 @@ def _far_tail(a: Array, x: Array) -> Array:
 def _incomplete(a: Array, x: Array, *, upper: bool) -> Array:
     values = special.gammaincc(a, x) if upper else special.gammainc(a, x)
     # SciPy takes the logarithm of the gamma function, which overflows for a subnormal shape.
-    values = np.where((a > 0) & (a < 1e-300) & (x > 0), a * special.exp1(x) if upper else 1, values)
+    least = (a > 0) & (a < 1e-300) & (x > 0)
+    values[least] = a[least] * special.exp1(x[least]) if upper else 1
     # Some deviations away from a large shape, SciPy's series is cut off before it converges.
     far = (a > _LARGE_SHAPE) & (np.abs(x - a) > 4 * np.sqrt(a)) & (x > 0) & np.isfinite(a) & np.isfinite(x)
     tail = _far_tail(a[far], x[far])
@@ -130,7 +131,7 @@ def _incomplete(a: Array, x: Array, *, upper: bool) -> Array:
 
 
 def _converges_soon(a: Array, x: Array) -> Array:
-    return (a > 1e-20) & (a < 500) & (x > 0) & (x < 2000)
+    return (a > 1e-20) & (a < 500) & (x > 1e-20) & (x < 2000)
 
 
 igamma = Refined(

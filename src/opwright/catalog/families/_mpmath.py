@@ -30,9 +30,10 @@ def _ends(positions: Array, keys: Array) -> list[int]:
 
 def _worth_computing(operands: list[Array], estimates: Array, usable: Array) -> set[int]:
     positions = np.flatnonzero(usable)
-    chosen = [*positions[:: positions.size // _SPREAD + 1], *positions[np.isnan(estimates[positions])]]
+    given_up = np.isnan(estimates[positions])
+    chosen = [*positions[:: positions.size // _SPREAD + 1], *positions[given_up]]
     out_of_range = (estimates[positions] == 0) | np.isinf(estimates[positions])
-    chosen += _ends(positions[~out_of_range], np.abs(estimates))
+    chosen += _ends(positions[~out_of_range & ~given_up], np.abs(estimates))
     for operand in operands:
         chosen += _ends(positions, operand)
         # An estimate that overflows or underflows too early does so at the edge of where it does at all.

@@ -34,6 +34,11 @@ def poles(info: torch.finfo, normal: torch.Tensor) -> torch.Tensor:
     return normal.sign() * _gaps(info, normal) - (8 * normal.abs()).floor()
 
 
+def bell_tails(info: torch.finfo, normal: torch.Tensor) -> torch.Tensor:
+    """From the flanks of exp(-x**2 / 2) out to where it underflows."""
+    return normal.sign() * (2 + (normal.abs() * 97).frac() * (math.sqrt(-2 * math.log(info.smallest_normal)) - 2))
+
+
 def lower_tail(info: torch.finfo, normal: torch.Tensor) -> torch.Tensor:
     """Where the normal distribution is below float64's precision, and still within float32's range."""
     return -9 - 3 * normal.abs().frac()

@@ -1,5 +1,7 @@
 """The orthogonal polynomials."""
 
+from dataclasses import replace
+
 import torch
 
 from opwright.catalog.families._common import ANY_FINITE, Function, as_exact
@@ -22,9 +24,11 @@ def _polynomial(fn: Function, recurrence: Recurrence, among_roots: Domain) -> Op
     """The recurrences that define them subtract infinities at an infinite x, and do not reach a negative degree."""
 
     def inputs(draw: Draw) -> Call:
-        draw.dtype(WITHOUT_HALVES)
+        # Those that start at 0 add x to a constant. There, float32 loses bits even at a low degree.
+        needs_grid = draw.dtype(WITHOUT_HALVES) == torch.float32 and among_roots.low == 0
+        anywhere = replace(ANY_FINITE, step=among_roots.step) if needs_grid else ANY_FINITE
         if draw.choice("degrees", ("low", "high")) == "low":
-            x, degrees = draw.tensor("x", domain=ANY_FINITE), (2, 0, 1, 5, 9)
+            x, degrees = draw.tensor("x", domain=anywhere), (2, 0, 1, 5, 9)
         else:
             x, degrees = draw.tensor("x", domain=among_roots, max_size=300), (12, 25, 40, 51, 130)
         if draw.choice("n_is", ("tensor", "scalar")) == "scalar":

@@ -10,7 +10,7 @@ from opwright.catalog.families import _gamma_functions as gamma
 from opwright.catalog.families._common import Function, as_exact
 from opwright.catalog.families._elementwise import NOT_COMPLEX, WITHOUT_HALVES, binary, unary
 from opwright.catalog.families._mpmath import Refined
-from opwright.catalog.families._regions import in_regions, one, poles
+from opwright.catalog.families._regions import bell_tails, in_regions, one, poles
 from opwright.catalog.families._scipy import special
 from opwright.catalog.families._tails import tails, tails_and_roots
 from opwright.catalog.families._unheld import any_number
@@ -32,7 +32,9 @@ _NOT_NEGATIVE = Domain(low=0, extreme=True)
 @opinfo(torch.polygamma, numpy=gamma.polygamma, judge=tails_and_roots, invalid={"negative order": call(-1, shaped(3))})
 def polygamma(draw: Draw) -> Call:
     n = draw.choice("n", (1, 0, 2, 3, 10, 40))
-    x = draw.tensor("x", dtypes=NOT_COMPLEX, domain=EXTREME if n < 2 else _FEW_NEGATIVE_TERMS)
+    domain = EXTREME if n < 2 else _FEW_NEGATIVE_TERMS
+    # The reference sums dozens of powers for each element.
+    x = draw.tensor("x", dtypes=NOT_COMPLEX, domain=domain, max_size=4099)
     return call(n, in_regions(draw, x, [poles]))
 
 
@@ -66,10 +68,10 @@ _xlogy = Refined(special.xlogy, lambda mp, x, y: x * mp.log(y), lambda x, y: y >
 _xlog1py = Refined(special.xlog1py, lambda mp, x, y: x * mp.log1p(y), lambda x, y: y > -1)
 
 OPS = [
-    unary(torch.special.erfcx, error.erfcx, WITHOUT_HALVES, judge=relative),
-    unary(torch.special.ndtr, error.ndtr, NOT_COMPLEX, judge=tails),
+    unary(torch.special.erfcx, error.erfcx, WITHOUT_HALVES, judge=relative, regions=[bell_tails]),
+    unary(torch.special.ndtr, error.ndtr, NOT_COMPLEX, judge=tails, regions=[bell_tails]),
     unary(torch.special.ndtri, error.ndtri, WITHOUT_HALVES, judge=relative, regions=[one]),
-    unary(torch.special.log_ndtr, error.log_ndtr, WITHOUT_HALVES, judge=relative),
+    unary(torch.special.log_ndtr, error.log_ndtr, WITHOUT_HALVES, judge=relative, regions=[bell_tails]),
     unary(torch.digamma, gamma.digamma, NOT_COMPLEX, judge=tails_and_roots, regions=[poles]),
     _incomplete_gamma(torch.igamma, gamma.igamma),
     _incomplete_gamma(torch.igammac, gamma.igammac),

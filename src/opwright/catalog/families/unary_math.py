@@ -13,7 +13,7 @@ from opwright.catalog.families import _exponentials as exponentials
 from opwright.catalog.families import _gamma_functions as gamma
 from opwright.catalog.families._common import ANY_FINITE, Array
 from opwright.catalog.families._elementwise import NOT_COMPLEX, unary
-from opwright.catalog.families._regions import exp_limit, one, poles
+from opwright.catalog.families._regions import bell_tails, exp_limit, one, poles
 from opwright.catalog.families._scipy import special
 from opwright.catalog.families._tails import tails, tails_and_roots
 from opwright.core.call import OMIT, Call, call
@@ -91,7 +91,7 @@ OPS = [
     unary(torch.tanh, np.tanh),
     unary(torch.sigmoid, _by_kind(exponentials.sigmoid, lambda x: 1 / (1 + np.exp(-x))), judge=tails),
     unary(torch.erf, error.erf, NOT_COMPLEX, judge=tails),
-    unary(torch.erfc, error.erfc, NOT_COMPLEX, judge=tails),
+    unary(torch.erfc, error.erfc, NOT_COMPLEX, judge=tails, regions=[bell_tails]),
     unary(torch.lgamma, gamma.lgamma, NOT_COMPLEX, judge=tails_and_roots, regions=[poles]),
     unary(torch.sgn, _by_kind(_sign, lambda x: np.where(x == 0, 0, x / np.abs(x))), judge=rounded),
     unary(torch.signbit, np.signbit, NOT_COMPLEX, judge=exact),
