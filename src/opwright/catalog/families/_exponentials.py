@@ -11,7 +11,7 @@ from opwright.catalog.families._scipy import special
 
 def _is_in_reach(*operands: Array) -> Array:
     """Beyond this, an exponential is 0 or infinite in any dtype, and mpmath spends long on its exponent."""
-    return (np.abs(operands) < 1e4).all(0)
+    return np.asarray((np.abs(operands) < 1e4).all(0))
 
 
 def _exact_softplus(mp: Any, x: Any) -> Any:
