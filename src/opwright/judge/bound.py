@@ -160,9 +160,11 @@ class _Output:
         error = self.expected_error(_PROBES[-1])
         if self.rule.conditioned:
             stored = precision(self.coarsest).stored
-            error = error + stored * (
-                _TAIL_ULPS * magnitude(self.truth) if self.rule.keeps_tails else self.oracle.scale
-            )
+            if self.rule.keeps_tails:
+                # A half type's kernel computes in float32.
+                error = error + _TAIL_ULPS * precision(self.coarsest).working * magnitude(self.truth)
+            else:
+                error = error + stored * self.oracle.scale
             # A sum rounds at the size of its result, even if that comes from a constant and not from the inputs.
             error = error + (self.root_n - 1) * precision(self.dtype).working * magnitude(self.truth)
             if stored > self.oracle.working_unit:

@@ -1,8 +1,4 @@
-"""The judges of special functions.
-
-`relative` allows eager dozens of ulps, which in a half type is more than the whole result. A half kernel computes in
-float32, where those are lost in the last rounding, so it is held to more.
-"""
+"""The judges of special functions. A half type's kernel computes in float32, so it owes nearly every stored digit."""
 
 import torch
 

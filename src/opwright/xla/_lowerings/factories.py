@@ -21,8 +21,10 @@ lowers("empty.memory_format empty_strided empty_permuted")(lambda out, *_, **__:
 
 @lowers("arange.start_step")
 def _arange(out: Out, start: Any, end: Any, step: Any = 1, **_: Any) -> Array:
-    whole = not is_inexact(out) and isinstance(start, int) and isinstance(step, int)
-    return start + step * jnp.arange(out.shape[0], dtype=jnp.int64 if whole else jnp.float64)
+    if is_inexact(out):
+        return start + step * jnp.arange(out.shape[0], dtype=jnp.float64)
+    # Eager truncates a fractional start and step before it counts.
+    return cast(start, jnp.int64) + cast(step, jnp.int64) * jnp.arange(out.shape[0], dtype=jnp.int64)
 
 
 @lowers("prims::iota")
