@@ -23,7 +23,7 @@ from opwright.worker.messages import Plan, RunCases
 
 OPWRIGHT = (sys.executable, "-m", "opwright")
 PEER_IMPORT = (sys.executable, "-c", "import torch.testing._internal.common_methods_invocations")
-FAILING = ("amax", "expm1", "atan2", "--backend", "onnxruntime", "--check", "values", "--depth", "quick")
+FAILING = ("softmax", "mean", "remainder", "amax", "--backend", "onnxruntime", "--check", "values", "--depth", "quick")
 REPEATS = 3
 #: Results are timed on every so many operators.
 STRIDE = 5
