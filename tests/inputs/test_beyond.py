@@ -75,3 +75,11 @@ def test_a_compiler_gets_the_empty_and_expanded_tensors_that_eager_does(name):
 
     of_compiler = degenerate(planned(name, compiles=True))
     assert all(own >= eagers for own, eagers in zip(of_compiler, degenerate(planned(name)), strict=True))
+
+
+def test_one_name_may_be_a_shape_in_some_cases_and_a_number_in_others():
+    def inputs(draw):
+        is_number = draw.choice("form", (True, False))
+        return call(draw.tensor("x", (3,)), draw.choice("y", (0.5, 2.0)) if is_number else draw.tensor("y", rank=0))
+
+    assert any(plan(OpInfo(torch.mul, inputs), load_check("dtypes"), "standard"))

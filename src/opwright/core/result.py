@@ -80,6 +80,11 @@ class Culprit(msgspec.Struct, frozen=True):
     rewrite: str = ""
 
     @property
+    def operators(self) -> tuple[str, ...]:
+        """Its form, and which views that has. Two faults may differ only in those."""
+        return self.form, *sorted(set(self.short_names))
+
+    @property
     def blamed(self) -> str:
         return f"{self.rewrite}, one of {self.stage}" if self.rewrite else self.stage
 

@@ -51,6 +51,8 @@ class _Coverage:
         default_factory=lambda: defaultdict(dict)
     )
     roles: dict[str, Role] = field(default_factory=dict)
+    #: One name may be a tensor's shape in some cases, and a number in others.
+    option_roles: dict[_Option, Role] = field(default_factory=dict)
     #: How often an option was in a case that was empty although no drawn size was, as with a batch of `(0,)`.
     emptied: Counter[_Option] = field(default_factory=Counter)
     #: The keys of `offered`, by axis.
@@ -142,6 +144,7 @@ class _Planner:
                 coverage.keys[axis.name].update(axis.options)
                 for option in axis.options:
                     coverage.offered.setdefault((axis.name, option), route)
+                    coverage.option_roles.setdefault((axis.name, option), axis.role)
             if pairs and len(axis.options) > 1:
                 for earlier in varied:
                     known = coverage.offered_after[(*earlier, axis.name)]
@@ -197,7 +200,7 @@ class _Planner:
         if role in _FIXED:
             return _FIXED[role]
         roles = ("shape", "length") if role in _LENGTH_SETS else ("shape",) if role == "rank" else (role,)
-        options = [option for option in self.coverage.offered if self.coverage.roles[option[0]] in roles]
+        options = [option for option, own in self.coverage.option_roles.items() if own in roles]
         if role == "values":
             return [{"*values": key} for key in dict.fromkeys(key for _, key in options)] or [{}]
         if role == "rank":

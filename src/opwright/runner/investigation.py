@@ -35,9 +35,9 @@ class Finding:
     others: tuple[Repro, ...] = ()
 
 
-def script_key(culprit: Culprit) -> tuple[str, str]:
+def script_key(culprit: Culprit) -> tuple[str, ...]:
     """Culprits with the same key share a script."""
-    return culprit.form, culprit.blamed
+    return *culprit.operators, culprit.blamed
 
 
 def _sample_of(step: ShrinkStep | None) -> bytes | None:

@@ -32,7 +32,7 @@ class Triage:
         self._source, self._lock = context.config.source, threading.Lock()
         self._findings: dict[tuple[str, ...], Finding] = {}
         #: Each culprit that has a script, with that script, by the kind of failure and then by the script's key.
-        self._scripts: defaultdict[tuple[str, str], dict[tuple[str, str], tuple[Culprit, str]]] = defaultdict(dict)
+        self._scripts: defaultdict[tuple[str, str], dict[tuple[str, ...], tuple[Culprit, str]]] = defaultdict(dict)
         for result, _ in examples.values():
             if (culprit := result.explanation.culprit) and result.explanation.repro:
                 self._scripts[_kind(result)][script_key(culprit)] = culprit, result.explanation.repro

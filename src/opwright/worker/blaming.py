@@ -36,7 +36,7 @@ def find_blame(context: WorkerContext, request: FindBlame) -> Iterator[Culprit]:
         context.compiler.clear()
         return status in ("pass", "inconclusive", "fallback")
 
-    alike = [each for each in request.known if each.form == culprit.form]
+    alike = [each for each in request.known if each.operators == culprit.operators]
     blame = context.backend.blame(is_cured, [Blame(each.stage, each.rewrite) for each in alike if each.stage])
     if blame:
         culprit = replace(culprit, stage=blame.stage, rewrite=blame.rewrite)
