@@ -9,6 +9,7 @@ import torch
 
 from opwright.core.errors import DeclarationError, describe
 from opwright.inputs.domain import MODERATE
+from opwright.inputs.dtypes import RARE_LIKE
 from opwright.inputs.layouts import Shape, conform, lay_out
 from opwright.inputs.recipe import Recipe
 from opwright.inputs.spec import TensorSpec
@@ -75,6 +76,8 @@ def make_sample(recipe: Recipe, seed: int, given: Mapping[str, torch.Tensor] | N
         if spec.build is None:
             return raw
         used = [widen(make(other)) for other in spec.uses]
+        # PyTorch has little arithmetic for these.
+        used = [each.long() if each.dtype in RARE_LIKE[torch.uint8] else each for each in used]
         try:
             built = torch.as_tensor(spec.build(raw, *used))
         except Exception as error:

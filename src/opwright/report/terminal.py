@@ -91,7 +91,7 @@ def _layer_lines(culprit: Culprit) -> list[str]:
 def _culprit_lines(group: Group, culprit: Culprit) -> list[str]:
     is_one = group.example.op == PROGRAM and len(culprit.ops) == 1 and "," not in culprit.family
     lines = [f"culprit   {culprit.names}" + (" alone, so this is that operator's bug" if is_one else "")]
-    if culprit.family not in ("", culprit.form, culprit.names) and not culprit.rewrite:
+    if "," in culprit.family and culprit.family not in (culprit.form, culprit.names) and not culprit.rewrite:
         lines.append(f"family    it also fails as {culprit.family}")
     if culprit.stage:
         lines.append(f"stage     {culprit.blamed}" + (". It is right without that" if culprit.rewrite else ""))
