@@ -10,6 +10,7 @@ from opwright.core.case import EDGE, OMITTED
 from opwright.core.errors import DeclarationError
 from opwright.core.names import dtype_label
 from opwright.inputs.choices import Choice, Rejected, Replay, Scope, label_of
+from opwright.inputs.dtypes import RARE_LIKE
 from opwright.inputs.edges import UNDECLARED
 from opwright.inputs.recipe import Recipe, Ways, draw_recipe
 from opwright.inputs.scalars import is_held, may_overflow
@@ -28,6 +29,7 @@ _Changes = Iterator[tuple[str, Mapping[str, str]]]
 #: A case that is varied has enough elements for its values to meet, and few enough to be cheap.
 _FEWEST, _MOST = 12, 1100
 _MOST_STARTS = 24
+_RARE = [dtype_label(dtype) for dtypes in RARE_LIKE.values() for dtype in dtypes]
 _DEGENERATE = ("empty", "expanded")
 
 
@@ -214,6 +216,11 @@ class Varier:
             try:
                 self._drawn[key] = draw_recipe(recipe.op, Replay(params, lenient=True), scope, self.ways)
             except Rejected:
+                self._drawn[key] = None
+            except DeclarationError:
+                # No declaration is written for a rare dtype.
+                if params.get("dtype") not in _RARE:
+                    raise
                 self._drawn[key] = None
         drawn = self._drawn[key]
         return drawn if drawn and all(drawn.case[n] == changes[n] for n in ("dtype", EDGE) if n in changes) else None
