@@ -26,6 +26,9 @@ WITHOUT_MEANING = {
     "aten.embedding_dense_backward": INTEGERS + BOOL,  # No gradient is an integer, and this one divides.
     "aten.avg_pool2d_backward": (torch.int64,),  # Likewise.
     "_scaled_mm": (torch.float64, *INTEGERS, *BOOL),  # The dtype is that of a result which is summed in float32.
+    "_addmm_activation": INTEGERS[:4],  # Its gelu is no integer.
+    "feature_alpha_dropout": INTEGERS + BOOL + COMPLEX,  # They get through only where nothing is dropped.
+    **dict.fromkeys(["silu_backward", "_fused_rms_norm"], COMPLEX),  # Nothing says what they conjugate.
 }
 
 

@@ -112,5 +112,5 @@ def test_a_kernel_without_out_is_skipped():
 
 
 def test_an_overload_with_a_result_that_is_not_wanted_raises_no_false_alarm():
-    results = results_of("aten.native_layer_norm_backward", "out")
+    results = results_of("aten.native_layer_norm_backward", "out", depth="standard")
     assert "pass" in statuses(results) and "error" not in statuses(results)

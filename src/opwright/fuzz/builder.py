@@ -130,6 +130,8 @@ class Builder:
 
     def given(self, values: Tensor, layout: str, *, is_constant: bool = False) -> Tensor:
         """An input or a constant with these values. It is for one call, and no other will pick it."""
+        if not values.isfinite().all():
+            raise Rejected
         values = conform(values, layout)
         self._leaves.append(leaf := _Leaf(lay_out(values, layout), values, layout, is_constant))
         if is_constant or layout == "expanded":

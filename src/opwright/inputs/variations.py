@@ -57,8 +57,10 @@ def _scalars(recipe: Recipe) -> _Changes:
 
 def _rare(recipe: Recipe) -> _Changes:
     if "dtype" in recipe.choices and recipe.dtype == next(iter(recipe.choices["dtype"].axis.options.values())):
+        # PyTorch cannot resolve a negative view in every rare dtype.
+        plain = {name: "contiguous" for name, each in _of_role(recipe, "layout").items() if each.label == "neg"}
         for label in recipe.choices["dtype"].axis.extremes if _may_exceed_declaration(recipe) else ():
-            yield label, {"dtype": label}
+            yield label, {"dtype": label, **plain}
             if label.startswith("uint"):
                 yield f"{label} at its limits", {"dtype": label, **dict.fromkeys(_of_role(recipe, "values"), "limits")}
 

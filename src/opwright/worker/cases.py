@@ -15,7 +15,7 @@ from opwright.core.errors import DeclarationError
 from opwright.core.heartbeat import Phase, untimed
 from opwright.core.names import dtype_label
 from opwright.core.result import FAILURES, Explanation, InputSizes, Judging, Result, Work
-from opwright.core.verdict import PASS, Verdict
+from opwright.core.verdict import PASS, Verdict, not_applicable
 from opwright.execution.executor import Executor
 from opwright.inputs.recipe import Recipe
 from opwright.inputs.recorded import modules_of
@@ -70,7 +70,10 @@ def _run_case(context: WorkerContext, check: Check, recipe: Recipe) -> Result:
     try:
         sample = context.source.sample(recipe)
     except DeclarationError as error:
-        return _result(context, check, recipe, Attempt(Verdict("skipped", BROKEN_DECLARATION, str(error))))
+        verdict = Verdict("skipped", BROKEN_DECLARATION, str(error))
+        if recipe.has_rare_dtype:
+            verdict = not_applicable("the declaration cannot build its inputs in this dtype")
+        return _result(context, check, recipe, Attempt(verdict))
     outcome = attempt(context, check, sample)
     lines = details(sample, outcome.verdict) if outcome.verdict.status in FAILURES else ()
     result = _result(context, check, recipe, outcome, lines)

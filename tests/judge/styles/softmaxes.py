@@ -128,7 +128,11 @@ def cross_entropy(x, target, weight=None, ignore_index=-100, reduction="mean", l
 
 def scores_in_base_two(q, k, bias, scale, tile):
     scores = load(q) @ load(k[..., tile, :]).mT * (scale * LOG2_E)
-    return scores if bias is None else scores + load(bias[..., tile]) * LOG2_E
+    if bias is None:
+        return scores
+    # A mask of the dtype's lowest number must not overflow to -inf.
+    bias = load(bias[..., tile])
+    return scores + torch.where(bias.isfinite(), (bias * LOG2_E).clamp(min=torch.finfo(bias.dtype).min), bias)
 
 
 class FlashAttention(torch.autograd.Function):
@@ -148,18 +152,18 @@ class FlashAttention(torch.autograd.Function):
         # A query that attends to nothing gives zeros.
         total = torch.where(total == 0, 1, total)
         out = (out * total.reciprocal()).to(q.dtype)
-        ctx.save_for_backward(q, k, v, bias, out, peak + torch.log2(total))
+        ctx.save_for_backward(q, k, v, bias, out, peak, total)
         ctx.scale = scale
         return out
 
     @staticmethod
     @once_differentiable
     def backward(ctx, seed):
-        q, k, v, bias, out, lse = ctx.saved_tensors
+        q, k, v, bias, out, peak, total = ctx.saved_tensors
         delta = row_sum(load(seed) * load(out))
         dq, dk, dv, dbias = torch.zeros_like(load(q)), [], [], []
         for tile in tiles(k.shape[-2]):
-            weights = torch.exp2(scores_in_base_two(q, k, bias, ctx.scale, tile) - lse)
+            weights = torch.exp2(scores_in_base_two(q, k, bias, ctx.scale, tile) - peak) / total
             dscores = weights * (load(seed) @ load(v[..., tile, :]).mT - delta)
             dv.append(split_k(weights.to(q.dtype).mT, seed))
             dk.append(split_k(dscores.to(q.dtype).mT, q) * ctx.scale)

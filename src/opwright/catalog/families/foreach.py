@@ -18,7 +18,7 @@ from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo
 from opwright.inputs.domain import ANY, EXTREME, FINITE, Domain
 from opwright.inputs.draw import Draw
-from opwright.inputs.dtypes import FLOATS, INEXACT, NUMBERS, REAL, DTypes
+from opwright.inputs.dtypes import ALL, BOOL, FLOATS, INEXACT, NUMBERS, REAL, DTypes
 from opwright.inputs.spec import TensorSpec, shaped
 from opwright.judge.base import Judge
 from opwright.judge.bound import close, pointwise, rounded
@@ -65,17 +65,17 @@ _TOO_FEW = call([shaped(3), shaped(3)], [shaped(3)])
 
 @_entry(_aten._foreach_add_.List, lambda x, y, alpha=1: x + alpha * y, pointwise, too_few=_TOO_FEW)
 def add_list(draw: Draw) -> Call:
-    return call(*_lists(draw, NUMBERS, x=ANY, y=ANY), alpha=draw.scalar("alpha"))
+    return call(*_lists(draw, ALL, x=ANY, y=ANY), alpha=draw.scalar("alpha"))
 
 
 @_entry(_aten._foreach_add_.Scalar, np.add, rounded, no_tensors=call([], 1))
 def add_number(draw: Draw) -> Call:
-    return call(*_lists(draw, NUMBERS, x=EXTREME), draw.scalar("y", optional=False))
+    return call(*_lists(draw, ALL, x=EXTREME), draw.scalar("y", optional=False))
 
 
 @_entry(_aten._foreach_mul_.Tensor, np.multiply, pointwise, several_factors=call([shaped(3)], shaped(3)))
 def mul_by_tensor(draw: Draw) -> Call:
-    return call(*_lists(draw, NUMBERS, x=EXTREME), draw.tensor("y", (), domain=EXTREME))
+    return call(*_lists(draw, ALL, x=EXTREME), draw.tensor("y", (), domain=EXTREME))
 
 
 @_entry(_aten._foreach_div_.ScalarList, np.divide, pointwise, too_few=call([shaped(3), shaped(3)], [2.0]))
@@ -106,12 +106,12 @@ def lerp(draw: Draw) -> Call:
 
 @_entry(_aten._foreach_maximum_.List, np.maximum, exact, too_few=_TOO_FEW)
 def maximum(draw: Draw) -> Call:
-    return call(*_lists(draw, REAL, x=EXTREME, y=EXTREME))
+    return call(*_lists(draw, REAL + BOOL, x=EXTREME, y=EXTREME))
 
 
 @_entry(_aten._foreach_copy_.default, lambda x, source, non_blocking=False: source, bitwise, too_few=_TOO_FEW)
 def copy(draw: Draw) -> Call:
-    shapes = list_shapes(draw, "x", NUMBERS)
+    shapes = list_shapes(draw, "x", ALL)
     x = tensor_list(draw, "x", shapes)
     # Mixed precision copies between the weights and their narrower twins.
     others = [dtype for dtype in FLOATS if dtype != x[0].dtype] if x[0].dtype in FLOATS else []
@@ -121,15 +121,18 @@ def copy(draw: Draw) -> Call:
 
 @_entry(_aten._foreach_sqrt.default, np.sqrt, rounded, no_tensors=call([]))
 def sqrt(draw: Draw) -> Call:
-    return call(*_lists(draw, NUMBERS, x=EXTREME))
+    return call(*_lists(draw, ALL, x=EXTREME))
 
 
 @_entry(_aten._foreach_pow.ScalarAndTensor, np.power, pointwise)
 def powers_of_number(draw: Draw) -> Call:
-    (exponents,) = _lists(draw, FLOATS, x=EXTREME)
+    # An integer has no negative powers, and a complex power magnifies the rounding of a large exponent.
+    (exponents,) = _lists(draw, ALL, x=EXTREME if draw.dtype(ALL) in FLOATS else Domain(0, 6, finite=True))
     # Adam raises a number just below 1. Single precision holds this one, since a power magnifies its rounding.
     bases = {"0.5": 0.5, "0.875": 0.875, "near_one": 1 - 2.0**-12, "2": 2, "1": 1, "0.0": 0.0}
-    return call(draw.choice("base", bases), exponents)
+    base = draw.choice("base", bases)
+    draw.require(base or not exponents[0].dtype.is_complex)
+    return call(base, exponents)
 
 
 @_entry(
