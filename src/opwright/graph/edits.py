@@ -5,7 +5,7 @@ An edit is plain data, so a list of them can stand for a reduced graph, however 
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import torch
 
@@ -15,6 +15,10 @@ from opwright.graph.nodes import Graph, Node, Ref, tensors_in
 from opwright.graph.recording import record
 
 Values = dict[int, torch.Tensor]
+
+
+class Edit(Protocol):
+    def apply(self, graph: Graph) -> Graph: ...
 
 
 def evaluate(nodes: Sequence[Node], values: Values, before: Callable[[int], None] = lambda _: None) -> None:
@@ -198,6 +202,3 @@ class SimplifyLeaf:
         ref = list(graph.leaves)[self.position]
         leaves = {**graph.leaves, ref: self.simplified(graph.leaves[ref])}
         return rebuild(graph.nodes, leaves, graph.inputs, graph.outputs)
-
-
-Edit = Keep | DropOutput | Bypass | Double | Resize | SimplifyLeaf

@@ -84,8 +84,8 @@ def shrink(context: WorkerContext, request: Shrink) -> Iterator[ShrinkStep]:
     focus: Shape = ()
     simpler = SamplePasses(check, lambda: focus)
     if in_batches:
-        first = itertools.islice(simpler.other_programs(start), _CANDIDATES_IN_A_BATCH)
-        compile_in_batches(context, [(check, each) for each in (start, *first)])
+        boldest = itertools.islice(simpler.other_programs(start), _CANDIDATES_IN_A_BATCH)
+        compile_in_batches(context, [(check, each) for each in (start, *boldest)])
     if failure.status == "fail":
         focus = _worst_index(attempt(context, check, start, trusts_batches=in_batches).verdict)
     least_error = min(PLAINLY_WRONG, (failure.judging.nearness or 0) * 0.9)
