@@ -12,6 +12,7 @@ from opwright.core.call import Call
 
 #: How ATen names the kernels that only its own operators call, after checking the arguments.
 _INTERNAL = re.compile(r"^_[a-z]|^native_|backward")
+OUTSIDE_TORCH = "it computes outside PyTorch"
 SAMPLERS = frozenset(
     {"bernoulli_", "uniform_", "normal_", "exponential_", "random_", "randperm"}
     | {f"{name}{like}" for name in ("rand", "randn", "randint") for like in ("", "_like")}

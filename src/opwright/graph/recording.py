@@ -23,7 +23,7 @@ from opwright._torch import (
 )
 from opwright.core.call import Call
 from opwright.gpu.session import RecordedLaunch, Session
-from opwright.graph.nodes import SAMPLERS, Graph, LaunchNode, Node, Origin, Ref, tensors_in
+from opwright.graph.nodes import OUTSIDE_TORCH, SAMPLERS, Graph, LaunchNode, Node, Origin, Ref, tensors_in
 
 _HALF_TYPES = (torch.float16, torch.bfloat16)
 #: They only announce a tensor that Python has made, which is then a constant.
@@ -151,7 +151,7 @@ class _ExitWatch(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in self._EXITS and args[0].is_floating_point():
-            self._graph.gap = "it computes outside PyTorch"
+            self._graph.gap = OUTSIDE_TORCH
         return func(*args, **(kwargs or {}))
 
 
@@ -184,7 +184,7 @@ def record(
     ):
         outputs = list(function(*inputs))
     if session and not session.is_recorded_whole:
-        graph.gap = "it computes outside PyTorch"
+        graph.gap = OUTSIDE_TORCH
     # A copy that was made in inference mode could not be saved for a backward pass.
     graph.leaves |= {ref: move_with_layout(each, "cpu") for ref, each in graph.leaves.items() if each.is_inference()}
     graph.outputs = [] if graph.gap else list(map(recorder.ref, outputs))

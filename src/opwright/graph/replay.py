@@ -1,17 +1,21 @@
 """Running a recorded graph again, with every floating-point tensor in float64."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import torch
 
-from opwright._torch import without_function_modes
+from opwright._torch import is_inexact, without_function_modes
 from opwright.core.call import Call
 from opwright.graph.nodes import Graph, LaunchNode, Node, Ref, tensors_in
 
 #: Makes one call in place of the interpreter. It gets the node's position, and the call on this run's tensors.
 CallHook = Callable[[int, Call], list[torch.Tensor]]
+DtypeRule = Callable[[torch.dtype], torch.dtype]
+
+_ALLOCATING = frozenset({"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"})
 
 
 def wide(dtype: torch.dtype) -> torch.dtype:
@@ -29,7 +33,7 @@ def narrowed_to(graph: Graph, narrow: torch.dtype | None) -> Graph:
     return _retyped(graph, lambda dtype: narrow if dtype.is_floating_point else dtype) if narrow else graph
 
 
-def _retyped(graph: Graph, change: Callable[[torch.dtype], torch.dtype]) -> Graph:
+def _retyped(graph: Graph, change: DtypeRule) -> Graph:
     def retyped(leaf: Any) -> Any:
         return leaf._replace(dtype=change(leaf.dtype)) if type(leaf) is Ref else leaf
 
@@ -45,10 +49,10 @@ def is_narrow(dtype: torch.dtype) -> bool:
     return dtype.is_floating_point and dtype.itemsize < 4
 
 
-def _laid_out_as(ref: Ref, tensor: torch.Tensor) -> torch.Tensor:
+def _laid_out_as(ref: Ref, tensor: torch.Tensor, dtype_for: DtypeRule = wide) -> torch.Tensor:
     """A copy with the recorded strides, which later views rely on."""
     repeated = tuple(slice(None if stride else 1) for stride in ref.strides)
-    copy = torch.empty_strided(ref.shape, ref.strides, dtype=wide(ref.dtype))
+    copy = torch.empty_strided(ref.shape, ref.strides, dtype=dtype_for(ref.dtype))
     copy[repeated] = tensor[repeated]
     return copy
 
@@ -61,6 +65,10 @@ def call_node(node: Node, call: Call, seed: int | None = None) -> list[torch.Ten
     if node.name == "_efficientzerotensor":
         # Forward mode makes these, and they cannot be written to.
         return [torch.zeros(ref.shape, dtype=wide(ref.dtype)) for ref in node.outputs]
+    if node.name in _ALLOCATING:
+        # Whatever lay in the memory would make one replay differ from the next.
+        unwritten = call.apply(node.op)
+        return [unwritten.fill_(math.nan if is_inexact(unwritten.dtype) else 0)]
     if node.drawn is None:
         return tensors_in(call.apply(node.op))
     if node.op.overloadpacket.__name__.endswith("_"):
@@ -69,7 +77,10 @@ def call_node(node: Node, call: Call, seed: int | None = None) -> list[torch.Ten
 
 
 def replay(
-    graph: Graph, hook: CallHook | None = None, leaves: Mapping[Ref, torch.Tensor] | None = None
+    graph: Graph,
+    hook: CallHook | None = None,
+    leaves: Mapping[Ref, torch.Tensor] | None = None,
+    dtype_for: DtypeRule = wide,
 ) -> list[torch.Tensor]:
     """The graph's outputs. `leaves` gives other values to some of its leaves.
 
@@ -83,9 +94,9 @@ def replay(
         if type(leaf) is torch.device:
             return torch.device("cpu")
         if type(leaf) is not Ref:
-            return wide(leaf) if type(leaf) is torch.dtype else leaf
+            return dtype_for(leaf) if type(leaf) is torch.dtype else leaf
         if leaf.number not in values:
-            values[leaf.number] = _laid_out_as(leaf, given[leaf])
+            values[leaf.number] = _laid_out_as(leaf, given[leaf], dtype_for)
         return values[leaf.number]
 
     with torch.no_grad(), without_function_modes():
@@ -94,10 +105,11 @@ def replay(
             outputs = hook(position, call) if hook else call_node(node, call)
             for ref, output in zip(node.outputs, outputs, strict=True):
                 # A factory with no dtype makes float32, and a float64 kernel may choose other strides.
-                is_as_recorded = output.dtype == wide(ref.dtype) and (output.stride() == ref.strides or node.op.is_view)
-                values[ref.number] = (
-                    output if is_as_recorded or output.shape != ref.shape else _laid_out_as(ref, output)
-                )
+                has_dtype = output.dtype == dtype_for(ref.dtype)
+                if (has_dtype and (output.stride() == ref.strides or node.op.is_view)) or output.shape != ref.shape:
+                    values[ref.number] = output
+                else:
+                    values[ref.number] = _laid_out_as(ref, output, dtype_for)
             for ref in (*node.inputs, *node.outputs):
                 if last_uses[ref.number] == position:
                     values.pop(ref.number, None)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -13,7 +14,7 @@ from opwright.core.cause import INSENSITIVE, RANDOM_REFERENCE
 from opwright.core.errors import describe
 from opwright.core.verdict import PASS, Verdict
 from opwright.graph.flow import outputs_reached, random_outputs
-from opwright.graph.nodes import Graph
+from opwright.graph.nodes import OUTSIDE_TORCH, Graph
 from opwright.graph.replay import replay, wide
 from opwright.judge.arrays import distance, magnitude, precision, to_array, to_tensor
 from opwright.judge.bound import close
@@ -57,23 +58,29 @@ def judge_answer(
     reference: Recording, answers: Tensors, effort: Effort, record_candidate: RecordCandidate = lambda: None
 ) -> Verdict:
     """`answers` have eager's shapes and dtypes."""
-    gap = reference.graph.gap
     with np.errstate(all="ignore"):
-        if not gap:
-            try:
-                oracle = ChainOracle(reference.graph, reference.eager, reference.judged, effort, reference.undefined)
-            except Exception as error:
-                gap = f"its graph does not run in float64: {describe(error, 120)}"
-            else:
-                verdict = _as_chain(reference, oracle, answers, effort, record_candidate)
-                return _if_proven(verdict, reference, lambda: _chain_sensitivity(reference, oracle, effort))
+        oracle = _chain_oracle(reference, effort)
+        if isinstance(oracle, ChainOracle):
+            verdict = _as_chain(reference, oracle, answers, effort, record_candidate)
+            return _if_proven(verdict, reference, partial(_chain_sensitivity, reference, oracle, effort))
         verdict = _as_one_operator(reference, answers, effort.rng)
         if verdict.failed and reference.graph.is_random:
             verdict = Verdict("inconclusive", RANDOM_REFERENCE)
         # What such a reference's outputs depend on is unknown, so a constant among them is taken to be meant.
         reference = replace(reference, proof="any")
         verdict = _if_proven(verdict, reference, lambda: _plain_sensitivity(reference, effort.rng))
-    return replace(verdict, notes=(f"the reference was judged as one operator, because {gap}",))
+    return replace(verdict, notes=(f"the reference was judged as one operator, because {oracle}",))
+
+
+def _chain_oracle(reference: Recording, effort: Effort) -> ChainOracle | str:
+    """Or why the reference's graph cannot be judged as a chain."""
+    if reference.graph.gap:
+        return reference.graph.gap
+    try:
+        oracle = ChainOracle(reference.graph, reference.eager, reference.judged, effort, reference.undefined)
+        return OUTSIDE_TORCH if oracle.misses_a_write() else oracle
+    except Exception as error:
+        return f"its graph does not run in float64: {describe(error, 120)}"
 
 
 def _as_chain(

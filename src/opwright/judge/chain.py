@@ -12,11 +12,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from opwright._torch import is_inexact
+from opwright._torch import is_inexact, without_onednn
 from opwright.core.backend import Product
 from opwright.graph.flow import outputs_reached
 from opwright.graph.nodes import Graph
-from opwright.graph.replay import narrowed_to
+from opwright.graph.replay import narrowed_to, replay
 from opwright.judge.arrays import to_array
 from opwright.judge.rounding import RoundingModel, picks
 from opwright.judge.spread import Spread
@@ -54,7 +54,7 @@ class ChainOracle:
         effort: Effort,
         ignored: Mapping[int, np.ndarray] | None = None,
     ) -> None:
-        self._effort, self._runs, self._has_picks = effort, 0, any(map(picks, graph.nodes))
+        self._graph, self._effort, self._runs, self._has_picks = graph, effort, 0, any(map(picks, graph.nodes))
         indices = outputs_reached(graph, is_source=picks) if self._has_picks else set()
         indices = {k for k in judged if k in indices and not is_inexact(eager[k].dtype)}
         traced = {k: pick for k in sorted(indices) if (pick := pick_behind(graph, graph.outputs[k]))}
@@ -80,6 +80,19 @@ class ChainOracle:
             run = None
         for k, output in (self.outputs | self._sources).items():
             output.add(run[k] if run else None, is_amplified=gain > 1)
+
+    def misses_a_write(self) -> bool:
+        """Whether eager's answer came in part from code that no node shows, as when a kernel writes through a pointer.
+
+        Eager's own error widens the bound, so with such a graph nearly any answer would pass.
+        """
+        self.nearness({})
+        far = {k: output for k, output in self.outputs.items() if output.is_further_off(output.eager[0])}
+        if not far or self._graph.lacks_kernel:
+            return False
+        with without_onednn():
+            again = replay(self._graph, dtype_for=lambda dtype: dtype)
+        return any(output.is_further_off(output.eager[0], to_array(again[k])) for k, output in far.items())
 
     def admit(self, eager: Sequence[torch.Tensor]) -> None:
         """Take in eager's answer from other kernels than those that were recorded."""

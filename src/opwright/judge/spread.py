@@ -14,6 +14,7 @@ from opwright.judge.mismatch import WRONG_VALUES, wrong_elements
 _RMS, _RMS_OVER_EAGER, _RMS_ELEMENTS = 1.5, 3.0, 32
 #: The unit of an integer that no run has changed.
 _EXACT = 1e-3
+_FAR = 4
 
 
 class Spread:
@@ -76,6 +77,12 @@ class Spread:
             largest = np.maximum(largest, np.where(np.isfinite(eager), 2 * finite.max(initial=0), np.inf))
             rms = max(rms, _RMS_OVER_EAGER * _rms(finite))
         return largest, rms
+
+    def is_further_off(self, first: np.ndarray, second: np.ndarray | None = None) -> bool:
+        """Whether some element of one answer is far past both the bound and what another answer loses."""
+        other = np.zeros(()) if second is None else self.z(second)
+        most = max(C, other[np.isfinite(other)].max(initial=0))
+        return bool(((self.z(first) > _FAR * most) & np.isfinite(other)).any())
 
     def nearness(self, answer: np.ndarray) -> float:
         """How much of the bound an answer uses up. Above 1 it is wrong."""

@@ -43,6 +43,14 @@ TASKS = {
     "reference_is_a_kernel": Task(
         "right", "", f"{KERNEL}def Model(x): return twice(x)\ndef ModelNew(x): return twice(x)"
     ),
+    "near_a_kernel": Task(
+        "wrong", "wrong values", f"{KERNEL}def Model(x): return twice(x)\ndef ModelNew(x): return twice(x) * 1.001"
+    ),
+    "near_a_kernel_that_overwrites": Task(
+        "wrong",
+        "wrong values",
+        f"{KERNEL}def Model(x): return twice(x, x * 1.9)\ndef ModelNew(x): return twice(x) * 1.001",
+    ),
 }
 
 
