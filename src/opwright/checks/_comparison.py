@@ -296,7 +296,9 @@ def _without_answer(recorded: Recorded, outcome: Verdict) -> Verdict:
         return outcome
     if recorded.undefined:
         return NO_FINITE_ANSWER
-    return Verdict("skipped", _NO_KERNEL) if recorded.graph.lacks_kernel and outcome.error else outcome
+    # A compiler wraps the error in one of its own.
+    lacks_kernel = isinstance(outcome.error, NotImplementedError) or "not implemented for" in str(outcome.error)
+    return Verdict("skipped", _NO_KERNEL) if recorded.graph.lacks_kernel and lacks_kernel else outcome
 
 
 def _same_structure(trial: Trial, models: Models, observe: Observe, expected: list[Outline]) -> Verdict:

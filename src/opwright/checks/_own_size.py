@@ -9,23 +9,25 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
 
-from opwright.checks._gross import ON_A_STEP, OTHER_FORM
+from opwright._torch import shares_memory
+from opwright.checks._gross import OTHER_FORM
 from opwright.checks._models import subject_of
 from opwright.checks._sampled_run import Written, fits_slab, reserving, run_sampled, tiled_call
 from opwright.checks._trial import Trial
-from opwright.checks._whole_run import WITHIN_SPREAD, LargePair, can_run_on_real_gpu, judge_call, run_whole
+from opwright.checks._whole_run import LargePair, can_run_on_real_gpu, is_data, judge_call, run_whole
 from opwright.core.call import Call
+from opwright.core.cause import RESULT_OVERWRITTEN
 from opwright.core.errors import describe
 from opwright.core.verdict import PASS, EarlyVerdict, Verdict, first_problem
 from opwright.execution.kernel_faults import verdict_on
 from opwright.gpu.faults import Unjudged
 from opwright.gpu.sampling import Sampling
 from opwright.graph.nodes import tensors_in
+from opwright.judge.arrays import identical
 from opwright.subjects.cases import CasePlanner
 from opwright.subjects.cost import Meter, TooLarge
 from opwright.subjects.domains import REDRAWN
@@ -109,6 +111,8 @@ def at_own_size(trial: Trial) -> Found:
     if key not in known.found:
         try:
             known.found[key] = _Judging(trial, known).found()
+        except EarlyVerdict as early:
+            known.found[key] = Found(early.verdict)
         except (Exception, Unjudged) as error:
             known.found[key] = Found(PASS, gap=f"it could not be judged: {describe(error, 120)}")
     return known.found[key]
@@ -140,19 +144,17 @@ class _Judging:
             pair = LargePair(trial, own.sizes)
             make_call = self._maker(own.sizes) if self._kind else pair.example
             verdict = run_whole(trial, pair, make_call, trial.executor.seconds, is_wide=True)
-            return _found(verdict, "at its own size, the example was checked for gross faults on the GPU")
+            return Found(verdict, "at its own size, the example was checked for gross faults on the GPU")
         if (cost := self._known.cost) <= _WHOLE:
             with suppress(Unjudged):
                 make_call = self._maker(own.sizes) if self._kind else own.example
                 verdict = run_whole(trial, LargePair(trial, own.sizes), make_call, self._seconds, is_wide=cost <= _WIDE)
                 if verdict.status == "pass":
                     self._known.passed.append(own.sizes)
-                return _found(verdict, "at its own size, the example ran whole and was checked for gross faults")
+                return Found(verdict, "at its own size, the example ran whole and was checked for gross faults")
         sampling = Sampling()
         try:
             return self._sampled(sampling)
-        except EarlyVerdict as early:
-            return _found(early.verdict, "")
         except Unjudged as unjudged:
             reason = unjudged.fields.get("reason", "even a few of its programs take too long to simulate")
             return Found(
@@ -184,7 +186,8 @@ class _Judging:
 
     def _whole(self, sizes: Sizes) -> Found | None:
         probe, seconds = self._space.probe, self._trial.executor.seconds * _SHARE_FOR_A_SUSPECT
-        with suppress(Unjudged):
+        # A constructor may insist on the example's own sizes.
+        with suppress(Unjudged, EarlyVerdict):
             verdict = run_whole(self._trial, LargePair(self._trial, sizes), self._maker(sizes), seconds, is_wide=False)
             if verdict.status == "pass":
                 self._known.passed.append(sizes)
@@ -203,15 +206,20 @@ class _Judging:
         """Each call has new values in the same memory. None if the candidate has never been right at these sizes."""
         pair, first = LargePair(self._trial, sizes), self._maker(sizes)
         call, deadline = pair.placed(first()), time.monotonic() + self._seconds
+        inputs, earlier = tensors_in(call.leaves()), list[tuple[torch.Tensor, torch.Tensor]]()
         for round_ in range(calls):
             if round_ > 1 and time.monotonic() > deadline:
                 return replace(PASS, limits=(f"near its own size, `sequence` had time for only {round_} calls",))
             make_call = partial(_in_round, round_, first)
-            for tensor, values in zip(tensors_in(call.leaves()), tensors_in(make_call().leaves()), strict=True):
+            for tensor, values in zip(inputs, tensors_in(make_call().leaves()), strict=True):
                 tensor.copy_(values)
-            verdict = judge_call(self._trial, pair, call, make_call, self._seconds, is_wide=False)
-            if verdict.status != "pass" and not _is_excused(verdict):
+            verdict, outputs = judge_call(self._trial, pair, call, make_call, self._seconds, is_wide=False)
+            if verdict.status != "pass":
                 return verdict if round_ or sizes in self._known.passed else None
+            if not all(identical(output.cpu(), copy) for output, copy in earlier):
+                return Verdict("fail", RESULT_OVERWRITTEN)
+            own = (each for each in outputs if not any(shares_memory(each, tensor) for tensor in inputs))
+            earlier = [(each, each.to("cpu", copy=True)) for each in own]
         return PASS
 
     def _has_other_shapes(self, outputs: list[torch.Tensor]) -> bool:
@@ -247,18 +255,16 @@ class _Judging:
         truths = {
             k: expected[k] for k in written if len(expected) == len(answers) and fits_slab(answers[k], expected[k])
         }
-        judged = {k: written[k].values(truth) for k, truth in truths.items()}
+        judged = {k: written[k].values(pair.bound(slab, k, truth, truth)) for k, truth in truths.items() if slab}
         coverage = (each.coverage(k, truths.get(k)) for k, each in written.items())
         verdict = first_problem([*coverage, *(verdict for verdict, _ in judged.values())])
-        if slab and expected:
-            verdict = pair.excused_by_steps(verdict, slab, expected)
         ran = f"{sampling.ran:,} of its {sampling.launched:,} programs ran on memory that was only reserved"
         note = f"at its own size, {ran if sampling.launched else 'only its host code ran'}"
         # If only some programs write, the sample cannot show that every element is reached.
         sure = [k for k, (_, known) in judged.items() if known and written[k].allocation.most_written is not None]
         is_judged = bool(judged) and all(k in sure for k in range(len(outputs)))
         if is_judged or verdict.status != "pass":
-            return _found(verdict, f"{note}, and their values were checked for gross faults")
+            return Found(verdict, f"{note}, and their values were checked for gross faults")
         checked = "shapes, grids and addresses" if sampling.launched else "shapes"
         return Found(PASS, note, f"only its {checked} were judged, and not its values")
 
@@ -271,16 +277,4 @@ class _Judging:
 
 
 def _in_round(round_: int, make_call: Callable[[], Call]) -> Call:
-    def scaled(leaf: Any) -> Any:
-        is_data = isinstance(leaf, torch.Tensor) and leaf.is_floating_point() and leaf.itemsize > 1
-        return leaf * (1 - round_ / 32) if is_data else leaf
-
-    return make_call().map(scaled)
-
-
-def _is_excused(verdict: Verdict) -> bool:
-    return verdict.status == "inconclusive" and verdict.cause in (ON_A_STEP, WITHIN_SPREAD)
-
-
-def _found(verdict: Verdict, note: str) -> Found:
-    return Found(PASS, gap=verdict.message) if _is_excused(verdict) else Found(verdict, note)
+    return make_call().map(lambda leaf: leaf * (1 - round_ / 32) if is_data(leaf) else leaf)

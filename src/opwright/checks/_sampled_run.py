@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from opwright.checks._gross import verdict_on_wrong, wrong_elements
+from opwright.checks._gross import GrossBound
 from opwright.checks._models import subject_of
 from opwright.checks._trial import Trial
 from opwright.checks._whole_run import watched_outputs
@@ -88,25 +88,24 @@ class Written:
         detail = f"its programs write at most {most:,} of the {count:,} elements of output {position}"
         return Verdict("fail", _UNCOVERED, detail) if is_short else PASS
 
-    def values(self, truth: torch.Tensor) -> tuple[Verdict, int]:
-        """And how many were known. The others are the slab's."""
+    def values(self, bound: GrossBound) -> tuple[Verdict, int]:
+        """And how many were known. The bound is the slab's."""
         elements, bits = self.allocation.written_elements(self.tensor.itemsize)
         if not len(elements):
             return PASS, 0
-        places = coordinates(self.tensor, elements)
-        flat = np.ravel_multi_index(places, truth.shape, "wrap") if truth.ndim else np.zeros_like(elements)
-        # The largest element goes last, so that the scale is the whole answer's.
-        largest = truth.flatten().double().abs().nan_to_num(0, 0).argmax()[None]
-        index = torch.cat([torch.from_numpy(flat), largest])
-        truth = truth.flatten()[index]
-        answer = torch.cat([from_bits(bits, self.tensor.dtype), truth[-1:]])
-        wrong = wrong_elements(answer, truth, truth)[:-1]
+        places, slab = coordinates(self.tensor, elements), bound.truth
+        flat = np.ravel_multi_index(places, slab.shape, "wrap") if slab.ndim else np.zeros_like(elements)
+        in_slab, answer = torch.from_numpy(flat), from_bits(bits, self.tensor.dtype)
+        truth, wrong = slab.flatten()[in_slab], bound.wrong_elements(answer, in_slab)
+        known = int(truth.double().isfinite().sum())
+        if not wrong.any():
+            return PASS, known
         first = int(wrong.byte().argmax())
         detail = f"{int(wrong.sum()):,} of the {len(wrong):,} elements that were computed are wrong. At "
         detail += (
             f"{[int(each[first]) for each in places]} it gives {answer[first].item():.6g} for {truth[first].item():.6g}"
         )
-        return verdict_on_wrong(wrong, detail, _BY_CHANCE), int(truth[:-1].double().isfinite().sum())
+        return bound.verdict(answer[wrong], in_slab[wrong], _BY_CHANCE * len(wrong), detail), known
 
 
 def fits_slab(answer: torch.Tensor, slab: torch.Tensor) -> bool:

@@ -6,20 +6,19 @@ On a real GPU both sides run there, and the truth is the reference in float64. O
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 
 from opwright._torch.random_state import has_drawn_since, random_state
-from opwright.checks._gross import FEW_WRONG, ON_A_STEP, OTHER_FORM, verdict_on_wrong, wrong_elements
+from opwright.checks._gross import OTHER_FORM, GrossBound
 from opwright.checks._models import subject_of
 from opwright.checks._trial import Trial
 from opwright.core.call import Call
 from opwright.core.cause import AT_FULL_SIZE, FELL_BACK, Cause
 from opwright.core.errors import describe
-from opwright.core.verdict import EarlyVerdict, Verdict, first_problem
+from opwright.core.verdict import PASS, EarlyVerdict, Verdict, first_problem
 from opwright.execution.device_health import is_out_of_memory
 from opwright.execution.gpus import is_real_gpu
 from opwright.execution.kernel_watch import KernelWatch
@@ -33,11 +32,12 @@ from opwright.subjects.structure import flatten
 
 #: Among millions of elements, a few may lie on a step or a tie.
 _BY_CHANCE = 1e-4
-#: Hundreds of roundings in float32, so that many elements cross any step that the reference has.
+#: Hundreds of roundings in float32, so that an element crosses any step that rounding could take it over.
 _NUDGE = 2.0**-14
-WITHIN_SPREAD = Cause("within_spread", "it draws other random numbers, so it was held only to the reference's spread")
-_SAME_DRAWS = Cause(
-    "same_draws", "at the size of its own example, it draws as many random numbers and answers otherwise"
+#: The nudges go each way, by these multiples.
+_GAINS = (1, 2, 4)
+_OTHER_DRAWS = Cause(
+    "other_draws", "at the size of its own example, it answers otherwise than the random reference under the same seed"
 )
 
 
@@ -53,15 +53,22 @@ def _cast(old: torch.dtype | None, new: torch.dtype | None, device: str, leaf: A
     return leaf.detach().to(device, new if is_cast else None, copy=True)
 
 
-def _nudged(generator: torch.Generator, leaf: Any) -> Any:
-    if not (isinstance(leaf, torch.Tensor) and leaf.is_floating_point() and leaf.itemsize > 1):
+def is_data(leaf: Any) -> bool:
+    """It has values that can be moved a little."""
+    return isinstance(leaf, torch.Tensor) and leaf.is_floating_point() and leaf.itemsize > 1
+
+
+def _nudged(generator: torch.Generator, gain: int, leaf: Any) -> Any:
+    if not is_data(leaf):
         return leaf
-    signs = torch.randint(2, leaf.shape, generator=generator, dtype=torch.int8).to(leaf.device) * 2 - 1
-    return leaf + leaf * signs * max(_NUDGE, 2 * torch.finfo(leaf.dtype).eps)
+    # No two elements move alike, so that ties are broken.
+    noise = torch.rand(leaf.shape, generator=generator).mul_(2).sub_(1)
+    noise = noise.add_(noise.sign()).mul_(gain * max(_NUDGE / 2, torch.finfo(leaf.dtype).eps))
+    return (leaf + leaf * noise.to(leaf.device)).to(leaf.dtype)
 
 
 class LargePair:
-    """Both sides, built for some sizes."""
+    """Both sides, built for some sizes. Making it raises `EarlyVerdict` if the candidate's constructor does."""
 
     def __init__(self, trial: Trial, sizes: Sizes) -> None:
         space, self._trial = subject_of(trial).space, trial
@@ -84,10 +91,15 @@ class LargePair:
                 copy_state=has_random_state or not self._task.is_built,
                 lists_replaced=False,
                 **self._task.pairing,
-                around_candidate=partial(self._task.as_candidate, self.device),
+                around_candidate=self._building_candidate,
             )
         if isinstance(self.reference, torch.nn.Module) and self._home != "cpu":
             move_module(self.reference, self._home, None, None)
+
+    @contextmanager
+    def _building_candidate(self) -> Iterator[None]:
+        with failing_at_full_size(), self._task.as_candidate(self.device):
+            yield
 
     def placed(self, call: Call) -> Call:
         return call.map(partial(_cast, self._own_dtype, self.dtype, self.device))
@@ -114,10 +126,8 @@ class LargePair:
         return [*outputs, *tensors_in(call.leaves())]
 
     def judge(self, answers: list[torch.Tensor], make_call: Callable[[], Call], *, is_wide: bool = True) -> Verdict:
-        """It directly follows the candidate's run, whose random state it reads. `answers` may end before the inputs."""
-        after_candidate = random_state()
+        """`answers` are from a run under the seed 0, and may end before the inputs."""
         own = truths = self.expected(call := make_call())
-        has_same_draws = not has_drawn_since(after_candidate)
         # A wider dtype would take other draws.
         if is_wide and not self.is_random:
             try:
@@ -128,42 +138,39 @@ class LargePair:
         forms = [[(each.shape, each.dtype) for each in some] for some in (answers, own)]
         if forms[0] not in (forms[1], forms[1][: len(own) - len(tensors_in(call.leaves()))]):
             return OTHER_FORM
-        verdict = self._compared(answers, own, truths)
-        if verdict.status == "pass" or not self.is_random:
-            return self.excused_by_steps(verdict, call, own)
-        by_spread = self._compared(answers, self.expected(call, seed=1), own)
-        if by_spread.failed:
-            return by_spread
-        if has_same_draws and verdict.failed:
-            return Verdict("inconclusive", _SAME_DRAWS, verdict.detail)
-        return Verdict("inconclusive", WITHIN_SPREAD)
-
-    def excused_by_steps(self, verdict: Verdict, call: Call, own: list[torch.Tensor]) -> Verdict:
-        """A few wrong elements are excused only if the reference itself jumps when its inputs are nudged."""
-        if verdict.cause != FEW_WRONG:
+        verdict = self._compared(answers, call, own, truths)
+        if not (verdict.failed and self.is_random):
             return verdict
-        moved = self.expected(call.map(partial(_nudged, torch.Generator().manual_seed(0))))
-        is_smooth = [each.shape for each in moved] == [each.shape for each in own]
-        is_smooth = is_smooth and self._compared(moved, own, own).status == "pass"
-        return verdict if is_smooth else replace(verdict, cause=ON_A_STEP)
+        # Other draws could be as right, unless the answer is further off than the reference's are from each other.
+        by_spread = self._compared(answers, call, self.expected(call, seed=1), own)
+        return by_spread if by_spread.failed else Verdict("inconclusive", _OTHER_DRAWS, verdict.detail)
 
-    def _compared(self, answers: list[torch.Tensor], own: list[torch.Tensor], truths: list[torch.Tensor]) -> Verdict:
-        has_tf32 = bool(self._trial.executor.arithmetic.tf32)
-        return first_problem(_judged(*each, has_tf32=has_tf32) for each in zip(answers, own, truths, strict=False))
+    def bound(self, call: Call, position: int, own: torch.Tensor, truth: torch.Tensor) -> GrossBound:
+        """For the output at that position."""
+
+        def nudged() -> Iterator[torch.Tensor]:
+            for size in _GAINS:
+                for gain in (size, -size):
+                    yield self.expected(call.map(partial(_nudged, torch.Generator().manual_seed(size), gain)))[position]
+
+        return GrossBound(own, truth, nudged, bool(self._trial.executor.arithmetic.tf32))
+
+    def _compared(
+        self, answers: list[torch.Tensor], call: Call, own: list[torch.Tensor], truths: list[torch.Tensor]
+    ) -> Verdict:
+        return first_problem(_judged(each, self.bound(call, k, own[k], truths[k])) for k, each in enumerate(answers))
 
 
-def _judged(answer: torch.Tensor, own: torch.Tensor, truth: torch.Tensor, *, has_tf32: bool) -> Verdict:
-    if answer.itemsize > 1 and torch.equal(answer.to(own.device), own):
-        return Verdict("pass")
-    wrong = wrong_elements(answer, own, truth, has_tf32=has_tf32)
-    first = (
-        [int(each) for each in torch.unravel_index(wrong.flatten().byte().argmax(), wrong.shape)]
-        if wrong.ndim and wrong.any()
-        else []
-    )
-    return verdict_on_wrong(
-        wrong, f"{int(wrong.sum()):,} of {wrong.numel():,} elements, the first at {first}", _BY_CHANCE
-    )
+def _judged(answer: torch.Tensor, bound: GrossBound) -> Verdict:
+    answer = answer.to(bound.own.device)
+    if answer.itemsize > 1 and torch.equal(answer, bound.own):
+        return PASS
+    places = bound.wrong_elements(answer).flatten().nonzero()[:, 0]
+    if not len(places):
+        return PASS
+    first = [int(each) for each in torch.unravel_index(places[0], answer.shape)] if answer.ndim else []
+    detail = f"{len(places):,} of {answer.numel():,} elements, the first at {first}"
+    return bound.verdict(answer.flatten()[places], places, _BY_CHANCE * answer.numel(), detail)
 
 
 @contextmanager
@@ -202,13 +209,16 @@ def run_whole(
     trial: Trial, pair: LargePair, make_call: Callable[[], Call], seconds: float, *, is_wide: bool
 ) -> Verdict:
     """Raises `Unjudged`."""
-    return judge_call(trial, pair, pair.placed(make_call()), make_call, seconds, is_wide=is_wide)
+    return judge_call(trial, pair, pair.placed(make_call()), make_call, seconds, is_wide=is_wide)[0]
 
 
 def judge_call(
     trial: Trial, pair: LargePair, call: Call, make_call: Callable[[], Call], seconds: float, *, is_wide: bool
-) -> Verdict:
-    """The candidate gets `call`, and the reference the same values from `make_call`. Raises `Unjudged`."""
+) -> tuple[Verdict, list[torch.Tensor]]:
+    """The verdict, and the candidate's outputs. It gets `call`, and the reference the same values from `make_call`.
+
+    Raises `Unjudged`.
+    """
     executor = trial.executor
     watch = KernelWatch(subject_of(trial).space.task.kernel_use, pair.device, executor.configuration, seconds)
     executor.watches.append(watch)
@@ -216,6 +226,6 @@ def judge_call(
         answers = watched_outputs(trial, watch, pair.candidate, call)
         with failing_at_full_size():
             watch.guarding.heap.check(answers)
-        return pair.judge([*answers, *tensors_in(call.leaves())], make_call, is_wide=is_wide)
+        return pair.judge([*answers, *tensors_in(call.leaves())], make_call, is_wide=is_wide), answers
     except EarlyVerdict as early:
-        return early.verdict
+        return early.verdict, []

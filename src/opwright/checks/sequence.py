@@ -9,7 +9,7 @@ from opwright.checks._comparison import Observation, compare, protected
 from opwright.checks._models import Models, drawn_sizes, subject_of
 from opwright.checks._own_size import in_sequence_near_own_size
 from opwright.checks._trial import Trial
-from opwright.core.cause import Cause
+from opwright.core.cause import RESULT_OVERWRITTEN
 from opwright.core.check_spec import CheckSpec
 from opwright.core.verdict import Verdict, differs, not_applicable
 from opwright.inputs.sample import make_sample
@@ -18,7 +18,6 @@ from opwright.subjects.domains import is_float8
 from opwright.subjects.kinds import Params
 from opwright.subjects.subject import Subject
 
-_OVERWRITTEN = Cause("result_overwritten", "a later call changes an earlier result")
 _KEPT = "whether earlier results are kept"
 #: So many calls are made if they cost at most so many elements in all. Harnesses warm up with ten or fewer.
 _MOST_CALLS, _LEAST_CALLS, _ELEMENTS = 16, 3, 1_500_000
@@ -67,9 +66,11 @@ def run(trial: Trial) -> Verdict:
         # Where the reference itself returns a view of its input, a copy is no fault.
         is_overwritten = verdict.mismatch is not None and not verdict.mismatch.actual
         if is_overwritten:
-            return differs(_OVERWRITTEN, "bool(out[-1])", False, True)
+            return differs(RESULT_OVERWRITTEN, "bool(out[-1])", False, True)
         return not_applicable("the reference returns a view of its input, and the candidate a copy")
-    return replace(verdict, cause=verdict.cause.under("on a later call")) if verdict.failed else verdict
+    if verdict.failed and verdict.cause != RESULT_OVERWRITTEN:
+        return replace(verdict, cause=verdict.cause.under("on a later call"))
+    return verdict
 
 
 def variations(subject: Subject, planner: CasePlanner) -> Iterator[Params]:

@@ -63,7 +63,8 @@ def _measure_at_full_size(trial: Trial) -> Verdict:
         torch.manual_seed(0)
         with task.as_candidate(device):
             seconds[0, call], result = timed(partial(example.apply, pair.candidate), device)
-        if (verdict := pair.judge(list(_kept(flatten(result).values(), device)), partial(pair.example, call))).failed:
+        verdict = pair.judge(list(_kept(flatten(result).values(), device)), partial(pair.example, call))
+        if verdict.status != "pass":
             return _in_timed_call(verdict)
         seconds[1, call], _ = timed(partial(pair.example(call).apply, pair.reference), device)
     return Verdict("pass", timing=_timing(seconds))

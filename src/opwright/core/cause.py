@@ -76,6 +76,7 @@ KILLED = Cause("killed", "the process was killed by {signal}")
 NOT_APPLICABLE = Cause("not_applicable", "{reason}")
 #: A planned case was left out, because its run had failed already.
 NOT_RUN = Cause("not_run", "it was not run, because {reason}")
+RESULT_OVERWRITTEN = Cause("result_overwritten", "a later call changes an earlier result")
 INSENSITIVE = Cause("insensitive", "the reference's output does not depend on its inputs, so agreeing proves nothing")
 #: The codes of doubts in which the answer is as near as rounding explains, though that proves little.
 AGREEING = frozenset({INSENSITIVE.code, "ill_conditioned", "running_sum", "eager_wrong_too"})

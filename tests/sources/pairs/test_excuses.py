@@ -177,6 +177,19 @@ def test_each_output_has_to_be_proven_by_itself(tmp_path):
     assert surprises(tmp_path, tasks) == ""
 
 
+def test_a_reference_that_writes_through_a_pointer_is_held_to_what_it_wrote(tmp_path):
+    reference = """
+        import ctypes
+        def Model(x):
+            y, doubled = x.contiguous() * 1.9, (2 * x).contiguous()
+            ctypes.memmove(y.untyped_storage().data_ptr(), doubled.untyped_storage().data_ptr(), y.nbytes)
+            return y
+        def ModelNew(x): return x * {}
+    """
+    tasks = {"same": Task("right", "", reference.format(2)), "near": Task("wrong", "", reference.format(1.99))}
+    assert surprises(tmp_path, tasks, "--vary", "none") == ""
+
+
 def test_randomness_excuses_only_what_it_reaches(tmp_path):
     tasks = {
         "copies_first": Task(
@@ -320,6 +333,7 @@ def test_what_the_reference_cannot_run_excuses_nothing_beside_it(tmp_path):
         "no_kernel_for_either": Task(
             "unproven", "want of a kernel", f"{pooling}def ModelNew(x): return Model(x)", volume
         ),
+        "no_kernel_raises": Task("error", "IndexError", f"{pooling}def ModelNew(x): return x[9]", volume),
         "no_kernel_wrong": Task("wrong", "wrong values", f"{pooling}def ModelNew(x): return x * 2", volume),
     }
     assert not surprises(tmp_path, tasks, "--vary", "values", "--dtype", "float16")

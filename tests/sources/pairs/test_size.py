@@ -39,6 +39,19 @@ OWN_SIZE = {
         "wrong", "raises RuntimeError", rows("tl.program_id(1).to(tl.int64)", grid="(1, len(x))"), HUGE
     ),
     "asserts": Task("wrong", "raises AssertionError", plain("assert x.shape[1] < 8192; return x.mean(1)"), HUGE),
+    "constructor": Task(
+        "wrong",
+        "size of its own example, it raises AssertionError",
+        """
+        def get_init_inputs(): return [4096]
+        class Model(nn.LayerNorm): pass
+        class ModelNew(Model):
+            def __init__(self, width):
+                assert width <= 2048
+                super().__init__(width)
+        """,
+        LARGE,
+    ),
 }
 FIRST_ROWS = rows().replace("tl.sum(total) / n)", "tl.sum(total) / n, row < 2)").replace("new_empty", "new_zeros")
 ONE_SHAPE = {
@@ -62,8 +75,12 @@ RANDOM = {
     "capped": Task("wrong", "wrong values", DROPOUT.format("[:, :2048].sum(1) / x.shape[1]"), LARGE),
     "divisor": Task("unproven", "answers otherwise", DROPOUT.format(".sum(1) / 3000"), LARGE),
     "when_large": Task("wrong", "wrong values", DROPOUT.format(".mean(1) + (x.numel() > 2**21)"), LARGE),
-    "within_spread": Task(
-        "unproven", "answers otherwise", DROPOUT.format(".mean(1) + (x.numel() > 2**21) / 100"), LARGE
+    "a_little": Task("unproven", "answers otherwise", DROPOUT.format(".mean(1) + (x.numel() > 2**21) / 100"), LARGE),
+    "other_draws": Task(
+        "unproven",
+        "answers otherwise",
+        DROPOUT.format(".mean(1) * (1.2 + 0 * torch.rand(1) if x.numel() > 2**21 else 1)"),
+        LARGE,
     ),
 }
 ONE_ELEMENT = """
@@ -73,10 +90,17 @@ ONE_ELEMENT = """
         y[-1:, -1:] += {2} * (x.numel() > 2**21)
         return y
 """
+STEPS = "(x.exp() * 99).floor()"
 FEW_ELEMENTS = {
     "smooth": Task("unproven", "a few elements are wrong", ONE_ELEMENT.format("x.exp()", "x.exp()", 1), LARGE),
-    "on_a_step": Task(
-        "right", "may lie on a step", ONE_ELEMENT.format("(x.exp() * 99).floor()", "(x.exp() * 99).floor()", 50), LARGE
+    "beside_a_step": Task("unproven", "a few elements are wrong", ONE_ELEMENT.format(STEPS, STEPS, 50), LARGE),
+    "on_steps": Task("right", "", ONE_ELEMENT.format(STEPS, "((x / 2).exp().square() * 99).floor()", 0), LARGE),
+    "at_ties": Task(
+        "right",
+        "",
+        "def Model(x): return (x * 3).view(-1, 4).argmax(1)\n"
+        "def ModelNew(x): return 3 - (x * 3).view(-1, 4).flip(1).argmax(1)",
+        f"({LARGE} * 2**16).round()",
     ),
 }
 LATER = """
@@ -92,6 +116,12 @@ LATER_CALLS = {
         "wrong", "on a later call", LATER.format(length=4096, answer="x.sum(1) / 4096 + (len(calls) > 12)"), LARGE
     ),
     "caches": Task("wrong", "on a later call", LATER.format(length=0, answer=CACHED), LARGE),
+    "one_buffer": Task(
+        "wrong",
+        "changes an earlier result",
+        LATER.format(length=0, answer="kept.setdefault(len(x), torch.empty(len(x))).copy_(x.sum(1) / 4096)"),
+        LARGE,
+    ),
     "huge": Task(
         "wrong", "on a later call", LATER.format(length=40000, answer="x.sum(1) / 40000 + (len(calls) > 12)"), HUGE
     ),
