@@ -1,10 +1,13 @@
+import re
 from contextlib import suppress
 
 import pytest
 import torch
-from helpers import results_of, statuses
+from helpers import cli, results_of, statuses
 
 from opwright import Backend, Compiled, Evidence
+from opwright.backends.onnxruntime import OnnxRuntime
+from opwright.core.backend import StageError
 from opwright.core.heartbeat import Heartbeat
 from opwright.execution.batching import Compiler, Member
 from opwright.execution.program import Program
@@ -96,3 +99,29 @@ def test_generated_programs_share_smaller_batches_where_many_are_refused(refuses
             with suppress(NotImplementedError):
                 compiler.from_batch(member.program, member.inputs) or compiler.alone(member.program, member.inputs)
     assert Counting.compiled <= most_compiles
+
+
+@pytest.mark.slow
+def test_on_onnxruntime_a_call_with_no_translation_spoils_only_its_own_part():
+    def batch(a, b, c):
+        return a.exp(), torch.special.airy_ai(b.sin()) + 1, c.neg()
+
+    x, parts = torch.randn(3), [(slice(k, k + 1), slice(k, k + 1)) for k in range(3)]
+    first, second, third = OnnxRuntime().compile_apart(batch, [x.clone() for _ in parts], parts)
+    torch.testing.assert_close([*first.run(x), *third.run(x)], [x.exp(), -x])
+    with pytest.raises(StageError, match="No ONNX function found.*airy_ai") as raised:
+        second.run(x)
+    assert raised.value.stage == "lowering"
+
+
+def test_shrinking_makes_independent_changes_in_one_step(tmp_path):
+    (tmp_path / "off_by_one.py").write_text(
+        "from opwright import Backend, Compiled, Evidence\n"
+        "class OffByOne(Backend):\n"
+        "    def compile(self, fn, inputs):\n"
+        "        return Compiled(lambda *tensors: [out + 1 for out in fn(*tensors)], Evidence(native=True))\n"
+    )
+    case = "dtype=float16,x=3x67,x.layout=transposed,dim=-1,keepdim=True"
+    done = cli("run", "amin", "--backend", "off_by_one.py:OffByOne", "--case", case, "-v", cwd=tmp_path)
+    steps = re.findall(r"it still fails as (.*)", done.stderr)
+    assert steps and "transposed" not in steps[0] and "keepdim" not in steps[0] and "67" not in steps[0]

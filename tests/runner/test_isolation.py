@@ -69,3 +69,12 @@ def test_after_ctrl_c_or_a_kill_results_are_readable_and_no_worker_is_left(tmp_p
     assert not read_run(folder).finished
     if how == signal.SIGINT:
         assert parent.returncode == 130 and "did not finish" in printed
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="Python has no switch for it before 3.11")
+def test_a_file_in_the_working_directory_does_not_replace_a_module_of_pythons(tmp_path):
+    for name in ("random", "numpy"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('this is not the library')\n")
+    command = [Path(sys.executable).with_name("opwright"), "run", *FEW]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300, check=False)
+    assert done.returncode == 0, done.stderr

@@ -159,12 +159,29 @@ def outside_core_aten(exported: Any) -> list[str]:
     return sorted(name for name in names if not name.startswith(("aten._assert", "aten.sym_constrain")))
 
 
+class _AnyCallable:
+    """Stands in for `Callable`, and ignores its parameters."""
+
+    def __getitem__(self, _: object) -> type:
+        return object
+
+    def __instancecheck__(self, instance: object) -> bool:
+        return callable(instance)
+
+
 @contextmanager
-def listing_composites_once() -> Iterator[None]:
-    """Decomposing an export lists every composite operator anew for each namespace, which is half of a small one."""
+def decomposing_quickly() -> Iterator[None]:
+    """Spares work that is most of a small export, and that has no bearing on its result.
+
+    Decomposing lists every composite operator anew for each namespace. It also registers some ten thousand kernels,
+    and evaluates the annotations of a closure for each.
+    """
     from torch._export import utils
 
-    with patch.object(utils, "_materialize_cpp_cia_ops", functools.cache(utils._materialize_cpp_cia_ops)):
+    with (
+        patch.object(utils, "_materialize_cpp_cia_ops", functools.cache(utils._materialize_cpp_cia_ops)),
+        patch.object(torch._ops, "Callable", _AnyCallable()),
+    ):
         yield
 
 

@@ -67,7 +67,7 @@ class ExecuTorch(Backend):
 
     def compile(self, fn: TensorFunction, inputs: Sequence[torch.Tensor]) -> Compiled:
         exported = capture(fn, dense_copies(inputs))
-        with stage("lowering"), compilers.listing_composites_once():
+        with stage("lowering"), compilers.decomposing_quickly():
             lowered = to_xnnpack(exported)
         with stage("compile"):
             run = load_forward(exported, lowered)

@@ -48,7 +48,7 @@ class Export(Backend):
 
 
 def _decomposed(exported: Any) -> tuple[torch.nn.Module, Evidence]:
-    with stage("lowering"), compilers.listing_composites_once():
+    with stage("lowering"), compilers.decomposing_quickly():
         exported = exported.run_decompositions()
         outside = compilers.outside_core_aten(exported)
         return exported.module(), Evidence(not outside, outside)

@@ -1,14 +1,14 @@
 """`torch.onnx.export`, run by one of ONNX Runtime's execution providers."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 
 from opwright._torch import compilers
-from opwright._torch.onnx import reusing_onnx_registry
+from opwright._torch.onnx import deferring_translation_errors, reusing_onnx_registry
 from opwright.backends._capture import capture, capture_source
 from opwright.backends._standalone import dense_copies, needing_extra
 from opwright.core.backend import Arithmetic, Backend, Compiled, Evidence, StageError, TensorFunction, stage
@@ -60,7 +60,7 @@ def _translated(fn: TensorFunction, inputs: Sequence[torch.Tensor]) -> tuple[Any
     """The exported program, and the ONNX program that is made of it."""
     exported = capture(fn, dense_copies(inputs))
     try:
-        with reusing_onnx_registry(), compilers.listing_composites_once():
+        with reusing_onnx_registry(), compilers.decomposing_quickly():
             return exported, torch.onnx.export(exported, dynamo=True, verbose=False)
     except Exception as error:
         raise StageError("lowering", _root_cause(error)) from error
@@ -77,6 +77,16 @@ def _part_of(program: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any
     graph = onnx_ir.convenience.extract(model.graph, inputs, outputs)
     part = onnx_ir.Model(graph, ir_version=model.ir_version, functions=list(model.functions.values()))
     return torch.onnx.ONNXProgram(part, None)
+
+
+def _among_sources(nodes: Collection[Any], outputs: Sequence[Any]) -> list[Any]:
+    """Those of the nodes that the outputs are computed from, in their order."""
+    sources, pending = set(), [value.producer() for value in outputs] if nodes else []
+    while pending:
+        if (node := pending.pop()) is not None and node not in sources:
+            sources.add(node)
+            pending += node.predecessors()
+    return [node for node in nodes if node in sources]
 
 
 class OnnxRuntime(Backend):
@@ -118,20 +128,26 @@ class OnnxRuntime(Backend):
     def compile_apart(
         self, fn: TensorFunction, inputs: Sequence[torch.Tensor], parts: Sequence[tuple[slice, slice]]
     ) -> Sequence[Compiled]:
-        """Exporting is what costs. With a session for each part, a missing kernel spoils no other part."""
-        exported, program = _translated(fn, inputs)
+        """Exporting is what costs. With a session for each part, a missing translation or kernel spoils no other."""
+        with deferring_translation_errors() as errors:
+            exported, program = _translated(fn, inputs)
         is_complex, whole = complex_outputs(exported), program.model.graph
         if len(whole.inputs) != len(inputs) or len(whole.outputs) < parts[-1][1].stop:
             raise ValueError("the export has dropped some of the batch's inputs or outputs")
+        untranslated = [_among_sources(errors, whole.outputs[outputs]) for _, outputs in parts]
+        if set().union(*untranslated) != errors.keys():
+            raise ValueError("a call that has no translation belongs to no part of the batch")
 
-        def opened(own_inputs: slice, own_outputs: slice) -> Compiled:
+        def opened(own_inputs: slice, own_outputs: slice, own_untranslated: Sequence[Any]) -> Compiled:
+            if own_untranslated:
+                return Compiled(partial(_raise, StageError("lowering", _root_cause(errors[own_untranslated[0]]))))
             try:
                 part = _part_of(program, whole.inputs[own_inputs], whole.outputs[own_outputs])
                 return self._opened(part, is_complex[own_outputs])
             except Exception as error:
                 return Compiled(partial(_raise, error))
 
-        return [opened(*part) for part in parts]
+        return [opened(*part, nodes) for part, nodes in zip(parts, untranslated, strict=True)]
 
     def _opened(self, program: Any, is_complex: Sequence[bool]) -> Compiled:
         with stage("compile"):

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from opwright._torch import move_with_layout
-from opwright.core.backend import WHOLE_CALL, Backend, Compiled, TensorFunction
+from opwright.core.backend import WHOLE_CALL, Backend, Compiled, StageError, TensorFunction
 from opwright.core.errors import DeviceSpoilt
 from opwright.core.heartbeat import Heartbeat
 from opwright.core.timing import step, timed
@@ -37,6 +37,11 @@ def signature(program: Program, tensors: Sequence[torch.Tensor]) -> Hashable:
 
 def _on_any_shape(program: Program, tensors: Sequence[torch.Tensor]) -> Hashable:
     return program.source, *map(id, program.names.values()), *((each.dtype, each.ndim > 0) for each in tensors)
+
+
+def spoils_batch(backend: Backend, stage: str | None) -> bool:
+    """Whether an error of one program at that stage is likely to be raised for all of its batch."""
+    return not (backend.takes_batches_apart and stage in ("lowering", "compile"))
 
 
 @dataclass(frozen=True)
@@ -73,12 +78,15 @@ class Compiler:
         self._alone: dict[Hashable, Compiled | Exception] = {}
         self._model: Hashable = None
         #: Each program that did not compile alone, with its dtypes. It would probably not on other shapes either.
-        self._raising: set[Hashable] = set()
+        #: A key holds the addresses of a program's objects, which no others may take while it stands.
+        self._raising: dict[Hashable, Program] = {}
 
     def clear(self) -> None:
         self._model = None
         self._batched.clear()
         self._alone.clear()
+        if self._unrelated:
+            self._raising.clear()
         self._backend.reset()
 
     def from_batch(self, program: Program, tensors: Sequence[torch.Tensor]) -> Compiled | None:
@@ -98,8 +106,9 @@ class Compiler:
                 self._alone[key] = _logged(compile_function, " ".join(program.body))
             except Exception as error:
                 self._alone[key] = error
-                self._raising.add(_on_any_shape(program, tensors))
-                self._raising_count += program.source in self._offered
+                if spoils_batch(self._backend, error.stage if isinstance(error, StageError) else None):
+                    self._raising[_on_any_shape(program, tensors)] = program
+                    self._raising_count += program.source in self._offered
                 self._offered.discard(program.source)
         found = self._alone[key]
         if isinstance(found, Exception):

@@ -1,6 +1,6 @@
 """Passes for the reducer that simplify one call: its shapes, its arguments and layouts, and its values."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +17,9 @@ from opwright.inputs.sample import Sample, make_sample
 from opwright.inputs.shapes import parse_shape, shape_label
 from opwright.inputs.spec import TensorSpec
 from opwright.judge.arrays import to_array, to_tensor
+
+#: New labels for some draws, by their names.
+Labels = Mapping[str, str]
 
 _EDGES = (1, 2, 3, 4, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129, 257, 1025, 2049)
 _SIZE_ROLES = ("shape", "length")
@@ -45,6 +48,12 @@ def _simpler_labels(choice: Choice) -> list[str]:
         return []
     earlier = labels[: labels.index(choice.label)] if choice.label in labels else labels
     return earlier[:1] if axis.role in ("dtype", "values", "layout") else earlier[:2]
+
+
+def _simpler_draws(sample: Sample, *, of_sizes: bool) -> Iterator[Labels]:
+    for choice in sample.recipe.choices.values():
+        if (choice.axis.role in _SIZE_ROLES) == of_sizes:
+            yield from ({choice.axis.name: label} for label in _simpler_labels(choice))
 
 
 def _crop(values: torch.Tensor, shape: Shape, focus: Shape | None) -> torch.Tensor | None:
@@ -135,24 +144,25 @@ class SamplePasses:
     def in_order(self) -> list[Pass[Sample]]:
         return [self.smaller_sizes, self.plainer_arguments, self.plainer_values]
 
-    def other_programs(self, sample: Sample) -> Iterator[Sample]:
-        """For a backend that compiles, where each step costs a compile: everything at once first, then the others."""
-        choices = sample.recipe.choices.values()
+    def changes_of_program(self, sample: Sample) -> Iterator[Labels]:
+        """For a backend that compiles, where each step costs a compile: all sizes at once first, then single draws."""
+        choices, params = sample.recipe.choices.values(), sample.recipe.case.params
         sized = {each.axis.name: parse_shape(each.label) for each in choices if each.axis.role in _SIZE_ROLES}
-        layouts = {each.axis.name: "contiguous" for each in choices if each.axis.role == "layout"}
         for most in (1, 2):
             capped = {name: shape_label(tuple(min(n, most) for n in shape)) for name, shape in sized.items()}
-            yield from self._with_labels(sample, {**capped, **layouts})
-        yield from self.smaller_sizes(sample)
-        yield from self.plainer_arguments(sample)
+            if labels := {name: label for name, label in capped.items() if params.get(name) != label}:
+                yield labels
+        yield from _simpler_draws(sample, of_sizes=False)
+        yield from _simpler_draws(sample, of_sizes=True)
 
     def smaller_sizes(self, sample: Sample) -> Iterator[Sample]:
-        return self._redrawn(sample, (each for each in sample.recipe.choices.values() if each.axis.role in _SIZE_ROLES))
+        for labels in _simpler_draws(sample, of_sizes=True):
+            yield from self.with_labels(sample, labels)
 
     def plainer_arguments(self, sample: Sample) -> Iterator[Sample]:
         """Every other draw: dtypes, layouts, kinds of values and the operator's own options."""
-        choices = sample.recipe.choices.values()
-        return self._redrawn(sample, (each for each in choices if each.axis.role not in _SIZE_ROLES))
+        for labels in _simpler_draws(sample, of_sizes=False):
+            yield from self.with_labels(sample, labels)
 
     def plainer_values(self, sample: Sample) -> Iterator[Sample]:
         recipe = sample.recipe
@@ -165,12 +175,7 @@ class SamplePasses:
                 if _complexity(candidate.values[spec.name]) < _complexity(values):
                     yield candidate
 
-    def _redrawn(self, sample: Sample, choices: Iterable[Choice]) -> Iterator[Sample]:
-        for choice in choices:
-            for label in _simpler_labels(choice):
-                yield from self._with_labels(sample, {choice.axis.name: label})
-
-    def _with_labels(self, sample: Sample, labels: Mapping[str, str]) -> Iterator[Sample]:
+    def with_labels(self, sample: Sample, labels: Labels) -> Iterator[Sample]:
         """The call with some draws changed: first with parts of the old values, and then with new ones."""
         old = sample.recipe
         params: Mapping[str, str] = {**old.case.params, **labels}

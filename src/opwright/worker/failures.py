@@ -7,22 +7,23 @@ import itertools
 import logging
 import pickle
 import runpy
+import sys
 import tempfile
 import traceback
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from opwright._torch import move_with_layout
-from opwright._torch.compilers import listing_composites_once
+from opwright._torch.compilers import decomposing_quickly
 from opwright._torch.onnx import has_onnx_registry, reusing_onnx_registry
 from opwright.checks._check import Check, load_check
 from opwright.checks._trial import Trial
-from opwright.core.reducer import Pass, reductions
+from opwright.core.reducer import reductions
 from opwright.core.result import FATAL, PLAINLY_WRONG, Result
 from opwright.core.store import TENSORS_SUFFIX
 from opwright.core.verdict import Verdict
+from opwright.execution.batching import spoils_batch
 from opwright.execution.executor import Executor, Tensors
 from opwright.execution.program import Program
 from opwright.graph.nodes import Graph
@@ -36,15 +37,13 @@ from opwright.repro.details import details
 from opwright.repro.script import ProgramRun, render_script
 from opwright.repro.shrink_passes import SamplePasses
 from opwright.worker.attempts import attempt
-from opwright.worker.batches import compile_in_batches, is_likely_to_raise
+from opwright.worker.batched_shrinking import BatchedPass
 from opwright.worker.context import WorkerContext
 from opwright.worker.messages import Repro, RunScript, Shrink, ShrinkStep, WriteRepro
 from opwright.worker.narrowing import edited, edits_in, narrow, whole_graph
 
 _log = logging.getLogger(__name__)
 _SHORT = 8
-#: Each program comes with up to four sets of values.
-_CANDIDATES_IN_A_BATCH = 32
 
 
 def _step(sample: Sample, *, still_fails: bool) -> ShrinkStep:
@@ -69,6 +68,11 @@ def _is_yes_or_no(verdict: Verdict) -> bool:
     return verdict.mismatch is not None and type(verdict.mismatch.actual) is bool
 
 
+def _shows_in_a_batch(context: WorkerContext, failure: Result) -> bool:
+    """The script then runs the smallest candidate alone."""
+    return failure.status == "fail" or not spoils_batch(context.backend, failure.stage)
+
+
 def shrink(context: WorkerContext, request: Shrink) -> Iterator[ShrinkStep]:
     failure, check, tried = request.failure, load_check(request.failure.check), set(request.tried)
     if (edits_in(request.start) or not request.start) and (whole := whole_graph(context, check, failure)):
@@ -77,45 +81,40 @@ def shrink(context: WorkerContext, request: Shrink) -> Iterator[ShrinkStep]:
             yield from itertools.chain(filter(None, [first]), steps)
             return
     start = _sample(context, check, failure, request.start)
-    # A candidate that raises would spoil its batch, unless that is taken apart. Its script runs the smallest alone.
-    can_share = failure.status == "fail" or (failure.stage == "compile" and context.backend.takes_batches_apart)
-    in_batches = context.backend.compiles and context.setup.batch and can_share
+    in_batches = context.backend.compiles and context.setup.batch and _shows_in_a_batch(context, failure)
     in_batches &= not (check.spec.for_subjects or check.spec.compiles)
     focus: Shape = ()
+    least_error = min(PLAINLY_WRONG, (failure.judging.nearness or 0) * 0.9)
+    #: The worst index of each candidate that fails and has not been adopted.
+    failing: dict[bytes, Shape] = {}
+
+    def fails(sample: Sample) -> bool:
+        step = _step(sample, still_fails=False)
+        if step.digest not in tried:
+            context.require_device()
+            tried.add(step.digest)
+            context.send(step)
+            outcome = attempt(context, check, sample, trusts_batches=in_batches)
+            if outcome.fails_like(failure) and (outcome.verdict.nearness or 0) >= least_error:
+                failing[step.digest] = _worst_index(outcome.verdict)
+        return step.digest in failing
+
+    def is_adopted(sample: Sample) -> bool:
+        nonlocal focus
+        if not fails(sample):
+            return False
+        focus = failing.pop(_step(sample, still_fails=True).digest)
+        return True
+
     simpler = SamplePasses(check, lambda: focus)
+    passes = simpler.in_order()
     if in_batches:
-        boldest = itertools.islice(simpler.other_programs(start), _CANDIDATES_IN_A_BATCH)
-        compile_in_batches(context, [(check, each) for each in (start, *boldest)])
+        batched = BatchedPass(context, simpler, fails, needs_an_answer=failure.status == "fail")
+        batched.prepare([start])
+        passes = [batched, simpler.plainer_values]
     if failure.status == "fail":
         focus = _worst_index(attempt(context, check, start, trusts_batches=in_batches).verdict)
-    least_error = min(PLAINLY_WRONG, (failure.judging.nearness or 0) * 0.9)
-
-    def still_fails(sample: Sample) -> bool:
-        nonlocal focus
-        step = _step(sample, still_fails=False)
-        if step.digest in tried:
-            return False
-        context.require_device()
-        tried.add(step.digest)
-        context.send(step)
-        outcome = attempt(context, check, sample, trusts_batches=in_batches)
-        fails = outcome.fails_like(failure) and (outcome.verdict.nearness or 0) >= least_error
-        if fails:
-            focus = _worst_index(outcome.verdict)
-        return fails
-
-    def batched(propose: Pass[Sample], sample: Sample) -> Iterator[Sample]:
-        proposals = iter(propose(sample))
-        if failure.status == "fail":
-            proposals = (each for each in proposals if not is_likely_to_raise(context, check, each))
-        while some := list(itertools.islice(proposals, _CANDIDATES_IN_A_BATCH)):
-            compile_in_batches(context, [(check, each) for each in some])
-            yield from some
-
-    passes: list[Pass[Sample]] = (
-        [partial(batched, simpler.other_programs), simpler.plainer_values] if in_batches else simpler.in_order()
-    )
-    for smaller in reductions(start, passes, still_fails, request.seconds):
+    for smaller in reductions(start, passes, is_adopted, request.seconds):
         _log.info("it still fails as %s", smaller.recipe.case.id)
         yield _step(smaller, still_fails=True)
 
@@ -165,8 +164,8 @@ def write_repro(context: WorkerContext, request: WriteRepro) -> Iterator[Repro]:
         # The baseline makes the call before any program runs, and may be what crashes.
         trial = described()
         before_run(sample, trial.programs.discarded_call(), sample.fresh(contiguous=trial.executor.is_eager_cpu))
-    # The script is then run alone, so a wrong answer that shrinking has just compiled need not be compiled again.
-    reuses = failure.status == "fail" and request.sample is not None and not part
+    # The script is then run alone, so a program that shrinking has just compiled need not be compiled again.
+    reuses = _shows_in_a_batch(context, failure) and request.sample is not None and not part
     outcome = attempt(context, check, sample, use_batches=reuses, trusts_batches=reuses, before_run=before_run)
     if outcome.is_same_fault(failure) if part else outcome.fails_like(failure):
         verdict = outcome.verdict
@@ -183,11 +182,11 @@ def _lacks_definition(error: BaseException | None, script: Path) -> bool:
 
 @contextlib.contextmanager
 def _with_preloaded_tables() -> Iterator[None]:
-    """A script would build the ONNX exporter's tables again, which takes longer than all else that it does."""
-    if not has_onnx_registry():
-        yield
-        return
-    with reusing_onnx_registry(), listing_composites_once():
+    """A script would build the exporters' tables again, which takes longer than all else that it does."""
+    with (
+        reusing_onnx_registry() if has_onnx_registry() else contextlib.nullcontext(),
+        decomposing_quickly() if "torch.export._trace" in sys.modules else contextlib.nullcontext(),
+    ):
         yield
 
 

@@ -22,6 +22,9 @@ from opwright.core.streams import make_streams_tolerant
 from opwright.core.timing import STEPS
 from opwright.worker.messages import Done, UnloadableObjects, WorkerError
 
+#: It is set for the fork server alone.
+SAFE_PATH = "PYTHONSAFEPATH"
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -45,6 +48,7 @@ def serve(connection: Connection, cells: MutableSequence[int], launch: Launch) -
     os.register_at_fork(after_in_child=connection.close)
     _forward_log(connection, setup.log_level if setup else logging.WARNING)
     STEPS.setLevel(logging.INFO if setup and setup.source.announces_steps else logging.WARNING)
+    os.environ.pop(SAFE_PATH, None)
     os.environ.update(launch.environment)
     if sys.platform == "linux":
         # Otherwise a lock that a library creates gets a name, and is reported as leaked when this worker is killed.

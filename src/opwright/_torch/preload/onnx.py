@@ -7,8 +7,6 @@ from opwright._torch.onnx import reusing_onnx_registry
 # What it logs about packages that are not installed would reach the user's terminal from here.
 logging.disable(logging.WARNING)
 with suppress(Exception), reusing_onnx_registry():
-    import torch.export._trace
-    import torch.export._unlift  # noqa: F401
     from torch.onnx import _constants
     from torch.onnx._internal.exporter import _compat, _registration  # noqa: F401
 

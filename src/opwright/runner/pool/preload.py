@@ -12,10 +12,11 @@ from opwright.core.setup import Setup
 
 #: JAX itself reads settings as it is imported, so only its slowest dependency is loaded ahead.
 _FOR_BACKEND = {
-    "inductor": "opwright._torch.preload.inductor",
-    "onnxruntime": "opwright._torch.preload.onnx",
-    "opwright_xla": "ml_dtypes",
-    "torchax": "ml_dtypes",
+    "inductor": ["opwright._torch.preload.inductor"],
+    "export": ["opwright._torch.preload.export"],
+    "onnxruntime": ["opwright._torch.preload.export", "opwright._torch.preload.onnx"],
+    "opwright_xla": ["ml_dtypes"],
+    "torchax": ["ml_dtypes"],
 }
 
 
@@ -32,5 +33,5 @@ def preload_for(setup: Setup, checks: Sequence[str] = (), *, traces: bool = Fals
         modules.append("opwright._torch.preload.dynamo")
     elif any(spec.uses_transforms for spec in specs):
         modules.append("opwright._torch.preload.symbolic_shapes")
-    modules += [_FOR_BACKEND[word] for word in setup.backend.lower().split(":") if word in _FOR_BACKEND]
+    modules += [name for word in setup.backend.lower().split(":") for name in _FOR_BACKEND.get(word, ())]
     multiprocessing.set_forkserver_preload(modules)

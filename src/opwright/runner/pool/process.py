@@ -25,7 +25,7 @@ from opwright.core.result import Status
 from opwright.core.setup import Setup
 from opwright.core.timing import timed
 from opwright.runner.pool.worker import SETUP_SECONDS, Worker, WorkerLost, relay
-from opwright.worker.loop import Launch, serve
+from opwright.worker.loop import SAFE_PATH, Launch, serve
 from opwright.worker.messages import Done, Reply, Request, RunScript
 
 _log = logging.getLogger(__name__)
@@ -226,13 +226,27 @@ def _start_method(setup: Setup | None) -> str:
 
 def _start_fork_server() -> None:
     """It starts with SIGINT blocked, or Ctrl-C would end its imports with a traceback. Each worker unblocks it."""
-    # Starting the tracker unblocks the signal, so that comes first.
-    multiprocessing.resource_tracker.ensure_running()
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    with _without_working_directory():
+        # Starting the tracker unblocks the signal, so that comes first.
+        multiprocessing.resource_tracker.ensure_running()
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        try:
+            multiprocessing.forkserver.ensure_running()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextlib.contextmanager
+def _without_working_directory() -> Iterator[None]:
+    """Python started with `-c` looks there first, and would import a user's `random.py` in place of its own."""
+    if SAFE_PATH in os.environ:
+        yield
+        return
+    os.environ[SAFE_PATH] = "1"
     try:
-        multiprocessing.forkserver.ensure_running()
+        yield
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        del os.environ[SAFE_PATH]
 
 
 @contextlib.contextmanager
