@@ -39,6 +39,13 @@ def _hold_the_gil():
     ctypes.PyDLL(None).sleep(1000)
 
 
+def _work_for_a_while():
+    if not os.path.exists("working"):
+        with open("working", "w"):
+            for _ in range(10):
+                time.sleep(0.05)
+
+
 def _die_and_leave_a_child():
     # Python's own handlers do not run for a fork that C code makes.
     if not ctypes.CDLL(None).fork():
@@ -58,6 +65,7 @@ segfaults = _misbehaving(lambda: ctypes.string_at(0))
 aborts = _misbehaving(os.abort)
 exits = _misbehaving(lambda: os._exit(3))
 hangs = _misbehaving(lambda: time.sleep(1000))
+works_for_a_while = _misbehaving(_work_for_a_while)
 hoards = _misbehaving(_hoard)
 holds_the_gil = _misbehaving(_hold_the_gil)
 

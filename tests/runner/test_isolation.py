@@ -1,6 +1,7 @@
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -69,6 +70,20 @@ def test_after_ctrl_c_or_a_kill_results_are_readable_and_no_worker_is_left(tmp_p
     assert not read_run(folder).finished
     if how == signal.SIGINT:
         assert parent.returncode == 130 and "did not finish" in printed
+
+
+@pytest.mark.slow
+def test_the_time_for_which_a_run_is_suspended_is_no_hang(tmp_path):
+    command = [sys.executable, "-m", "opwright", "run", *FEW, "--impl", f"{KERNELS}:works_for_a_while"]
+    with subprocess.Popen([*command, "--timeout", "4", "--no-shrink"], cwd=tmp_path) as parent:
+        wait_for((tmp_path / "working").exists)
+        processes = [psutil.Process(parent.pid), *psutil.Process(parent.pid).children(recursive=True)]
+        for process in processes:
+            process.suspend()
+        time.sleep(5)
+        for process in processes:
+            process.resume()
+    assert "timeout" not in {result.status for result in load_results(tmp_path / "opwright-results")}
 
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="Python has no switch for it before 3.11")

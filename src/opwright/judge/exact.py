@@ -44,7 +44,9 @@ def compare_exactly(oracle: Oracle, k: int, answer: np.ndarray, *, signs: bool =
                 np.signbit(answer) & (answer == 0),
                 np.where(wrong, right, np.signbit(answer)) & (answer == 0),
             )
-            probe = f"out[{k}].signbit() & (out[{k}] == 0)"
+            # PyTorch has no signbit for float8.
+            values = f"out[{k}].float()" if oracle.eager[k].itemsize == 1 else f"out[{k}]"
+            probe = f"{values}.signbit() & ({values} == 0)"
             return wrong_elements(
                 probe,
                 negative,

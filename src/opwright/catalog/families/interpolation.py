@@ -73,7 +73,8 @@ def interpolated(
 def _target(draw: Draw, image: Shape) -> dict[str, Any]:
     if draw.choice("by", ("size", "factor")) == "size":
         return {"size": draw.ints("size", len(image), (4, 1, 9), optional=False)}
-    factors = [factor for factor in (2.0, 0.5, 1.5, 0.75, 1.0, 3.0) if min(image) * factor >= 1]
+    # 1.125 leaves a short extent as it is.
+    factors = [factor for factor in (2.0, 0.5, 1.5, 1.125, 0.75, 1.0, 3.0) if min(image) * factor >= 1]
     factor = draw.ints("scale_factor", len(image), factors, optional=False)  # type: ignore[arg-type]
     return {"scale_factor": factor, "recompute_scale_factor": draw.flag("recompute_scale_factor")}
 

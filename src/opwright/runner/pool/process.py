@@ -33,6 +33,8 @@ _log = logging.getLogger(__name__)
 _LOADING_BYTES = 8 << 30
 _START_LOCK = threading.Lock()
 _POLL_SECONDS = 0.05
+#: So long a gap between two polls means that the run was suspended, as by Ctrl-Z, and its workers with it.
+_SUSPENDED_SECONDS = 1.0
 #: Code that has not answered this long after its child crashed is taken to be waiting for that child.
 _AFTER_CHILD_CRASH_SECONDS = 5.0
 _CHILD_FAULT = re.compile(r"Fatal Python error: (.*)")
@@ -132,6 +134,8 @@ class LocalWorker(Worker):
                 yield message
                 since, printed = time.monotonic(), self._output_size()
             now = time.monotonic()
+            if now - checked > _SUSPENDED_SECONDS:
+                since = min(now, since + now - checked)
             if beats != self._heartbeat.beats:
                 since, beats = now, self._heartbeat.beats
             if now - checked >= _POLL_SECONDS:
