@@ -88,14 +88,25 @@ class ValueDomain:
         return self.dtype, self.sums_along, self.structure, self.is_positive, self.is_below_one
 
     @cached_property
+    def is_constant(self) -> bool:
+        return self.example.numel() > 1 and bool((self.example == self.example.flatten()[0]).all())
+
+    @cached_property
     def is_mask(self) -> bool:
-        """It has two values, or it is logits with minus infinity among them."""
+        """It has two values, or it is logits with minus infinity among them, or it is a mask that hides nothing."""
         example = self.example
-        if not self.is_discrete or self.structure or not example.ndim or example.numel() < 2:
+        if not self.is_discrete or self.structure or example.numel() < 2:
             return False
-        if example.is_floating_point() or example.dtype == torch.bool:
-            return bool(example.min() != example.max())
-        return example.min() == 0 and example.max() == 1  # type: ignore[return-value]
+        if example.dtype == torch.bool:
+            return True
+        if self.is_constant:
+            # A vector of ones is more likely lengths or weights.
+            return example.ndim > 1 and bool(example.max() == 1)
+        return example.is_floating_point() or bool(example.min() == 0 and example.max() == 1)
+
+    def has_other(self, mask_kind: str) -> bool:
+        """Whether that kind gives a mask other values than the example's."""
+        return self.is_mask and not (self.is_constant and MASK_KINDS[mask_kind][0](0, 1) == self.example.max())
 
     @property
     def may_be_numbers(self) -> bool:
@@ -134,8 +145,10 @@ class ValueDomain:
 
     def _masked(self, kind: str, values: torch.Tensor) -> torch.Tensor:
         pick, share = MASK_KINDS[kind]
-        filled = _with_rows(values, pick(self.example.min().item(), self.example.max().item()), share)
-        return self._in_order(filled)
+        if self.is_constant:
+            # It is taken for a mask of padding, which comes at the end of a row.
+            return _with_rows(values, pick(0, 1), share).flip(-1)
+        return self._in_order(_with_rows(values, pick(self.example.min().item(), self.example.max().item()), share))
 
     def _in_order(self, values: torch.Tensor) -> torch.Tensor:
         return values.sort(descending=self._direction < 0).values if self._direction else values

@@ -87,8 +87,10 @@ def rarer_values(space: InputSpace) -> Iterator[Params]:
         yield {VALUES: EITHER_SIGN}
     if space.twins:
         yield {VALUES: EQUAL}
-    if any(domain.is_mask and k not in space.form.integers.positions for k, domain in space.domains.items()):
-        yield from ({VALUES: kind} for kind in MASK_KINDS if _has_answer(space, kind))
+    plain = [domain for k, domain in space.domains.items() if k not in space.form.integers.positions]
+    for kind in MASK_KINDS:
+        if any(domain.has_other(kind) for domain in plain) and _has_answer(space, kind):
+            yield {VALUES: kind}
     patterns = dict.fromkeys(pattern for each in space.form.integers.indices.values() for pattern in each.patterns)
     yield from ({INDICES: pattern, VALUES: "signed"} for pattern in patterns)
     yield from stale_values(space, STALE)

@@ -140,6 +140,12 @@ class InputSpace:
         """Whether every input holds indices, labels or a mask."""
         return all(domain.is_discrete for domain in self._plain_domains.values())
 
+    @property
+    def constants(self) -> list[int]:
+        """The inputs that have the example's one value in every case."""
+        domains = ((k, each) for k, each in self._plain_domains.items() if k not in self.form.integers.positions)
+        return [k for k, each in domains if each.is_discrete and each.is_constant and not each.is_mask]
+
     @cached_property
     def domains(self) -> dict[int, ValueDomain]:
         def accepts(position: int, values: torch.Tensor) -> bool:

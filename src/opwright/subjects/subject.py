@@ -66,6 +66,10 @@ class Subject(OpInfo):
             limits.append("never tried with other parameters, since the modules came built")
         if self.binding and not space.task.declared:
             limits += space.form.limits()
+        if "values" in self.binding and space.task.has_candidate and not space.task.declared:
+            limits += (
+                f"x{k} has one value throughout the example, and was tried with no other" for k in space.constants
+            )
         return limits
 
     @property

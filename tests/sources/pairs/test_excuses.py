@@ -337,3 +337,59 @@ def test_what_the_reference_cannot_run_excuses_nothing_beside_it(tmp_path):
         "no_kernel_wrong": Task("wrong", "wrong values", f"{pooling}def ModelNew(x): return x * 2", volume),
     }
     assert not surprises(tmp_path, tasks, "--vary", "values", "--dtype", "float16")
+
+
+def test_an_input_that_is_constant_in_the_example_is_varied_if_it_is_a_mask_and_otherwise_named(tmp_path):
+    pooling = "def Model(x, mask): return (x * mask).sum(1)\ndef ModelNew(x, mask): return {}"
+    by_length = "(x * (torch.arange(x.shape[1]) < mask.sum(1, keepdim=True))).sum(1)"
+    tasks = {
+        "zeros": Task(
+            "right",
+            "x1 has one value throughout",
+            "def Model(x, state): return x + state\ndef ModelNew(x, state): return x + 0",
+            "torch.randn(6, 20), torch.zeros(6, 20)",
+        ),
+        "no_padding": Task(
+            "wrong",
+            "wrong values",
+            "def Model(x, pad): return x.masked_fill(pad, 0)\ndef ModelNew(x, pad): return x + 0",
+            "torch.randn(6, 20), torch.zeros(6, 20).bool()",
+        ),
+    }
+    for dtype in ("bool", "long", "float"):
+        inputs = f"torch.randn(6, 20), torch.ones(6, 20).{dtype}()"
+        tasks[f"ignores_{dtype}"] = Task("wrong", "wrong values", pooling.format("x.sum(1)"), inputs)
+        tasks[f"counts_{dtype}"] = Task("right", "", pooling.format(by_length), inputs)
+    assert surprises(tmp_path, tasks, "--vary", "values") == ""
+
+
+def test_a_shipped_model_owes_nothing_for_an_empty_row_but_must_heed_its_mask(tmp_path):
+    pooling = "def Model(x, mask): return (x * mask).sum(1)\ndef ModelNew(x, mask): return {}"
+    inputs = "torch.randn(6, 20), torch.ones(6, 20, dtype=torch.long)"
+    tasks = {
+        "fills": Task("right", "leaves nothing of a row", pooling.format("Model(x, mask) + (mask.sum(1) < 1)"), inputs),
+        "ignores_the_mask": Task("wrong", "wrong values", pooling.format("x.sum(1)"), inputs),
+    }
+    assert surprises(tmp_path, tasks, "--as-shipped", "--vary", "values") == ""
+
+
+def test_a_model_shipped_in_float16_owes_nothing_far_from_its_example_but_all_near_it(tmp_path):
+    scaling = """
+        class Model(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.gain = nn.Parameter(torch.full((20,), 4096.0))
+            def forward(self, x): return x * self.gain / 4096
+        class ModelNew(Model):
+            def __init__(self):
+                super().__init__()
+                self.half()
+            def forward(self, x): return {}
+    """
+    tasks = {
+        "overflows": Task("right", "far from the example's", scaling.format("super().forward(x)")),
+        "sorts": Task(
+            "wrong", "wrong values", scaling.format("super().forward(x).sort().values"), "torch.randn(6, 20).sort()[0]"
+        ),
+    }
+    assert surprises(tmp_path, tasks, "--as-shipped", "--vary", "values") == ""
