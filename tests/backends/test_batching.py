@@ -109,7 +109,7 @@ def test_on_onnxruntime_a_call_with_no_translation_spoils_only_its_own_part():
     x, parts = torch.randn(3), [(slice(k, k + 1), slice(k, k + 1)) for k in range(3)]
     first, second, third = OnnxRuntime().compile_apart(batch, [x.clone() for _ in parts], parts)
     torch.testing.assert_close([*first.run(x), *third.run(x)], [x.exp(), -x])
-    with pytest.raises(StageError, match="No ONNX function found.*airy_ai") as raised:
+    with pytest.raises(StageError, match=r"No ONNX function found.*airy_ai") as raised:
         second.run(x)
     assert raised.value.stage == "lowering"
 
