@@ -29,6 +29,8 @@ from opwright.inputs.spec import TensorSpec, shaped
 from opwright.judge.exact import exact
 
 NEAR_ONE = Domain(moderate=True)
+#: Each is below 100, so float32 holds their product.
+_MOST_INTEGER_FACTORS = 19
 OF_INTEGERS = {"integer input": call(shaped(3, dtype=torch.int64))}
 
 
@@ -98,10 +100,18 @@ def factors(draw: Draw, also: tuple[Any, ...] = ()) -> tuple[TensorSpec, Any]:
     return draw.tensor("x", shape, domain=NEAR_ONE, build=partial(towards_one, count=count)), dim
 
 
+def product_dtype(draw: Draw, x: TensorSpec, dim: Any) -> Any:
+    """Integers wrap alike in any order. As floats, many of them would overflow in some orders and not in others."""
+    dtype = wider_dtype(draw)
+    is_converted = dtype is not OMIT and is_inexact(dtype) and not is_inexact(x.dtype) and x.dtype != torch.bool
+    draw.require(not is_converted or (x.numel if dim is OMIT else x.extent(dim)) <= _MOST_INTEGER_FACTORS)
+    return dtype
+
+
 @opinfo(torch.prod, numpy=reducing(np.prod))
 def prod(draw: Draw) -> Call:
     x, dim = factors(draw, also=(OMIT,))
-    return call(x, dim=dim, keepdim=keepdim(draw, dim), dtype=wider_dtype(draw))
+    return call(x, dim=dim, keepdim=keepdim(draw, dim), dtype=product_dtype(draw, x, dim))
 
 
 def _with_mean(fn: Function, spread: Function) -> OpInfo:

@@ -9,7 +9,7 @@ import torch
 from opwright.catalog.families._common import Array, Function, as_tuple, maybe_hidden, with_extent
 from opwright.catalog.families._elementwise import NOT_COMPLEX
 from opwright.catalog.families._reduction import wider_dtype
-from opwright.catalog.families.reductions import factors
+from opwright.catalog.families.reductions import factors, product_dtype
 from opwright.core.call import OMIT, Call, call
 from opwright.core.opinfo import OpInfo, opinfo
 from opwright.inputs.domain import ANY, EXTREME, FINITE, MODERATE, Domain
@@ -31,7 +31,8 @@ def cumsum(draw: Draw) -> Call:
 
 @opinfo(torch.cumprod, numpy=scanning(np.cumprod))
 def cumprod(draw: Draw) -> Call:
-    return call(*factors(draw), dtype=wider_dtype(draw))
+    x, dim = factors(draw)
+    return call(x, dim, dtype=product_dtype(draw, x, dim))
 
 
 def _along(draw: Draw, dtypes: DTypes, domain: Domain) -> Call:
