@@ -83,3 +83,8 @@ def test_one_name_may_be_a_shape_in_some_cases_and_a_number_in_others():
         return call(draw.tensor("x", (3,)), draw.choice("y", (0.5, 2.0)) if is_number else draw.tensor("y", rank=0))
 
     assert any(plan(OpInfo(torch.mul, inputs), load_check("dtypes"), "standard"))
+
+
+def test_an_unsigned_tensor_can_repeat_another_within_a_domain_that_is_signed():
+    case = "dtype=uint8,reduce=mean,x=3,dim=0,count=3,edge=equal:source"
+    assert one_case("scatter_reduce", case).status == "pass"

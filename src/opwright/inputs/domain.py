@@ -30,7 +30,7 @@ class Domain:
 
     def confine(self, values: np.ndarray) -> np.ndarray:
         """Fold the values that lie outside back in, so that they stay varied."""
-        integral = values.dtype.kind == "i"
+        integral = values.dtype.kind in "iu"
         low, high = self.low, self.high
         if integral:
             values = values.astype(np.int64, copy=False)
