@@ -75,6 +75,14 @@ def test_a_long_maximum_keeps_a_nan():
     assert all(torch.compile(lambda x: (x.amax().isnan(), x.min(0)[0].isnan()), backend="opwright_xla")(x))
 
 
+def test_a_grid_takes_nan_for_minus_one():
+    def sample(x, grid):
+        return F.grid_sample(x, grid, padding_mode="border", align_corners=True)
+
+    x, grid = torch.randn(1, 1, 3, 3), torch.tensor([[[[torch.nan, 0.5], [0.25, torch.nan]]]])
+    assert_close(torch.compile(sample, backend="opwright_xla")(x, grid), sample(x, grid.nan_to_num(-1)))
+
+
 def test_a_product_is_rounded_before_it_is_added():
     a, b = torch.rand(2, 100).unbind()
     assert not torch.compile(lambda a, b, c: a * b - c, backend="opwright_xla")(a, b, a * b).any()

@@ -97,6 +97,7 @@ def _taps(grid: Array, extent: int, mode: int, *edges: Any) -> list[tuple[Array,
 
 def _sample(x: Array, grid: Array, *modes: Any) -> Array:
     height, width = x.shape[2:]
+    grid = jnp.where(jnp.isnan(grid), -1, grid)  # As PyTorch documents it.
     pixels, batch, total = jnp.moveaxis(x, 1, -1), jnp.arange(len(x))[:, None, None], jnp.zeros((), x.dtype)
     rows, columns = _taps(grid[..., 1], height, *modes), _taps(grid[..., 0], width, *modes)
     for (row, row_weight), (column, column_weight) in itertools.product(rows, columns):
