@@ -14,6 +14,7 @@ from opwright.judge.mismatch import WRONG_VALUES, wrong_elements
 _RMS, _RMS_OVER_EAGER, _RMS_ELEMENTS = 1.5, 3.0, 32
 #: The unit of an integer that no run has changed.
 _EXACT = 1e-3
+#: A few runs estimate the spread poorly, so only this many bounds are surely more than rounding.
 _FAR = 4
 
 

@@ -70,8 +70,15 @@ ONE_SHAPE = {
 DROPOUT = (
     "def Model(x): return torch.dropout(x, 0.5, True).mean(1)\ndef ModelNew(x): return torch.dropout(x, 0.5, True){}"
 )
+NOISY = "(F.dropout(x, 0.25) + torch.randn_like(x))"
 RANDOM = {
     "same_draws": Task("right", "", DROPOUT.format(".mean(1)"), LARGE),
+    "on_the_gpu": Task(
+        "right",
+        "",
+        rows().replace("x.mean(1)", f"{NOISY}.mean(1)").replace("x.contiguous(), y", f"{NOISY}.contiguous(), y"),
+        LARGE,
+    ),
     "capped": Task("wrong", "wrong values", DROPOUT.format("[:, :2048].sum(1) / x.shape[1]"), LARGE),
     "divisor": Task("unproven", "answers otherwise", DROPOUT.format(".sum(1) / 3000"), LARGE),
     "when_large": Task("wrong", "wrong values", DROPOUT.format(".mean(1) + (x.numel() > 2**21)"), LARGE),
