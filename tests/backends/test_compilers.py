@@ -5,6 +5,8 @@ import torch
 from helpers import cli, one_case, results_of, run_script, verdict_of
 
 from opwright import OpInfo
+from opwright.backends.inductor import Inductor
+from opwright.core.backend import StageError
 
 MATRIX = "dtype=float32,x=2x3"
 ALONG = f"{MATRIX},dim=1"
@@ -92,3 +94,19 @@ def test_a_wrong_answer_is_caught_and_its_script_runs_without_opwright(tmp_path)
 def test_a_provider_that_is_not_there_is_refused(tmp_path):
     run = cli("run", "exp", "--backend", "onnxruntime:Tensorrt", cwd=tmp_path)
     assert run.code == 2 and "execution provider" in run.stderr
+
+
+@pytest.mark.skipif(torch.__version__ >= "2.14", reason="it relies on a fault of torch 2.13")
+@pytest.mark.slow
+def test_an_error_in_inductors_lowering_has_one_cause_whatever_computed_its_operands():
+    def cause(before):
+        def call(x, index, source):
+            return (before(x).index_add(0, index, source),)
+
+        inputs = [torch.ones(3, 2), torch.tensor(1), torch.ones(1, 2)]
+        with pytest.raises(StageError) as raised:
+            Inductor().compile(call, inputs).run(*inputs)
+        return str(raised.value.error)
+
+    after_sin, after_exp = cause(torch.sin), cause(torch.exp)
+    assert after_sin == after_exp and "aten.index_put" in after_sin

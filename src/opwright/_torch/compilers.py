@@ -71,6 +71,9 @@ def _explain_compiler(cause: BaseException) -> tuple[Literal["lowering", "compil
         # The message opens with a long command line, which differs for every kernel.
         first = re.search(r"error: (.*)", str(cause))
         return "compile", RuntimeError(f"the generated C++ does not compile: {first[1] if first else cause}")
+    if isinstance(cause, exc.LoweringException):
+        # It goes on to print the operands' whole IR, which would set one fault apart for each program around it.
+        cause.args = (re.split(r"\n\s*(args|kwargs)\b", str(cause))[0],)
     return "lowering" if isinstance(cause, exc.OperatorIssue) else "compile", cause
 
 
@@ -157,6 +160,10 @@ def outside_core_aten(exported: Any) -> list[str]:
     ops = {op for call in calls for op in call if isinstance(op, torch._ops.OpOverload)}
     names = {str(op) for op in ops if torch.Tag.core not in op.tags}
     return sorted(name for name in names if not name.startswith(("aten._assert", "aten.sym_constrain")))
+
+
+def has_loaded_export() -> bool:
+    return "torch.export._trace" in sys.modules
 
 
 class _AnyCallable:

@@ -7,7 +7,6 @@ import itertools
 import logging
 import pickle
 import runpy
-import sys
 import tempfile
 import traceback
 from collections.abc import Iterator
@@ -15,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from opwright._torch import move_with_layout
-from opwright._torch.compilers import decomposing_quickly
+from opwright._torch.compilers import decomposing_quickly, has_loaded_export
 from opwright._torch.onnx import has_onnx_registry, reusing_onnx_registry
 from opwright.checks._check import Check, load_check
 from opwright.checks._trial import Trial
@@ -185,7 +184,7 @@ def _with_preloaded_tables() -> Iterator[None]:
     """A script would build the exporters' tables again, which takes longer than all else that it does."""
     with (
         reusing_onnx_registry() if has_onnx_registry() else contextlib.nullcontext(),
-        decomposing_quickly() if "torch.export._trace" in sys.modules else contextlib.nullcontext(),
+        decomposing_quickly() if has_loaded_export() else contextlib.nullcontext(),
     ):
         yield
 
