@@ -61,7 +61,9 @@ def test_after_ctrl_c_or_a_kill_results_are_readable_and_no_worker_is_left(tmp_p
     restore = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, preexec_fn=restore) as parent:
         folder = tmp_path / "opwright-results"
-        wait_for(lambda: (tmp_path / "hung").exists() and (folder / "results.jsonl").stat().st_size)
+        # The worker may hang before the parent has stored the results that came first.
+        stored = folder / "results.jsonl"
+        wait_for(lambda: (tmp_path / "hung").exists() and stored.exists() and stored.stat().st_size)
         children = psutil.Process(parent.pid).children(recursive=True)
         parent.send_signal(how)
         printed = parent.communicate(timeout=60)[0]
