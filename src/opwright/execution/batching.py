@@ -78,8 +78,7 @@ class Compiler:
         self._alone: dict[Hashable, Compiled | Exception] = {}
         self._model: Hashable = None
         #: Each program that did not compile alone, with its dtypes. It would probably not on other shapes either.
-        #: A key holds the addresses of a program's objects, which no others may take while it stands.
-        self._raising: dict[Hashable, Program] = {}
+        self._raising: set[Hashable] = set()
 
     def clear(self) -> None:
         self._model = None
@@ -107,7 +106,7 @@ class Compiler:
             except Exception as error:
                 self._alone[key] = error
                 if spoils_batch(self._backend, error.stage if isinstance(error, StageError) else None):
-                    self._raising[_on_any_shape(program, tensors)] = program
+                    self._raising.add(_on_any_shape(program, tensors))
                     self._raising_count += program.source in self._offered
                 self._offered.discard(program.source)
         found = self._alone[key]
